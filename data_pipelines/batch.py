@@ -1,0 +1,91 @@
+"""Samples to the tensors that a training step takes."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from data_pipelines.hashing import stable_hash
+from data_pipelines.sample import BadSample, Field, Sample
+from data_pipelines.transforms import Augment, Preprocess
+
+
+class Tokens(NamedTuple):
+    """B texts laid end to end, T tokens in all, with no padding."""
+
+    ids: Tensor
+    """(T,)"""
+    positions: Tensor
+    """(T,), each token's place in its own text."""
+    offsets: Tensor
+    """(B + 1,) int32, where each text starts."""
+    longest: int
+
+    @staticmethod
+    def pack(texts: Sequence[Sequence[int]]) -> "Tokens":
+        lengths = torch.tensor([0, *map(len, texts)])
+        offsets = lengths.cumsum(0)
+        ids = torch.tensor([token for text in texts for token in text])
+        positions = torch.arange(len(ids)) - offsets[:-1].repeat_interleave(lengths[1:])
+        return Tokens(ids, positions, offsets.int(), int(lengths.max()))
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Tokens":
+        return Tokens(move(self.ids), move(self.positions), move(self.offsets), self.longest)
+
+
+@dataclass(frozen=True)
+class Batch:
+    keys: list[str]
+    images: Tensor
+    """(B, H, W, 3) uint8."""
+    text: Tokens
+    identities: Tensor
+    """(B, 2) int64, hashes of each image file and each tokenized caption: equal where one repeats."""
+    replaced: list[BadSample]
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
+        return replace(self, images=move(self.images), text=self.text.map(move), identities=move(self.identities))
+
+    def pin_memory(self) -> "Batch":
+        """Called by torch's DataLoader."""
+        return self.map(Tensor.pin_memory)
+
+
+class Example(NamedTuple):
+    key: str
+    image: Tensor
+    image_identity: int
+    caption: str
+
+
+@dataclass(frozen=True)
+class Batcher:
+    preprocess: Preprocess
+    augment: Augment
+    tokenize: Callable[[Sequence[str]], list[list[int]]]
+    needs: frozenset[Field]
+
+    def prepare(self, sample: Sample, random: Random) -> Example:
+        sample.require(*sorted(self.needs))
+        image = self.augment(sample.image, self.preprocess, random)
+        identity = stable_hash(zlib.crc32(sample.image), zlib.adler32(sample.image), len(sample.image))
+        return Example(sample.key, image, identity, sample.captions[int(random.random() * len(sample.captions))])
+
+    def collate(self, examples: Sequence[Example], replaced: list[BadSample]) -> Batch:
+        texts = self.tokenize([example.caption for example in examples])
+        identities = [
+            (example.image_identity, stable_hash(text)) for example, text in zip(examples, texts, strict=True)
+        ]
+        return Batch(
+            keys=[example.key for example in examples],
+            # In a worker this stacks straight into shared memory.
+            images=default_collate([example.image for example in examples]),
+            text=Tokens.pack(texts),
+            identities=torch.tensor(identities),
+            replaced=replaced,
+        )

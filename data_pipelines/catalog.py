@@ -1,0 +1,105 @@
+"""A user's unpacked data as a collection. The listing lives in a scratch database, so memory stays flat."""
+
+import json
+import os
+import sqlite3
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from data_pipelines.hashing import stable_hash
+from data_pipelines.progress import track
+from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample, label_caption
+from data_pipelines.sources.record import Record, Source
+
+_SCHEMA = """
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+CREATE TABLE samples (number INTEGER PRIMARY KEY, key BLOB UNIQUE, shuffled INTEGER, notes TEXT, problem TEXT);
+CREATE TABLE contents (number INTEGER PRIMARY KEY, image BLOB);
+"""
+
+
+class Catalog:
+    reads_in_runs = False
+
+    def __init__(self, name: str, source: Source, scratch: Path | None = None) -> None:
+        self.name = name
+        self._folder = tempfile.TemporaryDirectory(prefix=".vlp-catalog-", suffix=".partial", dir=scratch)
+        self._path = Path(self._folder.name) / "catalog.sqlite"
+        self.fingerprint, count = 0, 0
+        with closing(sqlite3.connect(self._path)) as database, database:
+            database.executescript(_SCHEMA)
+            for record in track(source.records, "Listing"):
+                count += self._add(database, count, record)
+        self.counts: Sequence[int] = [count]
+        self.classes: Sequence[str] = source.classes
+        self.fingerprint = stable_hash(self.fingerprint, self.classes)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy in a loader process reads the database, but does not own its folder."""
+        return {**self.__dict__, "_folder": None}
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def locate(self, part: int, key: str) -> str:
+        return f"{self.name}: {key}"
+
+    def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
+        query = "SELECT key, notes, problem, image FROM samples LEFT JOIN contents USING (number)"
+        with closing(sqlite3.connect(self._path)) as database:
+            rows = database.execute(f"{query} WHERE number >= ? AND number < ? ORDER BY number", (start, stop))
+            return [self._sample(*row) for row in rows]
+
+    def shuffled(self) -> Iterator[int]:
+        """Every position once, in an order that depends on the keys alone."""
+        with closing(sqlite3.connect(self._path)) as database:
+            yield from (number for (number,) in database.execute("SELECT number FROM samples ORDER BY shuffled"))
+
+    def _add(self, database: sqlite3.Connection, number: int, record: Record | BadSample) -> bool:
+        """Returns whether the record is a new sample."""
+        if isinstance(record, BadSample):
+            self.fingerprint = stable_hash(self.fingerprint, record.cause)
+            row = (number, None, stable_hash(number), None, json.dumps(record))
+            database.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", row)
+            return True
+        key = json.dumps(record.key)
+        captions = [caption.strip() for caption in record.captions if caption.strip()]
+        self.fingerprint = stable_hash(self.fingerprint, key, captions, record.label, _content_mark(record.image))
+        if earlier := database.execute("SELECT notes FROM samples WHERE key = ?", (key,)).fetchone():
+            path, known, label = json.loads(earlier[0])
+            database.execute(
+                "UPDATE samples SET notes = ? WHERE key = ?", (json.dumps([path, known + captions, label]), key)
+            )
+            return False
+        path = str(record.image.absolute()) if isinstance(record.image, Path) else None
+        row = (number, key, stable_hash(key), json.dumps([path, captions, record.label]), None)
+        database.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", row)
+        if path is None:
+            database.execute("INSERT INTO contents VALUES (?, ?)", (number, record.image))
+        return True
+
+    def _sample(self, key: str, notes: str, problem: str | None, image: bytes) -> Sample | BadSample:
+        if problem:
+            return BadSample(*json.loads(problem))
+        path, captions, label = json.loads(notes)
+        if path is not None:
+            try:
+                if os.path.getsize(path) > MAX_FILE_BYTES:
+                    return BadSample(path, "too large", f"the limit is {MAX_FILE_BYTES:,} bytes")
+                image = Path(path).read_bytes()
+            except (FileNotFoundError, NotADirectoryError, ValueError):
+                return BadSample(path, "missing image")
+            except OSError as error:
+                return BadSample(path, "unreadable image", str(error.strerror))
+        if not captions and label is not None:
+            captions = [label_caption(label, self.classes)]
+        return Sample(json.loads(key), image, tuple(captions), label)
+
+
+def _content_mark(image: Path | bytes) -> int | None:
+    if isinstance(image, bytes):
+        return zlib.crc32(image)
+    return os.path.getsize(image) if os.path.isfile(image) else None

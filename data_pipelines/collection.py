@@ -1,0 +1,37 @@
+"""Opens whatever the user names as data: shards, the built-in scenes, or files that were never packed."""
+
+from pathlib import Path
+
+from data_pipelines.catalog import Catalog
+from data_pipelines.errors import InputError
+from data_pipelines.sample import BadSample, Collection, Field, Sample
+from data_pipelines.scenes.splits import SCENES_PREFIX, scene_shards
+from data_pipelines.shards.locate import locate
+from data_pipelines.shards.shard_set import ShardSet
+from data_pipelines.sources import open_source
+
+
+def open_collection(data: str, images: Path | None = None) -> Collection:
+    shards, classes = locate(str(scene_shards(data)) if data.startswith(SCENES_PREFIX) else data)
+    collection: Collection = ShardSet(data, shards, classes) if shards else Catalog(data, open_source(data, images))
+    if not any(collection.counts):
+        raise InputError(f"{data} holds no samples.")
+    return collection
+
+
+def require_field(collection: Collection, field: Field, purpose: str) -> None:
+    """Refuses data in which none of the samples that it looks at, in up to 8 parts, has the field."""
+    parts = [part for part, count in enumerate(collection.counts) if count]
+    first_problem = None
+    for part in parts[:: -(-len(parts) // 8)]:
+        count = collection.counts[part]
+        for position in range(0, count, -(-count // 32)):
+            (entry,) = collection.read(part, position, position + 1)
+            if isinstance(entry, Sample):
+                if entry.has(field):
+                    return
+                entry = BadSample(collection.locate(part, entry.key), f"no {field}")
+            first_problem = first_problem or entry
+    raise InputError(
+        f"{collection.name} has no samples with an image and {field}, which {purpose} needs. {first_problem}"
+    )

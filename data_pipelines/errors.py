@@ -1,0 +1,17 @@
+"""The errors that users are meant to read."""
+
+
+class InputError(Exception):
+    """A mistake in what the user gave us. The message names the file, row or key, and needs no traceback."""
+
+
+class UnusableSample(InputError):
+    """One sample cannot be used. `cause` is a short fixed phrase, so that such samples can be counted by it."""
+
+    def __init__(self, cause: str, detail: str = "") -> None:
+        super().__init__(cause, detail)
+        self.cause = cause
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.cause} ({self.detail})" if self.detail else self.cause

@@ -1,0 +1,90 @@
+"""Writing files so that a crash leaves the old version or the new one, and stamping them with a format version."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder(name: str) -> Path:
+    """A folder for things that can be made again, under $VLP_CACHE or else the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlp"
+    folder = Path(os.environ.get("VLP_CACHE") or default) / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make {folder} ({error.strerror}). Set VLP_CACHE to a writable folder.") from error
+    return folder
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a scratch path for a file or a folder. Once it is whole and on disk, it takes the name `path`."""
+    scratch = _scratch_name(path)
+    try:
+        yield scratch
+        for written in (*scratch.rglob("*"), scratch):
+            _sync(written)
+        if path.is_dir():  # A rename cannot replace a folder, so the old one steps aside first.
+            replaced = path.rename(_scratch_name(path))
+            scratch.rename(path)
+            remove(replaced)
+        else:
+            scratch.replace(path)
+        _sync(path.parent)
+    finally:
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    """Deletes a file or a folder. A folder loses its name first, so that no half of it is left under that name."""
+    if path.is_dir():
+        shutil.rmtree(path.rename(_scratch_name(path)))
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_partial(folder: Path) -> None:
+    """Clears what interrupted writes left. The caller must be the folder's only writer."""
+    for leftover in list(folder.glob(f".*{PARTIAL_SUFFIX}")):
+        remove(leftover)
+
+
+def versioned_json(format_name: str, version: int, content: dict[str, Any]) -> str:
+    return json.dumps({"format": format_name, "version": version, **content}, indent=1) + "\n"
+
+
+def parse_versioned_json(data: bytes, where: object, format_name: str, version: int) -> dict[str, Any]:
+    try:
+        content = json.loads(data)
+    except ValueError as error:
+        raise InputError(f"{where} is damaged or cut short: {error}") from error
+    check_version(content, where, format_name, version)
+    return content
+
+
+def check_version(stamp: Any, where: object, format_name: str, version: int) -> None:
+    if not isinstance(stamp, dict) or stamp.get("format") != format_name or not str(stamp.get("version")).isdigit():
+        raise InputError(f"{where} is not a {format_name} file.")
+    if int(stamp["version"]) > version:
+        raise InputError(f"{where} has format version {stamp['version']}; this vlp reads up to {version}. Upgrade vlp.")
+
+
+def _scratch_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:64]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

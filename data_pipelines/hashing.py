@@ -1,0 +1,24 @@
+"""Randomness as a pure function of its key: the same on every machine, rank and numpy version."""
+
+from hashlib import blake2b
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def stable_hash(*key: object) -> int:
+    """A 63-bit number that depends only on the printed form of the key's parts."""
+    digest = blake2b("\x1f".join(map(str, key)).encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def random_integers(count: int, *key: object) -> NDArray[np.uint64]:
+    """(count,) distinct values of the SplitMix64 sequence that starts at the key."""
+    state = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(stable_hash(*key))
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
+    return state ^ (state >> np.uint64(31))
+
+
+def permutation(count: int, *key: object) -> NDArray[np.intp]:
+    return np.argsort(random_integers(count, *key))

@@ -1,0 +1,56 @@
+"""Feeds one rank: its micro-batches of each step, decoded in workers and copied while the last step computes."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from data_pipelines.batch import Batch, Batcher
+from data_pipelines.stream import Stream
+from data_pipelines.workers import map_in_workers
+
+
+def micro_batch_slots(batch_size: int, rank: int, ranks: int, micro_batch_size: int | None) -> list[range]:
+    """The slots of the global batch that a rank takes, cut into forward passes."""
+    own = range(rank * batch_size // ranks, (rank + 1) * batch_size // ranks)
+    size = micro_batch_size or len(own)
+    return [own[start : start + size] for start in range(0, len(own), size)]
+
+
+@dataclass(frozen=True)
+class Loader:
+    stream: Stream
+    batcher: Batcher
+    slots: list[range]
+    workers: int
+    device: torch.device
+
+    def steps(self, first: int, last: int) -> Generator[list[Batch], None, None]:
+        """The micro-batches of steps `first` to `last`, inclusive, on the device."""
+        per_step, on_gpu = len(self.slots), self.device.type == "cuda"
+        jobs = range(first * per_step, (last + 1) * per_step)
+        with closing(map_in_workers(self._micro_batch, jobs, self.workers, pin_memory=on_gpu)) as batches:
+            steps = (list(islice(batches, per_step)) for _ in range(first, last + 1))
+            yield from self._copy_aside(steps) if on_gpu else steps
+
+    def _micro_batch(self, job: int) -> Batch:
+        step, index = divmod(job, len(self.slots))
+        return self.batcher.collate(*self.stream.read(step, self.slots[index], self.batcher.prepare))
+
+    def _copy_aside(self, steps: Iterator[list[Batch]]) -> Iterator[list[Batch]]:
+        """The host runs a step ahead of the GPU, so a copy on a second stream overlaps the step before it."""
+        copying, computing = torch.cuda.Stream(self.device), torch.cuda.current_stream(self.device)
+
+        def copy(tensor: Tensor) -> Tensor:
+            moved = tensor.to(self.device, non_blocking=True)
+            moved.record_stream(computing)
+            return moved
+
+        for batches in steps:
+            with torch.cuda.stream(copying):
+                moved = [batch.map(copy) for batch in batches]
+            computing.wait_stream(copying)
+            yield moved

@@ -1,0 +1,180 @@
+"""A user's data to shuffled, indexed shards. Stopped and run again, it goes on from the last whole shard."""
+
+import io
+import json
+import os
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+from PIL import Image
+
+from data_pipelines.catalog import Catalog
+from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.files import atomic, remove_partial
+from data_pipelines.hashing import stable_hash
+from data_pipelines.images import as_viewed, open_image, upright_size
+from data_pipelines.progress import track
+from data_pipelines.sample import BadSample, Sample
+from data_pipelines.shards.fields import to_members
+from data_pipelines.shards.locate import UNFINISHED_NAME
+from data_pipelines.shards.manifest import MANIFEST_NAME, Manifest, ShardEntry
+from data_pipelines.shards.writer import write_manifest, write_shard
+from data_pipelines.sources.record import Source
+
+SKIPPED_NAME = "skipped.jsonl"
+_PORTABLE_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp"}
+
+
+class PackReport(NamedTuple):
+    samples: int
+    shards: int
+    skipped: Counter[str]
+    """By cause."""
+
+
+@dataclass(frozen=True)
+class Packer:
+    shard_size: int = 5000
+    resize: int | None = None
+    """Shrinks images whose shorter side is longer than this."""
+    workers: int = os.cpu_count() or 1
+
+    def pack(self, name: str, source: Source, out: Path) -> PackReport:
+        _check_free(out)
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(out / ".lock", blocking=False):
+                remove_partial(out)
+                catalog = Catalog(name, source, scratch=out)
+                try:
+                    self._write(catalog, out)
+                finally:
+                    catalog.close()
+        except Timeout as error:
+            raise InputError(f"Another `vlp pack` is writing to {out}.") from error
+        shards = _manifest(out).shards
+        skipped = Counter(entry["cause"] for entry in _lines(out / SKIPPED_NAME))
+        return PackReport(sum(shard.samples for shard in shards), len(shards), skipped)
+
+    def _write(self, catalog: Catalog, out: Path) -> None:
+        job = stable_hash(catalog.fingerprint, self.shard_size, self.resize)
+        journal = out / UNFINISHED_NAME
+        if (out / MANIFEST_NAME).exists():
+            if _manifest(out).source != job:
+                raise InputError(f"{out} holds shards of other data or settings. Delete it or choose another folder.")
+            journal.unlink(missing_ok=True)
+            return
+        shards, consumed = _resume(out, job)
+        total = catalog.counts[0]
+        entries = iter(track(self._encode_all(catalog, consumed), "Packing", total - consumed))
+        while consumed < total:
+            skipped: list[BadSample] = []
+            shard = write_shard(out, len(shards), islice(_usable(entries, skipped), self.shard_size))
+            consumed += shard.samples + len(skipped)
+            shards.append(shard)
+            with journal.open("a", encoding="utf-8") as file:
+                file.write(json.dumps({"job": job, "shard": shard, "skipped": skipped}) + "\n")
+        _finish(out, Manifest(shards, list(catalog.classes), job), catalog.name)
+
+    def _encode_all(self, catalog: Catalog, skip: int) -> Iterator[dict[str, bytes] | BadSample]:
+        """Pillow releases the interpreter lock while it decodes and resizes, so threads use every core."""
+        numbers = islice(catalog.shuffled(), skip, None)
+        pending: deque[Future[list[dict[str, bytes] | BadSample]]] = deque()
+        with ThreadPoolExecutor(self.workers) as pool:
+            while chunk := list(islice(numbers, 16)):
+                pending.append(pool.submit(lambda chunk: [self._encode(catalog, n) for n in chunk], chunk))
+                if len(pending) > 2 * self.workers:
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+
+    def _encode(self, catalog: Catalog, number: int) -> dict[str, bytes] | BadSample:
+        (sample,) = catalog.read(0, number, number + 1)
+        if isinstance(sample, BadSample):
+            return sample
+        try:
+            sample.require("captions")
+            return to_members(*self._with_portable_image(sample))
+        except UnusableSample as error:
+            return BadSample(catalog.locate(0, sample.key), error.cause, error.detail)
+
+    def _with_portable_image(self, sample: Sample) -> tuple[Sample, str]:
+        """The file's own bytes where every reader takes them and they are small enough; else encoded anew."""
+        image = open_image(sample.image)
+        width, height = upright_size(image)
+        scale = min(1.0, self.resize / min(width, height)) if self.resize else 1.0
+        extension = _PORTABLE_EXTENSIONS.get(image.format or "")
+        encoded = io.BytesIO()
+        if scale < 1:
+            size = round(width * scale), round(height * scale)
+            as_viewed(image, 2 * scale).resize(size, Image.Resampling.LANCZOS).save(encoded, "JPEG", quality=95)
+            return replace(sample, image=encoded.getvalue()), "jpg"
+        if extension is None:
+            as_viewed(image).save(encoded, "PNG", icc_profile=None)
+            return replace(sample, image=encoded.getvalue()), "png"
+        as_viewed(image, scale=1 / 8)  # Finds a damaged file now rather than in training.
+        return sample, extension
+
+
+def _check_free(out: Path) -> None:
+    ours = (out / MANIFEST_NAME).exists() or (out / UNFINISHED_NAME).exists()
+    if out.exists() and not ours and (out.is_file() or any(not path.name.startswith(".") for path in out.iterdir())):
+        raise InputError(f"{out} already holds other files. Choose a new or empty folder.")
+
+
+def _resume(out: Path, job: int) -> tuple[list[ShardEntry], int]:
+    """The whole shards that an interrupted pack of the same data left, and how many entries they used up."""
+    journal = out / UNFINISHED_NAME
+    shards, consumed = [], 0
+    with atomic(journal) as scratch, scratch.open("w", encoding="utf-8") as kept:
+        for line in _lines(journal):
+            if line["job"] == job:
+                shards.append(ShardEntry(*line["shard"]))
+                consumed += shards[-1].samples + len(line["skipped"])
+                kept.write(json.dumps(line) + "\n")
+    whole = {shard.name for shard in shards}
+    for path in list(out.glob("shard-??????.tar*")):
+        if path.name.removesuffix(".idx") not in whole:
+            path.unlink()
+    return shards, consumed
+
+
+def _finish(out: Path, manifest: Manifest, source_name: str) -> None:
+    journal = out / UNFINISHED_NAME
+    with atomic(out / SKIPPED_NAME) as scratch, scratch.open("w", encoding="utf-8") as file:
+        for line in _lines(journal):
+            file.writelines(json.dumps(BadSample(*entry)._asdict()) + "\n" for entry in line["skipped"])
+    if manifest.shards and not manifest.shards[-1].samples:  # Only bad samples were left for it.
+        for path in list(out.glob(f"{manifest.shards.pop().name}*")):
+            path.unlink()
+    if not manifest.shards:
+        first = next((f" The first of them: {BadSample(**entry)}" for entry in _lines(out / SKIPPED_NAME)), "")
+        journal.write_text("")
+        raise InputError(f"{source_name} has no usable samples.{first}")
+    write_manifest(out, manifest)
+    journal.unlink()
+
+
+def _usable(entries: Iterable[dict[str, bytes] | BadSample], skipped: list[BadSample]) -> Iterator[dict[str, bytes]]:
+    for entry in entries:
+        if isinstance(entry, BadSample):
+            skipped.append(entry)
+        else:
+            yield entry
+
+
+def _manifest(out: Path) -> Manifest:
+    return Manifest.from_json((out / MANIFEST_NAME).read_bytes(), out / MANIFEST_NAME)
+
+
+def _lines(path: Path) -> Iterator[dict[str, Any]]:
+    """A line that a crash cut short has no newline, and is left out."""
+    if path.exists():
+        with path.open(encoding="utf-8") as file:
+            yield from (json.loads(line) for line in file if line.endswith("\n"))

@@ -1,0 +1,91 @@
+"""The one record that every reader gives and every consumer takes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from data_pipelines.errors import UnusableSample
+
+Field = Literal["captions", "label", "boxes"]
+
+DEFAULT_TEMPLATE = "a photo of a {}."
+MAX_FILE_BYTES = 256 << 20
+
+
+class Span(NamedTuple):
+    """The half-open range of characters `captions[caption][start:end]`."""
+
+    caption: int
+    start: int
+    end: int
+
+
+class Box(NamedTuple):
+    """An object, as (x0, y0, x1, y1) in pixels of the upright image, with the words that name it."""
+
+    corners: tuple[float, ...]
+    spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    key: str
+    image: bytes
+    """The image file, still encoded."""
+    captions: tuple[str, ...] = ()
+    label: int | None = None
+    boxes: tuple[Box, ...] = ()
+
+    def has(self, field: Field) -> bool:
+        return getattr(self, field) not in (None, ())
+
+    def require(self, *fields: Field) -> None:
+        for field in fields:
+            if not self.has(field):
+                raise UnusableSample(f"no {field}")
+
+
+class BadSample(NamedTuple):
+    """What stands in the place of a sample that cannot be used."""
+
+    where: str
+    cause: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.cause}" + (f" ({self.detail})" if self.detail else "")
+
+
+class Collection(Protocol):
+    """Samples that can be read by position, in parts (shards) whose sizes are known."""
+
+    name: str
+    counts: Sequence[int]
+    classes: Sequence[str]
+    fingerprint: int
+    """Changes when the samples or their order do, but not when the data is moved."""
+    reads_in_runs: bool
+    """Whether neighbouring samples cost less to read together than apart."""
+
+    def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
+        """Exactly `stop - start` entries."""
+
+    def locate(self, part: int, key: str) -> str:
+        """Names a sample so that the user can find it."""
+
+
+def stored_runs(collection: Collection, length: int = 64) -> Iterator[tuple[int, int, int]]:
+    """(part, start, stop) ranges that cover the collection in stored order."""
+    for part, count in enumerate(collection.counts):
+        for start in range(0, count, length):
+            yield part, start, min(start + length, count)
+
+
+def fill_template(template: str, name: str) -> str:
+    """Not `str.format`: a template is the user's text, and may hold other braces."""
+    return template.replace("{}", name)
+
+
+def label_caption(label: int, classes: Sequence[str]) -> str:
+    """The caption of a sample that has only a label. Without class names, the number itself is the name."""
+    return fill_template(DEFAULT_TEMPLATE, classes[label] if 0 <= label < len(classes) else str(label))

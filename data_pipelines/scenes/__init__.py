@@ -1,0 +1,1 @@
+"""Generated scenes of coloured shapes: the built-in data, with captions, relations, boxes and spans."""

@@ -1,0 +1,80 @@
+"""The named sets of scenes, written once to the cache as ordinary shards."""
+
+import io
+import re
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from data_pipelines.errors import InputError
+from data_pipelines.files import atomic, cache_folder
+from data_pipelines.hashing import stable_hash
+from data_pipelines.progress import track
+from data_pipelines.sample import Sample
+from data_pipelines.scenes.captions import describe
+from data_pipelines.scenes.drawing import COLOURS, SHAPES, arrange, draw
+from data_pipelines.shards.fields import to_members
+from data_pipelines.shards.manifest import Manifest
+from data_pipelines.shards.writer import write_manifest, write_shard
+
+SCENES_PREFIX = "scenes:"
+KINDS = [(colour, shape) for colour in COLOURS for shape in SHAPES]
+HELD_OUT = [("red", "star"), ("green", "circle"), ("blue", "triangle"), ("yellow", "cross"), ("purple", "square")]
+_SEEN = [kind for kind in KINDS if kind not in HELD_OUT]
+_VERSION = 1  # Part of the cache folder's name: raise it whenever the scenes change.
+_SHARD_SIZE = 2000
+
+
+class Split(NamedTuple):
+    size: int
+    kinds: list[tuple[str, str]]
+    labelled: bool
+    """One thing in each scene, the kinds in turn, with its class. Otherwise one to four things."""
+
+
+SPLITS = {
+    "train": Split(40_000, _SEEN, labelled=False),
+    "test": Split(1000, _SEEN, labelled=False),
+    "classes": Split(1500, KINDS, labelled=True),
+    "held-out": Split(500, HELD_OUT, labelled=True),
+}
+
+
+def scene(split_name: str, number: int) -> Sample:
+    split, random = SPLITS[split_name], Random(stable_hash("scene", split_name, number))
+    if split.labelled:
+        kinds = [split.kinds[number % len(split.kinds)]]
+    else:
+        kinds = random.choices(split.kinds, k=random.choice((1, 1, 1, 1, 1, 2, 2, 3, 4)))
+    things = arrange(kinds, random)
+    image = io.BytesIO()
+    draw(things, random).save(image, "JPEG", quality=90, subsampling=0)
+    captions, boxes = describe(things, random)
+    label = KINDS.index(kinds[0]) if split.labelled else None
+    return Sample(f"{split_name}-{number}", image.getvalue(), captions, label, boxes)
+
+
+def scene_shards(name: str) -> Path:
+    """The folder of `scenes:SPLIT`, or of `scenes:SPLIT:COUNT` for another size."""
+    parsed = re.fullmatch(rf"{SCENES_PREFIX}({'|'.join(SPLITS)})(?::([1-9]\d{{0,6}}))?", name)
+    if not parsed:
+        choices = ", ".join(SCENES_PREFIX + split for split in SPLITS)
+        raise InputError(f"Unknown built-in data {name!r}. Choose from {choices}; add a size as in scenes:train:1000.")
+    split, size = parsed[1], int(parsed[2] or SPLITS[parsed[1]].size)
+    folder = cache_folder("scenes") / f"v{_VERSION}-{split}-{size}"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            with atomic(folder) as scratch:
+                scratch.mkdir()
+                _write(scratch, split, size)
+    return folder
+
+
+def _write(folder: Path, split: str, size: int) -> None:
+    starts, shards = range(0, size, _SHARD_SIZE), []
+    for start in track(starts, f"Drawing {SCENES_PREFIX}{split}", len(starts)):
+        scenes = (scene(split, number) for number in range(start, min(size, start + _SHARD_SIZE)))
+        shards.append(write_shard(folder, len(shards), (to_members(sample, "jpg") for sample in scenes)))
+    write_manifest(folder, Manifest(shards, [" ".join(kind) for kind in KINDS] if SPLITS[split].labelled else []))

@@ -1,0 +1,1 @@
+"""Webdataset tar shards: finding, indexing, reading and writing them."""

@@ -1,0 +1,45 @@
+"""The `vlp` command: parse, call the library, print. Commands import it late, so that `--help` answers at once."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from data_pipelines.errors import InputError
+from vlp.cli import data, models, training
+
+app = typer.Typer(
+    help="Pretrain, evaluate and use vision-language models.",
+    epilog="Example: vlp train demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command, example in (
+    (training.train, "vlp train clip-vit-b32 data.train=shards/ train.batch_size=1024 out=runs/clip"),
+    (training.recipes, "vlp recipes clip-vit-b32 > mine.yaml"),
+    (training.doctor, "accelerate launch --use_deepspeed --zero_stage 2 --num_processes 2 -m vlp doctor"),
+    (data.pack, "vlp pack annotations/captions_train2017.json shards/ --images train2017/"),
+    (models.classify, "vlp classify runs/demo photo.jpg --label 'red circle' --label 'blue star'"),
+    (models.eval, "vlp eval runs/demo classification scenes:classes"),
+):
+    app.command(epilog=f"\b\nExample:\n  {example}")(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="vlp")
+    except InputError as error:
+        _fail(str(error))
+    except OSError as error:  # A full disk or a folder that cannot be written is the user's to mend.
+        if error.filename is None and error.errno is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+
+
+def _fail(message: str) -> None:
+    rank = f" (rank {os.environ['RANK']})" if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ else ""
+    print(f"Error{rank}: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,66 @@
+"""The recipe's description of each kind of tower and tokenizer. Light to import: no tower is built here."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from data_pipelines.settings import Settings
+
+
+class TowerSettings(Settings):
+    projection: Literal["linear", "affine", "none"] = "linear"
+    """From the pooled vector to the shared space: without a bias, with one, or not at all."""
+
+
+class StackSettings(TowerSettings):
+    width: PositiveInt = 768
+    layers: PositiveInt = 12
+    heads: PositiveInt = 12
+    mlp_ratio: PositiveFloat = 4.0
+    activation: Literal["gelu", "quick_gelu", "gelu_tanh"] = "gelu"
+    norm_eps: PositiveFloat = 1e-5
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        return self
+
+
+class VitSettings(StackSettings):
+    kind: Literal["vit"] = "vit"
+    patch_size: PositiveInt = 16
+    pool: Literal["class", "attention"] = "class"
+    """`class` is CLIP's layout: a class token and a norm before the blocks. `attention` is SigLIP's."""
+
+
+class TextSettings(StackSettings):
+    kind: Literal["transformer"] = "transformer"
+    causal: bool = True
+
+
+class TimmSettings(TowerSettings):
+    kind: Literal["timm"] = "timm"
+    name: str
+    pretrained: bool = False
+
+
+class TransformersSettings(TowerSettings):
+    kind: Literal["transformers"] = "transformers"
+    config: dict[str, Any] = Field(default_factory=lambda: {"model_type": "bert"})
+    """Arguments of a transformers configuration, `model_type` among them."""
+    pool: Literal["first", "mean"] = "first"
+
+
+ImageTowerSettings = Annotated[VitSettings | TimmSettings, Field(discriminator="kind")]
+TextTowerSettings = Annotated[TextSettings | TransformersSettings, Field(discriminator="kind")]
+
+
+class TokenizerSettings(Settings):
+    name: str = "clip"
+    """`clip`, or a Hub name or folder that transformers can load a tokenizer from."""
+    length: Annotated[int, Field(ge=3)] = 77
+    """The most tokens in a text, special ones included. Longer texts are cut."""
+    pad: bool = False
+    """Pad every text to `length` with tokens that the model attends to, as SigLIP does."""

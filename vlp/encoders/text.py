@@ -1,0 +1,33 @@
+"""The text transformer of CLIP and SigLIP. Both pool a text's last token."""
+
+from torch import Tensor, nn
+
+from data_pipelines.batch import Tokens
+from vlp.encoders.attention import Layout
+from vlp.encoders.settings import TextSettings
+from vlp.encoders.tower import Tower
+from vlp.encoders.transformer import Transformer, working_dtype
+
+
+class TextTransformer(Tower):
+    def __init__(self, settings: TextSettings, vocabulary: int, length: int) -> None:
+        super().__init__()
+        self.width = settings.width
+        self.settings = settings
+        self.words = nn.Embedding(vocabulary, settings.width)
+        self.positions = nn.Embedding(length, settings.width)
+        self.stack = Transformer(settings)
+        nn.init.normal_(self.words.weight, std=0.02)
+        nn.init.normal_(self.positions.weight, std=0.01)
+
+    def recompute_activations(self) -> None:
+        self.stack.recompute = True
+
+    def compile_blocks(self) -> None:
+        self.stack.compile_blocks()
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        x = self.words(tokens.ids) + self.positions(tokens.positions)
+        dtype, head_width = working_dtype(x), self.width // self.settings.heads
+        layout = Layout.of(tokens, self.positions.num_embeddings, self.settings.causal, dtype, head_width)
+        return self.stack(x.to(dtype), layout, pooled=tokens.offsets[1:].long() - 1)

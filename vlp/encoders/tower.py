@@ -1,0 +1,35 @@
+"""What every tower offers."""
+
+import torch
+from torch import Tensor, nn
+
+from data_pipelines.transforms import Preprocess
+
+
+class Tower(nn.Module):
+    """`forward` takes (B, H, W, 3) uint8 images or `Tokens`, and gives (B, width)."""
+
+    width: int
+
+    def recompute_activations(self) -> None:
+        """Trades time for memory: each block's activations are computed again in the backward pass."""
+        raise NotImplementedError
+
+    def compile_blocks(self) -> None:
+        """Does nothing in towers from other libraries."""
+
+
+class Normalise(nn.Module):
+    """(..., 3) uint8 to normalised fp32, on the device: bytes are a quarter of the copying."""
+
+    bits: Tensor
+
+    def __init__(self, preprocess: Preprocess) -> None:
+        super().__init__()
+        mean, std = torch.tensor([preprocess.mean, preprocess.std], device="cpu")
+        # Held as raw bits, because DeepSpeed rounds every floating-point buffer to the training precision.
+        self.register_buffer("bits", torch.stack([1 / (255 * std), -mean / std]).view(torch.int32), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        scale, shift = self.bits.view(torch.float32)
+        return torch.addcmul(shift, pixels.float(), scale)

@@ -1,0 +1,71 @@
+"""The vision transformer (Dosovitskiy et al., 2021), in CLIP's layout or SigLIP's."""
+
+import torch
+from torch import Tensor, nn
+
+from data_pipelines.transforms import Preprocess
+from vlp.encoders.attention import Layout, attend
+from vlp.encoders.settings import VitSettings
+from vlp.encoders.tower import Normalise, Tower
+from vlp.encoders.transformer import FeedForward, QueryKeyValue, Transformer, working_dtype
+
+
+class PatchEmbedding(nn.Module):
+    def __init__(self, settings: VitSettings, preprocess: Preprocess) -> None:
+        super().__init__()
+        self.patch_size, self.side = settings.patch_size, preprocess.size // settings.patch_size
+        width, has_class = settings.width, settings.pool == "class"
+        self.normalise = Normalise(preprocess)
+        # A matrix product over (row, column, channel) of each patch: faster than the usual convolution.
+        self.project = nn.Linear(3 * self.patch_size**2, width, bias=not has_class)
+        self.class_token = nn.Parameter(torch.randn(width) * width**-0.5) if has_class else None
+        self.positions = nn.Parameter(torch.randn(self.side**2 + has_class, width) * width**-0.5)
+        self.norm = nn.LayerNorm(width, settings.norm_eps) if has_class else nn.Identity()
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(B, H, W, 3) uint8 to (B * tokens, width)."""
+        side, size, dtype = self.side, self.patch_size, working_dtype(self.positions)
+        patches = images[:, : side * size, : side * size].reshape(-1, side, size, side, size, 3).transpose(2, 3)
+        x = self.project(self.normalise(patches.reshape(len(images), side * side, -1, 3)).to(dtype).flatten(2))
+        if self.class_token is not None:
+            x = torch.cat([self.class_token.to(dtype).expand(len(x), 1, -1), x], dim=1)
+        return self.norm(x + self.positions).to(dtype).flatten(0, 1)
+
+
+class AttentionPool(nn.Module):
+    """One learned query reads all the tokens (Zhai et al., 2022)."""
+
+    def __init__(self, settings: VitSettings) -> None:
+        super().__init__()
+        self.probe = nn.Parameter(torch.randn(settings.width) * settings.width**-0.5)
+        self.qkv = QueryKeyValue(settings.width, settings.heads)
+        self.out = nn.Linear(settings.width, settings.width)
+        self.mlp = FeedForward(settings)
+
+    def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """(T, width) to (B, width)."""
+        query, key, value = self.qkv(tokens, self.probe.repeat(layout.sequences, 1))
+        x = self.out(attend(query, key, value, layout, pooled=True).flatten(1))
+        return x + self.mlp(x)
+
+
+class VisionTransformer(Tower):
+    def __init__(self, settings: VitSettings, preprocess: Preprocess) -> None:
+        super().__init__()
+        self.width = settings.width
+        self.embed = PatchEmbedding(settings, preprocess)
+        self.stack = Transformer(settings)
+        self.pool = AttentionPool(settings) if settings.pool == "attention" else None
+
+    def recompute_activations(self) -> None:
+        self.stack.recompute = True
+
+    def compile_blocks(self) -> None:
+        self.embed.compile(dynamic=False)
+        self.stack.compile_blocks()
+
+    def forward(self, images: Tensor) -> Tensor:
+        x, layout = self.embed(images), Layout(len(images))
+        if self.pool is not None:
+            return self.pool(self.stack(x, layout), layout)
+        return self.stack(x, layout, pooled=torch.arange(0, len(x), len(x) // len(images), device=x.device))

@@ -1,0 +1,1 @@
+"""Models on disk: our folder format, and the weight layouts of other libraries."""

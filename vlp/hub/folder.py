@@ -1,0 +1,63 @@
+"""Our model folder: vlp.json, model.safetensors and tokenizer/. Nothing in it is code."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from data_pipelines.errors import InputError
+from data_pipelines.files import parse_versioned_json, versioned_json
+from vlp.encoders.tokenizer import open_tokenizer
+from vlp.methods.dual import DualEncoder
+from vlp.methods.settings import DualSettings
+
+CONFIG_NAME, WEIGHTS_NAME, TOKENIZER_NAME = "vlp.json", "model.safetensors", "tokenizer"
+_FORMAT, _VERSION = "vlp-model", 1
+
+
+def write_model(folder: Path, method: DualEncoder, weights: Mapping[str, Tensor]) -> None:
+    """`weights` are passed apart, because under ZeRO the method does not hold them whole."""
+    folder.mkdir(parents=True)
+    write_tensors(folder / WEIGHTS_NAME, weights)
+    method.tokenizer.save(folder / TOKENIZER_NAME)
+    config = versioned_json(_FORMAT, _VERSION, {"model": method.settings.model_dump(mode="json")})
+    (folder / CONFIG_NAME).write_text(config, encoding="utf-8")
+
+
+def read_model(folder: Path) -> DualEncoder:
+    path = folder / CONFIG_NAME
+    try:
+        settings = DualSettings.model_validate(
+            parse_versioned_json(path.read_bytes(), path, _FORMAT, _VERSION).get("model")
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+    if not (folder / TOKENIZER_NAME).is_dir():
+        raise InputError(f"{folder} lacks its {TOKENIZER_NAME} folder.")
+    method = DualEncoder(settings, open_tokenizer(settings.tokenizer, folder / TOKENIZER_NAME), fresh=False)
+    try:
+        method.load_state_dict(read_tensors(folder / WEIGHTS_NAME))
+    except RuntimeError as error:
+        raise InputError(f"{folder / WEIGHTS_NAME} does not fit {CONFIG_NAME}: {str(error)[:400]}") from error
+    return method
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    try:
+        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path, {"format": "pt"})
+    except SafetensorError as error:  # It wraps a full disk in its own error.
+        raise OSError(str(error)) from error
+    path.chmod(path.parent.stat().st_mode & 0o666)  # It writes for the owner alone, whatever the umask.
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing.") from error
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged or cut short: {error}") from error

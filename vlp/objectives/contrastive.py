@@ -1,0 +1,29 @@
+"""Contrastive losses over a global batch of N pairs. A rank computes the n rows of its own pairs.
+
+Each function returns those rows' share of the mean loss, so the shares of all ranks add up to the whole.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+
+def positive_pairs(identities: Tensor, rows: slice, repeats: bool) -> Tensor:
+    """(n, N) bool. With `repeats`, pairs that share a column of `identities` (N, 2), an image or a caption, match."""
+    if repeats:
+        return (identities[rows, None, 0] == identities[:, 0]) | (identities[rows, None, 1] == identities[:, 1])
+    places = torch.arange(len(identities), device=identities.device)
+    return places[rows, None] == places
+
+
+def softmax_loss(logits: Tensor, positives: Tensor, smoothing: float = 0.0) -> Tensor:
+    """One direction of CLIP's loss (Radford et al., 2021), on (n, N). A row's positives share its target evenly."""
+    target_logit = logits.where(positives, 0).sum(1) / positives.sum(1)
+    if smoothing:
+        target_logit = target_logit.lerp(logits.mean(1), smoothing)
+    return (logits.logsumexp(1) - target_logit).sum() / logits.shape[1]
+
+
+def sigmoid_loss(logits: Tensor, positives: Tensor) -> Tensor:
+    """SigLIP's loss (Zhai et al., 2023), on (n, N)."""
+    return -logsigmoid(logits.where(positives, -logits)).sum() / logits.shape[1]

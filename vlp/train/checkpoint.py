@@ -1,0 +1,55 @@
+"""Checkpoints: a model folder, plus fp32 optimiser state by parameter name, so any ZeRO stage and rank count fits."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError
+from data_pipelines.files import atomic, parse_versioned_json, versioned_json
+from vlp import ranks
+from vlp.hub.folder import read_tensors, write_model, write_tensors
+from vlp.methods.dual import DualEncoder
+from vlp.train.engine import Engine
+from vlp.train.optimiser import state_names
+
+_STATE_NAME, _OPTIMISER_NAME = "trainer.json", "optimizer.safetensors"
+_FORMAT, _VERSION = "vlp-checkpoint", 1
+
+
+@dataclass
+class TrainerState:
+    identity: dict[str, Any]
+    """What a resumed run must share with this one, by recipe key."""
+    step: int = 0
+    updates: int = 0
+    """Steps on which the weights moved."""
+    bad_samples: int = 0
+    loss_scale: float | None = None
+
+
+def save_checkpoint(path: Path, engine: Engine, method: DualEncoder, state: TrainerState) -> None:
+    """All ranks must call this."""
+    weights = engine.weights() | engine.buffers()
+    names = state_names(engine.settings) if state.updates else ()
+    moments = {f"{key}/{name}": tensor for key in names for name, tensor in engine.weights(key).items()}
+    state.loss_scale = engine.loss_scale
+    if ranks.is_first():
+        with atomic(path) as scratch:
+            write_model(scratch, method, weights)
+            write_tensors(scratch / _OPTIMISER_NAME, moments)
+            (scratch / _STATE_NAME).write_text(versioned_json(_FORMAT, _VERSION, {"state": asdict(state)}), "utf-8")
+
+
+def read_state(path: Path) -> TrainerState:
+    file = path / _STATE_NAME
+    try:
+        return TrainerState(**parse_versioned_json(file.read_bytes(), file, _FORMAT, _VERSION)["state"])
+    except (FileNotFoundError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is missing or damaged.") from error
+
+
+def restore_optimiser(path: Path, engine: Engine, state: TrainerState) -> None:
+    if state.updates:
+        engine.restore(read_tensors(path / _OPTIMISER_NAME), state.updates)
+    if state.loss_scale and engine.loss_scale:
+        engine.set_loss_scale(state.loss_scale)

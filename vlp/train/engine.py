@@ -1,0 +1,85 @@
+"""Backward passes and optimiser steps in one process or under DDP, and the interface that ZeRO's engine shares."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from vlp import ranks
+from vlp.methods.method import Method
+from vlp.train.optimiser import build_optimiser, state_names
+from vlp.train.settings import OptimSettings
+
+
+class Engine:
+    def __init__(self, accelerator: Accelerator, method: Method, settings: OptimSettings) -> None:
+        self.accelerator = accelerator
+        self.method = method
+        self.settings = settings
+        self.optimiser = build_optimiser(method, settings)
+        self.forward: nn.Module = method
+
+    def prepare(self, passes: int) -> None:
+        """`passes` is the number of backward passes in a step."""
+        self.forward = self.accelerator.prepare_model(self.method)
+
+    def accumulating(self, last: bool) -> AbstractContextManager[object]:
+        """Surrounds a forward and backward pass. Ranks average their gradients in the last one."""
+        return nullcontext() if last else self.accelerator.no_sync(self.forward)
+
+    def backward(self, loss: Tensor, last: bool) -> None:
+        scaler = self.accelerator.scaler
+        (scaler.scale(loss) if scaler else loss).backward()
+
+    def step(self) -> Tensor:
+        """Returns the gradient's norm before clipping. If that is not finite, the weights have not moved."""
+        if scaler := self.accelerator.scaler:
+            scaler.unscale_(self.optimiser)
+        norm = nn.utils.get_total_norm([weight.grad for weight in self.method.parameters() if weight.grad is not None])
+        # The fused kernel divides by `grad_scale` and skips on `found_inf`, so neither needs a wait or its own pass.
+        shrink = ((norm + 1e-6) / self.settings.clip_norm).clamp(min=1) if self.settings.clip_norm else None
+        vars(self.optimiser).update(grad_scale=shrink, found_inf=(~norm.isfinite()).float())
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        if scaler:
+            scaler.update()
+        return norm
+
+    def weights(self, state: str | None = None, everywhere: bool = False) -> dict[str, Tensor]:
+        """Each parameter whole, or the optimiser's `state` for it, in fp32 on the CPU.
+
+        All ranks must call this. Only the first gets the tensors, unless `everywhere`.
+        """
+        wanted, found = everywhere or ranks.is_first(), {}
+        for name, weight in self.method.named_parameters():
+            whole = self._whole(weight, state)
+            if wanted:
+                found[name] = whole.detach().to("cpu", torch.float32, copy=True)
+        return found
+
+    def buffers(self) -> dict[str, Tensor]:
+        """The first rank's running statistics, on every rank's CPU."""
+        saved = self.method.state_dict().keys()
+        own = {name: buffer.clone() for name, buffer in self.method.named_buffers() if name in saved}
+        shared = {name: ranks.copy_from_first(buffer).cpu() for name, buffer in own.items()}
+        return {name: buffer.float() if buffer.is_floating_point() else buffer for name, buffer in shared.items()}
+
+    def restore(self, states: Mapping[str, Tensor], updates: int) -> None:
+        """Sets the optimiser's state from tensors named `STATE/PARAMETER`, as it was after so many updates."""
+        for name, weight in self.method.named_parameters():
+            state = {key: torch.empty_like(weight).copy_(states[f"{key}/{name}"]) for key in state_names(self.settings)}
+            self.optimiser.state[weight] = {"step": torch.tensor(float(updates), device=weight.device), **state}
+
+    @property
+    def loss_scale(self) -> float | None:
+        """Of fp16 training."""
+        return self.accelerator.scaler.get_scale() if self.accelerator.scaler else None
+
+    def set_loss_scale(self, scale: float) -> None:
+        scaler = self.accelerator.scaler
+        scaler.load_state_dict({**scaler.state_dict(), "scale": scale})
+
+    def _whole(self, weight: nn.Parameter, state: str | None) -> Tensor:
+        return weight if state is None else self.optimiser.state[weight][state]

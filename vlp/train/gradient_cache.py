@@ -1,0 +1,68 @@
+"""The gradient of a loss over the global batch, from micro-batches on many ranks (Gao et al., 2021).
+
+All micro-batches are embedded, the loss gives a gradient for each embedding, and each micro-batch is run again to
+carry its part of that gradient to the weights. The last one keeps its graph, so a single one is run only once.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from data_pipelines.batch import Batch
+from data_pipelines.hashing import stable_hash
+from vlp import ranks
+from vlp.methods.method import Method, Outputs
+from vlp.train.engine import Engine
+
+
+def accumulate_gradient(engine: Engine, batches: Sequence[Batch], seed: int) -> dict[str, Tensor]:
+    """Leaves the gradient with the engine. Returns readings, such as the loss, that add up over the ranks."""
+
+    def forward(index: int) -> Outputs:
+        _seed_dropout(stable_hash(seed, ranks.index(), index), batches[index].images.device)
+        return engine.forward(batches[index])
+
+    def backward(outputs: Outputs, index: int, last: bool) -> None:
+        # Engines average over the ranks, but each rank's gradient is a part of one sum.
+        pull = sum(((outputs[name] * parts[index]).sum() for name, parts in gradients.items()), torch.zeros(()))
+        engine.backward(pull * ranks.count(), last)
+
+    replays = len(batches) - 1
+    with torch.no_grad():
+        cached = [forward(index) for index in range(replays)]
+    with engine.accumulating(last=not replays):
+        live = forward(replays)
+        statistics = [buffer.clone() for buffer in running_statistics(engine.method)]
+        readings, gradients = _output_gradients(engine.method, [*cached, live])
+        backward(live, replays, last=not replays)
+    for index in range(replays):
+        with engine.accumulating(last=index == replays - 1):
+            backward(forward(index), index, last=index == replays - 1)
+    if statistics:  # Running a batch again, for this or to recompute activations, must not count it twice.
+        torch._foreach_copy_(running_statistics(engine.method), statistics)
+    return readings
+
+
+def running_statistics(method: Method) -> list[Tensor]:
+    norms = (module for module in method.modules() if getattr(module, "track_running_stats", False))
+    return [buffer for norm in norms for buffer in norm.buffers(recurse=False)]
+
+
+def _output_gradients(method: Method, parts: list[Outputs]) -> tuple[dict[str, Tensor], dict[str, Sequence[Tensor]]]:
+    """This rank's readings, and the global loss's gradient for each output of each of its micro-batches."""
+    learned = [name for name, output in parts[-1].items() if output.requires_grad]
+    sizes = [len(part[learned[0]]) for part in parts]
+    whole = {name: ranks.concatenate(torch.cat([part[name].detach() for part in parts])) for name in parts[-1]}
+    readings = {name: value / ranks.count() for name, value in method.readings(whole).items()}
+    inputs = [whole[name].requires_grad_() for name in learned]
+    loss = method.batch_loss(whole, slice(ranks.index() * sum(sizes), (ranks.index() + 1) * sum(sizes)))
+    gradients = [ranks.sum_own_rows(gradient).split(sizes) for gradient in torch.autograd.grad(loss, inputs)]
+    return {"loss": loss.detach(), **readings}, dict(zip(learned, gradients, strict=True))
+
+
+def _seed_dropout(seed: int, device: torch.device) -> None:
+    """Seeding each pass makes a replay draw the same masks, and leaves no random state to checkpoint."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)

@@ -1,0 +1,124 @@
+"""Joins the processes that `accelerate launch` started, and refuses launches that would not do what they say."""
+
+import os
+from argparse import Namespace
+from datetime import timedelta
+from typing import Any
+
+import psutil
+import torch
+from accelerate import Accelerator, DeepSpeedPlugin, DistributedDataParallelKwargs, InitProcessGroupKwargs
+
+from data_pipelines.errors import InputError
+
+# Long enough for one rank to write a large checkpoint, or to index shards, while the others wait.
+_COLLECTIVE_TIMEOUT = timedelta(hours=1)
+
+
+def start(precision: str = "fp32", **accelerator_options: Any) -> Accelerator:
+    launcher = _launcher_arguments()
+    on_gpu = torch.cuda.is_available() and not _is_set("ACCELERATE_USE_CPU")
+    zero = _is_set("ACCELERATE_USE_DEEPSPEED")
+    _check_launch(launcher, zero)
+    precision = _chosen_precision(precision, launcher, on_gpu)
+    # On a CPU, ranks find each other only if gloo is named (ZeRO) or `cpu` is set (DDP); else each runs alone.
+    backend = ("nccl" if on_gpu else "gloo") if "LOCAL_RANK" in os.environ else None
+    accelerator = Accelerator(
+        cpu=not on_gpu and not zero,
+        mixed_precision="no" if precision == "fp32" else precision,
+        deepspeed_plugin=_zero_plugin(on_gpu) if zero else None,
+        dynamo_backend="no",
+        kwargs_handlers=[
+            *([InitProcessGroupKwargs(backend=backend, timeout=_COLLECTIVE_TIMEOUT)] if backend else []),
+            DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True),
+        ],
+        **accelerator_options,
+    )
+    if accelerator.num_processes != int(os.environ.get("WORLD_SIZE", 1)):
+        raise InputError(f"{os.environ['WORLD_SIZE']} processes were launched, but they did not join into one run.")
+    return accelerator
+
+
+def zero_stage(accelerator: Accelerator) -> int:
+    """0 without DeepSpeed."""
+    plugin = accelerator.state.deepspeed_plugin
+    return plugin.zero_stage if plugin else 0
+
+
+def precision_of(accelerator: Accelerator) -> str:
+    return "fp32" if accelerator.mixed_precision == "no" else accelerator.mixed_precision
+
+
+def describe(accelerator: Accelerator) -> str:
+    count, stage = accelerator.num_processes, zero_stage(accelerator)
+    engine = f" under ZeRO-{stage}" if stage else " under DDP" if count > 1 else ""
+    return f"{count} process{'es' * (count > 1)} on {accelerator.device.type}{engine}, in {precision_of(accelerator)}"
+
+
+def spare_workers(device: torch.device) -> int:
+    """Loader processes for each rank. On a CPU the model needs the cores itself."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return cores // 4 if device.type == "cpu" else max(1, min(16, cores - 1))
+
+
+def _check_launch(launcher: Namespace | None, zero: bool) -> None:
+    if _is_set("ACCELERATE_USE_FSDP") or _is_set("ACCELERATE_USE_MEGATRON_LM"):
+        raise InputError("vlp runs under DDP or DeepSpeed ZeRO, not FSDP or Megatron-LM. Launch with --use_deepspeed.")
+    if "LOCAL_RANK" in os.environ:
+        return
+    asked = (launcher and launcher.num_processes) or 1
+    siblings = max(
+        int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
+    )
+    if zero or max(asked, siblings) > 1:
+        raise InputError(
+            f"This launch asks for {max(asked, siblings)} processes, but would train as separate single ones. Start it "
+            "with `accelerate launch` and --multi_gpu (DDP, on CPUs too) or --use_deepspeed, and without --cpu."
+        )
+
+
+def _chosen_precision(precision: str, launcher: Namespace | None, on_gpu: bool) -> str:
+    if precision == "auto":
+        # The launcher exports "no" when it was told nothing, so only its own arguments show what the user chose.
+        chosen = launcher.mixed_precision if launcher else os.environ.get("ACCELERATE_MIXED_PRECISION")
+        fast = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        precision = "fp32" if chosen == "no" else chosen or ("bf16" if fast else "fp32")
+    if precision == "fp8" or (precision == "fp16" and not on_gpu):
+        raise InputError(f"vlp cannot train in {precision} here. Set train.precision to bf16 or fp32.")
+    return precision
+
+
+def _launcher_arguments() -> Namespace | None:
+    """The flags of the `accelerate launch` that started this process, filled in from its configuration file."""
+    if "ACCELERATE_MIXED_PRECISION" not in os.environ:
+        return None
+    from accelerate.commands.config.config_args import default_config_file, load_config_from_file
+    from accelerate.commands.launch import launch_command_parser
+
+    words = psutil.Process(os.getppid()).cmdline()
+    last = next((n for n, word in enumerate(words[:4]) if word.endswith("launch")), None)
+    if last is None or "accelerate" not in " ".join(words[: last + 1]):
+        return None
+    arguments = launch_command_parser().parse_args(words[last + 1 :])
+    if arguments.config_file or os.path.isfile(default_config_file):
+        config = load_config_from_file(arguments.config_file)
+        arguments.num_processes = arguments.num_processes or config.num_processes
+        arguments.mixed_precision = arguments.mixed_precision or config.mixed_precision
+    return arguments
+
+
+def _zero_plugin(on_gpu: bool) -> DeepSpeedPlugin:
+    """The stage and offload come from accelerate. Models are built whole, so that a seed gives the same weights."""
+    if not on_gpu:
+        import deepspeed
+
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # Else it is compiled, for over a minute.
+    plugin = DeepSpeedPlugin(zero3_init_flag=False)
+    if plugin.zero_stage not in (1, 2, 3):
+        raise InputError("DeepSpeed needs --zero_stage 1, 2 or 3. For plain DDP, launch with --multi_gpu instead.")
+    return plugin
+
+
+def _is_set(name: str) -> bool:
+    return os.environ.get(name, "").lower() in ("true", "1")

@@ -1,0 +1,60 @@
+"""Fused AdamW, its weight-decay groups, its schedule, and the moving average of the weights."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import AdamW, Optimizer
+
+from vlp.train.settings import OptimSettings, Recipe
+
+AVERAGE = "ema"
+_NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
+
+
+def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
+    tables = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
+    decayed, kept = [], list[nn.Parameter]()
+    for name, parameter in module.named_parameters():
+        is_matrix = parameter.ndim > 1 and id(parameter) not in tables and not name.endswith(_NEVER_DECAYED)
+        (decayed if is_matrix else kept).append(parameter)
+    groups = [{"params": decayed, "weight_decay": settings.weight_decay}, {"params": kept, "weight_decay": 0.0}]
+    optimiser = AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
+    if settings.ema:
+        optimiser.register_step_post_hook(_update_average)
+    return optimiser
+
+
+def state_names(settings: OptimSettings) -> tuple[str, ...]:
+    """The optimiser's tensors for each parameter."""
+    return ("exp_avg", "exp_avg_sq", AVERAGE) if settings.ema else ("exp_avg", "exp_avg_sq")
+
+
+def learning_rate(recipe: Recipe, step: int) -> float:
+    """Steps count from 1. The warm-up ends at the peak, and the last step still learns a little."""
+    warmup = recipe.warmup_steps
+    if step <= warmup:
+        return recipe.optim.lr * step / warmup
+    progress = (step - warmup - 1) / (recipe.train.steps - warmup)
+    shapes = {"cosine": (1 + math.cos(math.pi * progress)) / 2, "linear": 1 - progress, "constant": 1.0}
+    return recipe.optim.lr * shapes[recipe.optim.schedule]
+
+
+def schedule(optimiser: Optimizer, recipe: Recipe, step: int) -> None:
+    for group in optimiser.param_groups:
+        group["lr"] = learning_rate(recipe, step)
+        # A short memory at first, or the average would stay near the random start.
+        group["ema_decay"] = min(recipe.optim.ema, step / (step + 9))
+
+
+@torch.no_grad()
+def _update_average(optimiser: Optimizer, *_: Any) -> None:
+    """The average is kept as optimiser state, so ZeRO shards, offloads and gathers it along with Adam's moments."""
+    for group in optimiser.param_groups:
+        if weights := [weight for weight in group["params"] if weight.grad is not None]:
+            for weight in weights:
+                if AVERAGE not in optimiser.state[weight]:
+                    optimiser.state[weight][AVERAGE] = weight.detach().clone()
+            averages = [optimiser.state[weight][AVERAGE] for weight in weights]
+            torch._foreach_lerp_(averages, weights, 1 - group["ema_decay"])

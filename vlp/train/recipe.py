@@ -1,0 +1,64 @@
+"""From a recipe's name and overrides to checked settings, with messages that name the key."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from data_pipelines.errors import InputError
+from vlp.train.recipe_files import Tree, apply_overrides, find_recipe, read_tree, suggestion
+from vlp.train.settings import Recipe
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+    path = find_recipe(name)
+    tree = {"out": f"runs/{path.stem}", **read_tree(path)}
+    apply_overrides(tree, overrides)
+    if tree.get("init") and (ignored := [key for key in overrides if key.startswith(("model.", "model="))]):
+        raise InputError(f"{ignored[0]} cannot apply: with `init`, the architecture is that of the model it names.")
+    if isinstance(tree.get("version"), int) and tree["version"] != 1:
+        raise InputError(f"{name} has format version {tree['version']}; this vlp reads up to 1. Upgrade vlp.")
+    return checked(Recipe, tree)
+
+
+def to_yaml(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def checked(settings: type[S], tree: Tree) -> S:
+    try:
+        return settings.model_validate(tree)
+    except ValidationError as error:
+        # Of the ways in which a value fails a choice of types, the deepest is the one that the user meant.
+        problem = max(error.errors(), key=lambda problem: (problem["type"] == "extra_forbidden", len(problem["loc"])))
+    key = ".".join(_typed_path(tree, problem["loc"], problem["type"] == "missing"))
+    if problem["type"] == "extra_forbidden":
+        names = {known.replace("*", key.split(".")[:2][-1]) for known in _keys(settings)} - {key}
+        same_ending = [name for name in sorted(names) if name.endswith(f".{key.rpartition('.')[2]}")]
+        raise InputError(f"Unknown key {key}.{suggestion(key, same_ending) or suggestion(key, names)}")
+    message = problem["msg"].removeprefix("Value error, ")
+    given = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"
+    raise InputError(f"{key}: {message}{given}." if key else f"{message}.")
+
+
+def _typed_path(tree: Any, location: Sequence[str | int], missing: bool) -> Iterator[str]:
+    """An error's location without the names of types that pydantic puts in it."""
+    for place, part in enumerate(location, start=1):
+        if (isinstance(tree, dict) and part in tree) or (isinstance(tree, list) and part in range(len(tree))):
+            tree = tree[part]  # type: ignore[index]
+            yield str(part)
+        elif missing and place == len(location):
+            yield str(part)
+
+
+def _keys(annotation: Any, prefix: str = "") -> Iterator[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield prefix + name
+            yield from _keys(field.annotation, f"{prefix}{name}.")
+    else:
+        for argument in get_args(annotation):
+            yield from _keys(argument, prefix + "*." * (getattr(annotation, "__origin__", None) is dict))

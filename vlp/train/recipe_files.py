@@ -1,0 +1,88 @@
+"""Recipes as YAML: the shipped ones, a user's own, and `key=value` overrides."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_pipelines.errors import InputError
+
+Tree = dict[str, Any]
+
+_PACKAGE = Path(__file__).parents[1]
+LAUNCH_FOLDER = _PACKAGE / "launch" if (_PACKAGE / "launch").is_dir() else _PACKAGE.parent / "launch"
+# Read as YAML, a path such as `007` or `{a,b}.tar` would turn into something else.
+_PATH_KEYS = {"out", "init", "train", "data", "images", "name"}
+
+
+def shipped_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((LAUNCH_FOLDER / "recipes").glob("*.yaml"))}
+
+
+def find_recipe(name: str, beside: Path = Path()) -> Path:
+    shipped = shipped_recipes()
+    if name in shipped:
+        return shipped[name]
+    if (path := beside / Path(name).expanduser()).is_file():
+        return path
+    raise InputError(f"{name} is neither a file nor a shipped recipe.{suggestion(name, shipped)} See `vlp recipes`.")
+
+
+def read_tree(path: Path, within: tuple[Path, ...] = ()) -> Tree:
+    """The file's keys, laid over those of the recipe that its `base` names."""
+    if path.resolve() in within:
+        raise InputError(f"{path} is its own base.")
+    tree = _parse(path.read_bytes(), path) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f"{path} must hold `key: value` lines.")
+    if (base := tree.pop("base", None)) is None:
+        return tree
+    return _merged(read_tree(find_recipe(str(base), path.parent), (*within, path.resolve())), tree)
+
+
+def apply_overrides(tree: Tree, overrides: Sequence[str]) -> None:
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or key.startswith("-"):
+            raise InputError(f"Expected key=value, such as train.steps=100, but got {override!r}.")
+        *parents, leaf = key.split(".")
+        section = tree
+        for parent in parents:
+            section = section.setdefault(parent, {})
+            if not isinstance(section, dict):
+                raise InputError(f"Cannot set {key}: {parent} is a value, not a section.")
+        is_path = leaf in _PATH_KEYS and text != "null" and not text.startswith("[") and ": " not in text
+        section.update(_merged(section, {leaf: text if is_path else _parse(text, key)}))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def flattened(tree: Tree, prefix: str = "") -> Tree:
+    flat: Tree = {}
+    for key, value in tree.items():
+        flat.update(
+            flattened(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
+        )
+    return flat
+
+
+def _merged(base: Tree, changes: Tree) -> Tree:
+    """Sections merge key by key. An empty one, or a tower of another kind, replaces what was there."""
+    merged = dict(base)
+    for key, value in changes.items():
+        old = base.get(key)
+        merges = isinstance(old, dict) and isinstance(value, dict) and value
+        merged[key] = _merged(old, value) if merges and value.get("kind") in (None, old.get("kind")) else value  # type: ignore
+    return merged
+
+
+def _parse(text: str | bytes, where: object) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error

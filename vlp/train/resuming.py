@@ -1,0 +1,47 @@
+"""Decides whether a run folder holds the start of this same run."""
+
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError
+from data_pipelines.stream import Stream
+from vlp import ranks
+from vlp.train.checkpoint import TrainerState, read_state
+from vlp.train.recipe_files import flattened
+from vlp.train.run_folder import RunFolder
+from vlp.train.settings import Recipe
+
+
+def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
+    """What cannot change within a run. Data is known by its contents, so it may move."""
+    origin = {"init": recipe.init} if recipe.init else {"model": recipe.model.model_dump(mode="json")}
+    data = [
+        f"{sum(collection.counts):,} samples (fingerprint {collection.fingerprint:016x}) of weight {source.weight}"
+        for collection, source in zip(stream.collections, recipe.data.sources, strict=True)
+    ]
+    fixed = {"seed": recipe.seed, "train.batch_size": recipe.train.batch_size, "optim.ema": bool(recipe.optim.ema)}
+    return flattened({**origin, **fixed, "data.train": data})
+
+
+def find_start(folder: RunFolder, recipe: Recipe, stream: Stream) -> tuple[Path | None, TrainerState]:
+    """The newest checkpoint and its state, or a fresh state."""
+    identity = run_identity(recipe, stream)
+    checkpoint = next(reversed(folder.checkpoints()), None)
+    if len(set(ranks.collect(checkpoint and checkpoint.name))) > 1:
+        raise InputError(f"The ranks see different checkpoints in {folder.path}. It must be on a shared file system.")
+    if checkpoint is None:
+        return None, TrainerState(identity)
+    state = read_state(checkpoint)
+    # Only keys that the checkpoint knows: a later release may have more.
+    changed = [
+        f"  {key}: was {was}, is {identity.get(key)}" for key, was in state.identity.items() if identity.get(key) != was
+    ]
+    if "init" in identity and "init" not in state.identity:
+        changed = [f"  init: was None, is {identity['init']}"]
+    if changed:
+        raise InputError(
+            "\n".join([f"{folder.path} holds a different run:", *changed, "Undo these changes, or set another `out`."])
+        )
+    if state.step > recipe.train.steps:
+        raise InputError(f"{folder.path} is already at step {state.step}, past train.steps={recipe.train.steps}.")
+    return checkpoint, state

@@ -1,0 +1,84 @@
+"""A recipe: every key that a run can be given. docs/recipes.md lists them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from data_pipelines.settings import Settings
+from data_pipelines.transforms import Augment
+from vlp.evaluation.tasks import EvalSettings
+from vlp.methods.settings import DualSettings, LossSettings
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class WeightedSource(Settings):
+    path: str
+    weight: PositiveFloat = 1.0
+
+
+class DataSettings(Settings):
+    train: str | list[WeightedSource | str] | None = None
+    workers: NonNegativeInt | None = None
+    """Loader processes for each rank. By default, the cores that the ranks on this machine leave free."""
+    augment: Augment = Augment()
+
+    @property
+    def sources(self) -> list[WeightedSource]:
+        listed = [self.train] if isinstance(self.train, str) else self.train or []
+        return [WeightedSource(path=source) if isinstance(source, str) else source for source in listed]
+
+
+class TrainSettings(Settings):
+    steps: PositiveInt = 1000
+    batch_size: Annotated[int, Field(ge=2)] = 256
+    micro_batch_size: PositiveInt | None = None
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool = True
+    """On a GPU only, and not under ZeRO-3."""
+    activation_checkpointing: bool = False
+    save_every: NonNegativeInt = 1000
+    log_every: PositiveInt = 10
+    eval_every: NonNegativeInt = 1000
+    trackers: list[Literal["tensorboard", "wandb"]] = []
+
+
+class OptimSettings(Settings):
+    lr: PositiveFloat = 5e-4
+    betas: tuple[Fraction, Fraction] = (0.9, 0.98)
+    eps: PositiveFloat = 1e-6
+    weight_decay: NonNegativeFloat = 0.2
+    """On matrices only: not on norms, biases, embeddings or the temperature."""
+    warmup: NonNegativeFloat = 0.05
+    """Below 1, a share of the run; from 1 up, a number of steps."""
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    clip_norm: NonNegativeFloat = 1.0
+    """0 turns clipping off."""
+    ema: Fraction = 0.0
+    """The decay of a moving average of the weights, which is then what is evaluated and saved as the result."""
+
+
+class Recipe(Settings):
+    version: Literal[1] = 1
+    out: str
+    seed: NonNegativeInt = 0
+    init: str | None = None
+    model: DualSettings = DualSettings()
+    loss: LossSettings = LossSettings()
+    data: DataSettings = DataSettings()
+    train: TrainSettings = TrainSettings()
+    optim: OptimSettings = OptimSettings()
+    eval: dict[str, EvalSettings] = {}
+
+    @property
+    def warmup_steps(self) -> int:
+        return round(self.optim.warmup * (self.train.steps if self.optim.warmup < 1 else 1))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.warmup_steps > self.train.steps:
+            raise ValueError(
+                f"optim.warmup is {self.warmup_steps} steps, longer than the run (train.steps={self.train.steps}). "
+                "Give fewer steps, or a share of the run such as 0.05"
+            )
+        return self

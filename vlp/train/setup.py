@@ -1,0 +1,98 @@
+"""Builds the parts of a run from its recipe, reporting mistakes before the first step."""
+
+import torch
+from accelerate import Accelerator
+from torch import nn
+
+from data_pipelines.batch import Batcher
+from data_pipelines.collection import open_collection, require_field
+from data_pipelines.errors import InputError
+from data_pipelines.loader import Loader, micro_batch_slots
+from data_pipelines.stream import Stream
+from vlp import ranks
+from vlp.encoders.tokenizer import open_tokenizer
+from vlp.encoders.tower import Tower
+from vlp.hub.loading import load_method
+from vlp.methods.dual import DualEncoder
+from vlp.methods.method import Method
+from vlp.train import launch
+from vlp.train.engine import Engine
+from vlp.train.reporting import say
+from vlp.train.settings import Recipe
+
+
+def open_stream(recipe: Recipe) -> Stream:
+    if not recipe.data.sources:
+        raise InputError("data.train is not set. Add data.train=PATH: shards, class folders or a captions file.")
+    if recipe.train.batch_size % ranks.count():
+        raise InputError(
+            f"train.batch_size {recipe.train.batch_size} cannot be split evenly over {ranks.count()} ranks."
+        )
+    sources = [(open_collection(source.path), source.weight) for source in recipe.data.sources]
+    stream = Stream(sources, recipe.seed, recipe.train.batch_size)
+    if len(set(ranks.collect(tuple(collection.fingerprint for collection in stream.collections)))) > 1:
+        raise InputError("The ranks see different data at data.train. Every machine needs the same files.")
+    return stream
+
+
+def starting_method(recipe: Recipe) -> DualEncoder:
+    if recipe.init:
+        return load_method(recipe.init)
+    torch.manual_seed(recipe.seed)
+    return DualEncoder(recipe.model, open_tokenizer(recipe.model.tokenizer))
+
+
+def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.device) -> Loader:
+    for collection in stream.collections:
+        for field in method.needs:
+            require_field(collection, field, "training")
+    slots = micro_batch_slots(recipe.train.batch_size, ranks.index(), ranks.count(), recipe.train.micro_batch_size)
+    workers = launch.spare_workers(device) if recipe.data.workers is None else recipe.data.workers
+    return Loader(
+        stream, Batcher(method.preprocess, recipe.data.augment, method.tokenizer, method.needs), slots, workers, device
+    )
+
+
+def build_engine(recipe: Recipe, method: DualEncoder, accelerator: Accelerator, passes: int) -> Engine:
+    if recipe.loss.label_smoothing and method.settings.score == "sigmoid":
+        raise InputError("loss.label_smoothing applies to the softmax loss only, and model.score is sigmoid.")
+    method.loss_settings = recipe.loss
+    stage = launch.zero_stage(accelerator)
+    # A compiled block would hold on to the weights that ZeRO-3 gathers for it.
+    compiled = recipe.train.compile and accelerator.device.type == "cuda" and stage < 3
+    if compiled:  # The blocks share their code, and need a graph for each tower, micro-batch size and grad mode.
+        torch._dynamo.config.recompile_limit = 64
+    for tower in (module for module in method.train().modules() if isinstance(module, Tower)):
+        if recipe.train.activation_checkpointing:
+            tower.recompute_activations()
+        if compiled:
+            tower.compile_blocks()
+    engine_class = Engine
+    if stage:
+        from vlp.train.zero import ZeroEngine
+
+        engine_class = ZeroEngine
+    engine = engine_class(accelerator, method.to(accelerator.device), recipe.optim)
+    engine.prepare(passes)
+    return engine
+
+
+def has_batch_norm(method: Method) -> bool:
+    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in method.modules())
+
+
+def announce(recipe: Recipe, method: Method, loader: Loader, accelerator: Accelerator) -> None:
+    parameters = sum(weight.numel() for weight in method.parameters())
+    samples, batch_size = sum(sum(source.counts) for source in loader.stream.collections), recipe.train.batch_size
+    say(f"Training {parameters / 1e6:.1f}M parameters with {launch.describe(accelerator)}.")
+    say(
+        f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass: "
+        f"{recipe.train.steps * batch_size / samples:,.1f} epochs of {samples:,} samples."
+    )
+    if samples < batch_size:
+        say(f"Warning: every batch repeats samples. Set train.batch_size to {samples:,} or less.")
+    if has_batch_norm(method):
+        say(
+            f"Warning: the model has live BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result "
+            "depends on the number of ranks and on train.micro_batch_size."
+        )

@@ -1,0 +1,100 @@
+"""The engine under DeepSpeed ZeRO 1, 2 and 3. All that we know of DeepSpeed's insides is in this file."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from deepspeed import utils as shards
+from torch import Tensor, nn
+
+from data_pipelines.errors import InputError
+from vlp import ranks
+from vlp.methods.method import ExactScalar
+from vlp.train.engine import Engine
+from vlp.train.optimiser import state_names
+
+
+class ZeroEngine(Engine):
+    forward: Any
+
+    def prepare(self, passes: int) -> None:
+        config = self.accelerator.state.deepspeed_plugin.deepspeed_config
+        if owned := {"optimizer", "scheduler"} & set(config):
+            raise InputError(f"Remove `{min(owned)}` from the DeepSpeed configuration: the recipe's `optim` sets it.")
+        config.update(
+            train_micro_batch_size_per_gpu=1,  # Used for DeepSpeed's own counters alone.
+            train_batch_size="auto",
+            gradient_accumulation_steps=passes,
+            gradient_clipping=self.settings.clip_norm,  # If missing, it would mean 1.
+            zero_force_ds_cpu_optimizer=False,  # torch's fused AdamW runs on a CPU too, and needs no compiler.
+        )
+        self.accelerator.gradient_accumulation_steps = passes
+        # Ten million elements to a bucket, not DeepSpeed's 500 million: gigabytes, and nothing sent until the end.
+        config["zero_optimization"].setdefault("reduce_bucket_size", 10_000_000)
+        exact = {name: weight.detach().clone() for name, weight in self.method.named_parameters()}
+        self.forward, _ = self.accelerator.prepare(self.method, self.optimiser)
+        self._scalars = [module for module in self.method.modules() if isinstance(module, ExactScalar)]
+        self._dtype = next(self.method.parameters()).dtype
+        if self._dtype != torch.float32:  # DeepSpeed made its fp32 masters from weights that it had already rounded.
+            for name, weight in self.method.named_parameters():
+                self._set(weight, None, exact[name])
+            self._keep_scalars_exact()
+
+    def accumulating(self, last: bool) -> AbstractContextManager[object]:
+        return nullcontext()  # DeepSpeed counts the passes itself.
+
+    def backward(self, loss: Tensor, last: bool) -> None:
+        self.forward.backward(loss, scale_wrt_gas=False)
+        if not last:
+            self.forward.step()  # Only counts the pass.
+
+    def step(self) -> Tensor:
+        self.forward.step()
+        if self._dtype != torch.float32:
+            self._keep_scalars_exact()
+        norm = self.forward.get_global_grad_norm() if self.forward.was_step_applied() else torch.inf
+        return torch.as_tensor(norm, device=self.accelerator.device)
+
+    def restore(self, states: Mapping[str, Tensor], updates: int) -> None:
+        self._make_state(updates)
+        for name, weight in self.method.named_parameters():
+            for key in state_names(self.settings):
+                self._set(weight, key, states[f"{key}/{name}"])
+
+    @property
+    def loss_scale(self) -> float | None:
+        return float(self.forward.optimizer.loss_scale) if self._dtype == torch.float16 else None
+
+    def set_loss_scale(self, scale: float) -> None:
+        self.forward.optimizer.loss_scaler.cur_scale = scale
+
+    def _make_state(self, updates: int) -> None:
+        """ZeRO's optimiser holds flat partitions. Their state must exist before it can be set by parameter."""
+        zero, stage_three = self.forward.optimizer, self.forward.zero_optimization_stage() == 3
+        for flat in zero.fp32_partitioned_groups_flat if stage_three else zero.single_partition_of_fp32_groups:
+            state = {key: torch.zeros_like(flat) for key in state_names(self.settings)}
+            self.optimiser.state[flat] = {"step": torch.tensor(float(updates), device=flat.device), **state}
+        if not stage_three:
+            zero._lazy_init_hp_params_optimizer_state()
+
+    def _whole(self, weight: nn.Parameter, state: str | None) -> Tensor:
+        if state is None:
+            return shards.safe_get_full_fp32_param(weight)
+        return shards.safe_get_full_optimizer_state(weight, state)
+
+    def _set(self, weight: Any, state: str | None, value: Tensor) -> None:
+        scope = "full"
+        if hasattr(weight, "ds_tensor"):  # Stage 3's `full` setters fail unless the rank count divides the size.
+            scope, size = "local", weight.ds_tensor.numel()
+            own = value.flatten()[ranks.index() * size :][:size]
+            value = nn.functional.pad(own, (0, size - len(own)))
+        if state is None:
+            getattr(shards, f"safe_set_{scope}_fp32_param")(weight, value)
+        else:
+            getattr(shards, f"safe_set_{scope}_optimizer_state")(weight, value, state)
+
+    def _keep_scalars_exact(self) -> None:
+        for scalar in self._scalars:
+            master = self._whole(scalar.weight, None).detach()
+            scalar.rounding = master - master.to(self._dtype).float()
