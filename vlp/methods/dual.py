@@ -1,4 +1,4 @@
-"""Two towers and a contrastive loss: CLIP (Radford et al., 2021), ALIGN (Jia et al., 2021), SigLIP (Zhai et al., 2023)."""
+"""Two towers and a contrastive loss: CLIP (Radford et al., 2021), ALIGN (Jia et al., 2021) and SigLIP."""
 
 import math
 

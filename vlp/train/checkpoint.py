@@ -30,7 +30,7 @@ class TrainerState:
 def save_checkpoint(path: Path, engine: Engine, method: DualEncoder, state: TrainerState) -> None:
     """All ranks must call this."""
     weights = engine.weights() | engine.buffers()
-    names = state_names(engine.settings) if state.updates else ()
+    names = state_names(engine.settings)
     moments = {f"{key}/{name}": tensor for key in names for name, tensor in engine.weights(key).items()}
     state.loss_scale = engine.loss_scale
     if ranks.is_first():
@@ -49,7 +49,6 @@ def read_state(path: Path) -> TrainerState:
 
 
 def restore_optimiser(path: Path, engine: Engine, state: TrainerState) -> None:
-    if state.updates:
-        engine.restore(read_tensors(path / _OPTIMISER_NAME), state.updates)
+    engine.restore(read_tensors(path / _OPTIMISER_NAME), state.updates)
     if state.loss_scale and engine.loss_scale:
         engine.set_loss_scale(state.loss_scale)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from vlp import ranks
 from vlp.methods.method import Method
-from vlp.train.optimiser import build_optimiser, state_names
+from vlp.train.optimiser import build_optimiser, start_state, state_names
 from vlp.train.settings import OptimSettings
 
 
@@ -24,6 +24,7 @@ class Engine:
     def prepare(self, passes: int) -> None:
         """`passes` is the number of backward passes in a step."""
         self.forward = self.accelerator.prepare_model(self.method)
+        start_state(self.optimiser, self.method.parameters(), self.settings)
 
     def accumulating(self, last: bool) -> AbstractContextManager[object]:
         """Surrounds a forward and backward pass. Ranks average their gradients in the last one."""
@@ -69,8 +70,10 @@ class Engine:
     def restore(self, states: Mapping[str, Tensor], updates: int) -> None:
         """Sets the optimiser's state from tensors named `STATE/PARAMETER`, as it was after so many updates."""
         for name, weight in self.method.named_parameters():
-            state = {key: torch.empty_like(weight).copy_(states[f"{key}/{name}"]) for key in state_names(self.settings)}
-            self.optimiser.state[weight] = {"step": torch.tensor(float(updates), device=weight.device), **state}
+            for key in state_names(self.settings):
+                self._set(weight, key, states[f"{key}/{name}"])
+        for state in self.optimiser.state.values():
+            state["step"].fill_(updates)
 
     @property
     def loss_scale(self) -> float | None:
@@ -83,3 +86,6 @@ class Engine:
 
     def _whole(self, weight: nn.Parameter, state: str | None) -> Tensor:
         return weight if state is None else self.optimiser.state[weight][state]
+
+    def _set(self, weight: nn.Parameter, state: str | None, value: Tensor) -> None:
+        self._whole(weight, state).detach().copy_(value)

@@ -1,6 +1,7 @@
 """Fused AdamW, its weight-decay groups, its schedule, and the moving average of the weights."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -31,6 +32,16 @@ def state_names(settings: OptimSettings) -> tuple[str, ...]:
     return ("exp_avg", "exp_avg_sq", AVERAGE) if settings.ema else ("exp_avg", "exp_avg_sq")
 
 
+def start_state(optimiser: Optimizer, weights: Iterable[torch.Tensor], settings: OptimSettings) -> None:
+    """Makes the state now, not at the first update, so that it can be saved and restored at any step."""
+    for weight in weights:
+        state = {
+            key: weight.detach().clone() if key == AVERAGE else torch.zeros_like(weight)
+            for key in state_names(settings)
+        }
+        optimiser.state[weight] = {"step": torch.zeros((), device=weight.device), **state}
+
+
 def learning_rate(recipe: Recipe, step: int) -> float:
     """Steps count from 1. The warm-up ends at the peak, and the last step still learns a little."""
     warmup = recipe.warmup_steps
@@ -53,8 +64,5 @@ def _update_average(optimiser: Optimizer, *_: Any) -> None:
     """The average is kept as optimiser state, so ZeRO shards, offloads and gathers it along with Adam's moments."""
     for group in optimiser.param_groups:
         if weights := [weight for weight in group["params"] if weight.grad is not None]:
-            for weight in weights:
-                if AVERAGE not in optimiser.state[weight]:
-                    optimiser.state[weight][AVERAGE] = weight.detach().clone()
             averages = [optimiser.state[weight][AVERAGE] for weight in weights]
             torch._foreach_lerp_(averages, weights, 1 - group["ema_decay"])

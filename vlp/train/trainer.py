@@ -122,8 +122,7 @@ class Trainer:
         return figures
 
     def _result_weights(self, everywhere: bool = False) -> dict[str, Any]:
-        averaged = self.recipe.optim.ema and self.state.updates
-        return self.engine.weights(AVERAGE if averaged else None, everywhere) | self.engine.buffers()
+        return self.engine.weights(AVERAGE if self.recipe.optim.ema else None, everywhere) | self.engine.buffers()
 
     def _open_folder(self) -> None:
         if ranks.is_first():

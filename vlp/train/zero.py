@@ -1,6 +1,5 @@
 """The engine under DeepSpeed ZeRO 1, 2 and 3. All that we know of DeepSpeed's insides is in this file."""
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -12,7 +11,7 @@ from data_pipelines.errors import InputError
 from vlp import ranks
 from vlp.methods.method import ExactScalar
 from vlp.train.engine import Engine
-from vlp.train.optimiser import state_names
+from vlp.train.optimiser import start_state
 
 
 class ZeroEngine(Engine):
@@ -22,6 +21,11 @@ class ZeroEngine(Engine):
         config = self.accelerator.state.deepspeed_plugin.deepspeed_config
         if owned := {"optimizer", "scheduler"} & set(config):
             raise InputError(f"Remove `{min(owned)}` from the DeepSpeed configuration: the recipe's `optim` sets it.")
+        if any(
+            config["zero_optimization"].get(f"offload_{part}", {}).get("device") == "nvme"
+            for part in ("optimizer", "param")
+        ):
+            raise InputError("vlp cannot checkpoint state that is offloaded to NVMe. Offload to `cpu` instead.")
         config.update(
             train_micro_batch_size_per_gpu=1,  # Used for DeepSpeed's own counters alone.
             train_batch_size="auto",
@@ -40,6 +44,7 @@ class ZeroEngine(Engine):
             for name, weight in self.method.named_parameters():
                 self._set(weight, None, exact[name])
             self._keep_scalars_exact()
+        self._start_state()
 
     def accumulating(self, last: bool) -> AbstractContextManager[object]:
         return nullcontext()  # DeepSpeed counts the passes itself.
@@ -56,12 +61,6 @@ class ZeroEngine(Engine):
         norm = self.forward.get_global_grad_norm() if self.forward.was_step_applied() else torch.inf
         return torch.as_tensor(norm, device=self.accelerator.device)
 
-    def restore(self, states: Mapping[str, Tensor], updates: int) -> None:
-        self._make_state(updates)
-        for name, weight in self.method.named_parameters():
-            for key in state_names(self.settings):
-                self._set(weight, key, states[f"{key}/{name}"])
-
     @property
     def loss_scale(self) -> float | None:
         return float(self.forward.optimizer.loss_scale) if self._dtype == torch.float16 else None
@@ -69,13 +68,13 @@ class ZeroEngine(Engine):
     def set_loss_scale(self, scale: float) -> None:
         self.forward.optimizer.loss_scaler.cur_scale = scale
 
-    def _make_state(self, updates: int) -> None:
-        """ZeRO's optimiser holds flat partitions. Their state must exist before it can be set by parameter."""
-        zero, stage_three = self.forward.optimizer, self.forward.zero_optimization_stage() == 3
-        for flat in zero.fp32_partitioned_groups_flat if stage_three else zero.single_partition_of_fp32_groups:
-            state = {key: torch.zeros_like(flat) for key in state_names(self.settings)}
-            self.optimiser.state[flat] = {"step": torch.tensor(float(updates), device=flat.device), **state}
-        if not stage_three:
+    def _start_state(self) -> None:
+        """ZeRO's optimiser steps flat partitions. Left to itself, it links their state to one group's weights only."""
+        zero = self.forward.optimizer
+        if self.forward.zero_optimization_stage() == 3:
+            start_state(self.optimiser, zero.fp32_partitioned_groups_flat, self.settings)
+        else:
+            start_state(self.optimiser, zero.single_partition_of_fp32_groups, self.settings)
             zero._lazy_init_hp_params_optimizer_state()
 
     def _whole(self, weight: nn.Parameter, state: str | None) -> Tensor:

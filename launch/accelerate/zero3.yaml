@@ -1,0 +1,7 @@
+# ZeRO-3 on one machine. Add --num_processes N for another number of GPUs.
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+deepspeed_config:
+  zero_stage: 3
+num_machines: 1
+num_processes: 8

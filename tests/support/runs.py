@@ -1,0 +1,86 @@
+"""Tiny training runs, in this process or under a real launcher."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from accelerate.state import AcceleratorState
+from safetensors.torch import load_file
+
+from vlp.train import entry
+from vlp.train.recipe import load_recipe
+from vlp.train.recipe_files import LAUNCH_FOLDER
+
+ROOT = Path(__file__).parents[2]
+TINY = str(Path(__file__).with_name("tiny.yaml"))
+SIGMOID = ("model.score=sigmoid", "model.bias=-3", "model.image.pool=attention", "model.text.causal=false")
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def tiny(*overrides):
+    return load_recipe(TINY, overrides)
+
+
+def train(out, *overrides):
+    try:
+        entry.train(tiny(f"out={out}", *overrides))
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    return Path(out)
+
+
+def metrics(run):
+    return [json.loads(line) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]
+
+
+def column(run, name):
+    return [line[name] for line in metrics(run)]
+
+
+def weights(run):
+    return load_file(Path(run) / "model" / "model.safetensors")
+
+
+def largest_difference(first, second):
+    assert first.keys() == second.keys()
+    return max(float((first[name] - second[name]).abs().max()) for name in first)
+
+
+def preset(name):
+    return ["--config_file", str(LAUNCH_FOLDER / "accelerate" / f"{name}.yaml")]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def launcher(*flags, processes=2, port=None):
+    address = ["--main_process_ip", "127.0.0.1", "--main_process_port", str(port or free_port())]
+    return [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", str(processes), *address, *flags]
+
+
+def start(command, **options):
+    environment = {
+        **os.environ,
+        **LOOPBACK,
+        "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]),
+    }
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": environment, **options}
+    return subprocess.Popen([*map(str, command)], text=True, **options)
+
+
+def finish(process, status=0):
+    """Returns standard output and standard error."""
+    try:
+        output, errors = process.communicate(timeout=600)
+    finally:
+        process.terminate()
+    if process.returncode != status:
+        print(errors, file=sys.stderr)
+    assert process.returncode == status
+    return output, errors

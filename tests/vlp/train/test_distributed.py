@@ -1,0 +1,152 @@
+"""Two real ranks against one process. Each launch makes many runs, because starting one takes most of the time."""
+
+import json
+import math
+
+import pytest
+
+from tests.support import runs
+
+EVALUATED = (
+    "eval={classes: {task: classification, data: 'scenes:classes:150'}, pairs: {task: retrieval, data: 'scenes:test:70'}}",
+)
+SPLIT = ("train.micro_batch_size=3",)
+CASES = {
+    "softmax": ("optim.ema=0.5", "loss.label_smoothing=0.1", *EVALUATED),
+    "sigmoid": runs.SIGMOID,
+}
+STAGES = (0, 1, 2, 3)
+DROPOUT = ("model.image.dropout=0.2", "model.text.dropout=0.2", *SPLIT)
+BF16 = ("train.precision=bf16", "train.steps=24", "train.save_every=12", "optim.lr=0.003", *SPLIT)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    for case, overrides in CASES.items():
+        runs.train(folder / f"alone-{case}", *overrides)
+    runs.train(folder / "alone-long", *BF16, "train.precision=fp32")
+    jobs = {}
+
+    def add(name, stage, *overrides, offload=False, **job):
+        environment = {"ACCELERATE_DEEPSPEED_ZERO_STAGE": str(stage)}
+        if offload:
+            environment["ACCELERATE_DEEPSPEED_OFFLOAD_OPTIMIZER_DEVICE"] = "cpu"
+            environment["ACCELERATE_DEEPSPEED_OFFLOAD_PARAM_DEVICE"] = "cpu" if stage == 3 else "none"
+        job = {"overrides": overrides, "environment": environment, **job}
+        jobs.setdefault("zero2" if stage else "ddp", {})[str(folder / f"{name}-{stage}")] = job
+
+    def checkpoint(run, step=2):
+        return str(folder / run / "checkpoints" / f"step-{step:08d}")
+
+    for stage in STAGES:
+        for case, overrides in CASES.items():
+            add(case, stage, *overrides)
+            add(f"cached-{case}", stage, *overrides, *SPLIT, "train.activation_checkpointing=true")
+        add("gradient", stage, *SPLIT, "optim.clip_norm=0", gradient=True)
+        add("from-alone", stage, *CASES["softmax"], resume=checkpoint("alone-softmax"))
+        add("dropout", stage, *DROPOUT)
+        add("dropout-resumed", stage, *DROPOUT, resume=checkpoint(f"dropout-{stage}"))
+        add("bf16", stage, *BF16)
+        add("bf16-resumed", stage, *BF16, resume=checkpoint(f"bf16-{stage}", 12))
+    for stage in (2, 3):
+        add("offload", stage, *CASES["softmax"], *SPLIT, offload=True)
+        add("offload-resumed", stage, *CASES["softmax"], offload=True, resume=checkpoint("alone-softmax"))
+    for preset, listed in jobs.items():
+        (folder / "jobs.json").write_text(json.dumps(listed))
+        runs.finish(
+            runs.start([*runs.launcher(*runs.preset(preset)), "-m", "tests.support.on_ranks", folder / "jobs.json"])
+        )
+    return folder
+
+
+def launched(folder, name, stage, offload=False, dtype="torch.float32"):
+    """The run's folder, once it is shown to have run on two ranks under that stage."""
+    engine = "DeepSpeedEngine" if stage else "DistributedDataParallel"
+    facts = json.loads((folder / f"{name}-{stage}" / "launch.json").read_text())
+    assert facts == {"ranks": 2, "engine": engine, "stage": stage, "offload": offload, "dtype": dtype}
+    return folder / f"{name}-{stage}"
+
+
+def assert_same_run(run, alone, first_step=1):
+    assert runs.largest_difference(runs.weights(run), runs.weights(alone)) < 1e-5
+    for found, expected in zip(runs.metrics(run), runs.metrics(alone)[first_step - 1 :], strict=True):
+        del found["samples_per_s"], expected["samples_per_s"]
+        assert found == pytest.approx(expected, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("cached", ["", "cached-"])
+def test_two_ranks_reach_the_weights_of_one_process(folder, cached, case, stage):
+    assert_same_run(launched(folder, cached + case, stage), folder / f"alone-{case}")
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_the_gradient_cache_gives_the_full_batch_gradient(folder, stage):
+    facts = json.loads((folder / f"gradient-{stage}" / "launch.json").read_text())
+    assert (facts["ranks"], facts["stage"]) == (2, stage)
+    assert facts["error"] < 1e-5
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_one_process_resumes_on_two_ranks(folder, stage):
+    assert_same_run(launched(folder, "from-alone", stage), folder / "alone-softmax", first_step=3)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_two_ranks_resume_on_one_process(folder, stage, tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    (tmp_path / "checkpoints/step-00000002").symlink_to(
+        launched(folder, "softmax", stage) / "checkpoints/step-00000002"
+    )
+    assert_same_run(runs.train(tmp_path, *CASES["softmax"]), folder / "alone-softmax", first_step=3)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_resumed_run_repeats_the_losses_with_dropout_on(folder, stage):
+    assert_same_run(launched(folder, "dropout-resumed", stage), launched(folder, "dropout", stage), first_step=3)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_bf16_trains_and_resumes(folder, stage):
+    dtype = "torch.bfloat16" if stage else "torch.float32"  # DeepSpeed casts the weights; DDP autocasts.
+    run, exact = launched(folder, "bf16", stage, dtype=dtype), folder / "alone-long"
+    losses = runs.column(run, "loss")
+    assert sum(losses[-4:]) < 0.85 * sum(losses[:4])
+    assert 0 < abs(losses[0] - runs.column(exact, "loss")[0]) < 0.05
+    # bf16 itself could move the temperature in steps of 1.6% only.
+    assert runs.column(run, "scale")[:4] == pytest.approx(runs.column(exact, "scale")[:4], rel=1e-3)
+    assert_same_run(launched(folder, "bf16-resumed", stage, dtype=dtype), run, first_step=13)
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_cpu_offload_reaches_the_weights_of_one_process(folder, stage):
+    assert_same_run(launched(folder, "offload", stage, offload=True), folder / "alone-softmax")
+    assert_same_run(launched(folder, "offload-resumed", stage, offload=True), folder / "alone-softmax", first_step=3)
+
+
+def test_two_launchers_act_as_two_nodes(folder, tmp_path):
+    port, arguments = runs.free_port(), ["-m", "vlp.train", runs.TINY, f"out={tmp_path}", *runs.SIGMOID]
+    nodes = [
+        runs.start([*runs.launcher(*runs.preset("zero2-multinode"), f"--machine_rank={node}", port=port), *arguments])
+        for node in (0, 1)
+    ]
+    logs = [runs.finish(node)[1] for node in nodes]
+    assert "2 processes on cpu under ZeRO-2, in fp32" in logs[0]
+    assert_same_run(tmp_path, folder / "alone-sigmoid")
+
+
+def test_doctor_under_a_launcher():
+    command = [*runs.launcher(*runs.preset("zero3-offload"), "--mixed_precision=bf16"), "-m", "vlp", "doctor", "--json"]
+    report = json.loads(runs.finish(runs.start(command))[0])
+    assert (report["ranks"], report["zero_stage"], report["healthy"]) == (2, 3, True)
+    assert report["launch"].endswith("in bf16") and math.isfinite(report["error"])
+
+
+def test_a_launch_that_would_run_one_process_is_refused(tmp_path):
+    process = runs.start([*runs.launcher("--cpu"), "-m", "vlp.train", runs.TINY, f"out={tmp_path / 'run'}"])
+    _, errors = process.communicate(timeout=300)
+    assert process.returncode != 0
+    assert "asks for 2 processes, but would train as separate single ones" in errors
+    assert not (tmp_path / "run").exists()
