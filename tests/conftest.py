@@ -5,6 +5,7 @@ from accelerate.state import AcceleratorState
 from hypothesis import settings
 
 from tests.support import runs
+from vlp.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -25,3 +26,18 @@ def fresh_accelerate():
 def tiny_run(tmp_path_factory):
     """The folder of a finished run of a few steps."""
     return runs.train(tmp_path_factory.mktemp("tiny") / "run")
+
+
+@pytest.fixture
+def vlp(capsys):
+    """Runs a command in this process. Returns its standard output, or its standard error if it is meant to fail."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        output, errors = capsys.readouterr()
+        assert stop.value.code == status, errors
+        return errors if status else output
+
+    return run

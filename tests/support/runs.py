@@ -17,6 +17,11 @@ from vlp.train.recipe_files import LAUNCH_FOLDER
 ROOT = Path(__file__).parents[2]
 TINY = str(Path(__file__).with_name("tiny.yaml"))
 SIGMOID = ("model.score=sigmoid", "model.bias=-3", "model.image.pool=attention", "model.text.causal=false")
+CONVOLUTIONAL = "model.image={kind: timm, name: test_efficientnet}"
+BERT = (
+    "model.text={kind: transformers, config: "
+    "{model_type: bert, hidden_size: 16, num_hidden_layers: 1, num_attention_heads: 2, intermediate_size: 32}}"
+)
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 

@@ -57,9 +57,17 @@ def describe(accelerator: Accelerator) -> str:
 
 def spare_workers(device: torch.device) -> int:
     """Loader processes for each rank. On a CPU the model needs the cores itself."""
+    return _own_cores() // 4 if device.type == "cpu" else max(1, min(16, _own_cores() - 1))
+
+
+def leave_cores_to(workers: int) -> None:
+    """Threads that share a core with a loader process hold up all the others at every operation."""
+    torch.set_num_threads(max(1, min(torch.get_num_threads(), _own_cores() - workers)))
+
+
+def _own_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return cores // 4 if device.type == "cpu" else max(1, min(16, cores - 1))
+    return cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def _check_launch(launcher: Namespace | None, zero: bool) -> None:

@@ -18,7 +18,7 @@ from vlp import ranks
 from vlp.evaluation.tasks import Evaluation
 from vlp.hub.folder import read_model, write_model
 from vlp.model import Model
-from vlp.train import setup
+from vlp.train import launch, setup
 from vlp.train.checkpoint import restore_optimiser, save_checkpoint
 from vlp.train.gradient_cache import accumulate_gradient
 from vlp.train.optimiser import AVERAGE, learning_rate, schedule
@@ -40,6 +40,7 @@ class Trainer:
         self.method = read_model(checkpoint) if checkpoint else setup.starting_method(recipe)
         self.recipe = recipe.model_copy(update={"model": self.method.settings})
         self.loader = setup.build_loader(recipe, stream, self.method, accelerator.device)
+        launch.leave_cores_to(self.loader.workers)
         wanted = recipe.eval if recipe.train.eval_every else {}
         self.evaluations = {name: Evaluation(settings) for name, settings in wanted.items()}
         # Evaluation runs on a plain copy: the ranks' work differs in length, which ZeRO-3 cannot follow.

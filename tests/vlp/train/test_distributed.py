@@ -8,7 +8,8 @@ import pytest
 from tests.support import runs
 
 EVALUATED = (
-    "eval={classes: {task: classification, data: 'scenes:classes:150'}, pairs: {task: retrieval, data: 'scenes:test:70'}}",
+    "eval.classes={task: classification, data: 'scenes:classes:150'}",
+    "eval.pairs={task: retrieval, data: 'scenes:test:70'}",
 )
 SPLIT = ("train.micro_batch_size=3",)
 CASES = {
@@ -72,6 +73,7 @@ def assert_same_run(run, alone, first_step=1):
     assert runs.largest_difference(runs.weights(run), runs.weights(alone)) < 1e-5
     for found, expected in zip(runs.metrics(run), runs.metrics(alone)[first_step - 1 :], strict=True):
         del found["samples_per_s"], expected["samples_per_s"]
+        assert found.pop("samples_digest") == expected.pop("samples_digest")
         assert found == pytest.approx(expected, rel=1e-5, abs=1e-5)
 
 
@@ -139,7 +141,7 @@ def test_two_launchers_act_as_two_nodes(folder, tmp_path):
 
 def test_doctor_under_a_launcher():
     command = [*runs.launcher(*runs.preset("zero3-offload"), "--mixed_precision=bf16"), "-m", "vlp", "doctor", "--json"]
-    report = json.loads(runs.finish(runs.start(command))[0])
+    report = json.loads(runs.finish(runs.start(command))[0].splitlines()[-1])  # The launcher prints first.
     assert (report["ranks"], report["zero_stage"], report["healthy"]) == (2, 3, True)
     assert report["launch"].endswith("in bf16") and math.isfinite(report["error"])
 

@@ -1,0 +1,82 @@
+from random import Random
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from PIL import Image, ImageOps, JpegImagePlugin
+
+from data_pipelines.errors import UnusableSample
+from data_pipelines.images import decode
+from data_pipelines.transforms import Augment, Preprocess
+from tests.support.files import encoded, jpeg, picture
+from vlp.encoders.tower import Normalise
+
+
+def distance(first, second):
+    return abs(np.asarray(first).astype(float) - np.asarray(second).astype(float)).mean()
+
+
+def turned(orientation):
+    image = picture()
+    image.getexif()[0x0112] = orientation
+    return image
+
+
+def saved_and_seen():
+    """Files, each with what a viewer shows for it."""
+    grey, white = picture().convert("L"), Image.new("RGB", (40, 30), "white")
+    clear, palette = picture(), picture().quantize(200)
+    clear.putalpha(0)
+    yield encoded(grey), grey.convert("RGB")
+    yield encoded(picture().convert("CMYK"), quality=95), picture()
+    yield encoded(palette, "PNG"), palette.convert("RGB")
+    yield encoded(Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), "PNG"), grey.convert("RGB")
+    yield encoded(clear, "PNG"), white
+    yield encoded(clear, "WEBP", lossless=True), white
+    yield encoded(Image.new("P", (40, 30)), "GIF", transparency=0), white
+    yield encoded(palette, "GIF", save_all=True, append_images=[picture(1)]), palette.convert("RGB")
+    yield encoded(picture(), "WEBP", save_all=True, append_images=[picture(1)], lossless=True), picture()
+    for orientation in range(1, 9):
+        for format in ("JPEG", "PNG", "TIFF"):
+            image = turned(orientation)
+            options = {"quality": 95, "subsampling": 0} if format == "JPEG" else {}
+            yield encoded(image, format, exif=image.getexif(), **options), ImageOps.exif_transpose(image)
+
+
+def test_images_come_out_as_a_viewer_shows_them_in_training_too():
+    rule = Preprocess(size=12)
+    for file, seen in saved_and_seen():
+        assert decode(file).mode == "RGB" and distance(decode(file), seen) < 2
+        assert distance(Augment(crop_area=1)(file, rule, Random(0)), rule(seen)) < 8
+
+
+def test_too_many_pixels_are_refused_before_decoding(monkeypatch):
+    file = encoded(Image.new("1", (9000, 9000)), "PNG")
+    monkeypatch.setattr(Image.Image, "load", lambda _: pytest.fail("decoded"))
+    with pytest.raises(UnusableSample, match="too many pixels.*80,000,000"):
+        decode(file)
+
+
+@pytest.mark.parametrize("file", [b"", b"<html>", jpeg()[:400], b"%!PS-Adobe-3.0 EPSF-3.0\n"])
+def test_what_is_not_a_whole_image_is_unusable(file):
+    with pytest.raises(UnusableSample, match="unreadable image"):
+        decode(file)
+
+
+@pytest.mark.parametrize("size", [(640, 427), (101, 333), (20, 31), (64, 64)])
+@pytest.mark.parametrize(("ours", "theirs"), [("crop", "shortest"), ("squash", "squash")])
+def test_preprocessing_equals_open_clips(size, ours, theirs):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8))
+    rule, expected = Preprocess(size=64, resize=ours), open_clip.image_transform(64, False, resize_mode=theirs)(image)
+    torch.testing.assert_close(Normalise(rule)(rule(image)).permute(2, 0, 1), expected, atol=1e-5, rtol=0)
+
+
+def test_jpegs_are_decoded_at_reduced_scale_in_training_only(monkeypatch):
+    sizes, draft = [], JpegImagePlugin.JpegImageFile.draft
+    monkeypatch.setattr(JpegImagePlugin.JpegImageFile, "draft", lambda *call: (draft(*call), sizes.append(call[0].size)))
+    file, rule = jpeg(size=(800, 600)), Preprocess(size=100)
+    exact = rule(decode(file))
+    assert sizes == []
+    assert distance(Augment(crop_area=1)(file, rule, Random(0)), exact) < 2
+    assert sizes == [(200, 150)]

@@ -1,0 +1,142 @@
+from collections import Counter
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_pipelines.batch import Batcher
+from data_pipelines.collection import open_collection
+from data_pipelines.errors import InputError
+from data_pipelines.loader import Loader, micro_batch_slots
+from data_pipelines.order import WINDOW_SHARDS, Order
+from data_pipelines.sample import BadSample, Sample
+from data_pipelines.stream import Stream
+from data_pipelines.transforms import Augment, Preprocess
+
+shard_sizes = st.lists(st.integers(0, 25), min_size=1, max_size=70).filter(any)
+
+
+class Numbered:
+    """Shards in memory, whose keys say where each sample lies."""
+
+    reads_in_runs = True
+
+    def __init__(self, counts, name="a", bad=()):
+        self.counts, self.name, self.bad, self.samples_read = counts, name, bad, 0
+
+    def keys(self):
+        return [self.locate(part, n) for part, count in enumerate(self.counts) for n in range(count)]
+
+    def locate(self, part, key):
+        return f"{self.name}/{part}/{key}"
+
+    def read(self, part, start, stop):
+        assert 0 <= start < stop <= self.counts[part]
+        self.samples_read += stop - start
+        keys = [self.locate(part, n) for n in range(start, stop)]
+        return [BadSample(key, "damaged") if key in self.bad else Sample(key, b"") for key in keys]
+
+
+def with_a_draw(sample, random):
+    return sample.key, random.random()
+
+
+def step_of(stream, step, ranks=1, micro_batch_size=None):
+    return [
+        item
+        for rank in range(ranks)
+        for slots in micro_batch_slots(stream.batch_size, rank, ranks, micro_batch_size)
+        for item in stream.read(step, slots, with_a_draw)[0]
+    ]
+
+
+def keys_of(stream, steps):
+    return [key for step in range(1, steps + 1) for key, _ in step_of(stream, step)]
+
+
+@given(shard_sizes, st.integers(0, 9), st.sampled_from([1, 2, 5, 16]), st.sampled_from([1, 3, 40]), st.data())
+def test_no_sample_is_lost_or_repeated_on_any_ranks_from_any_resume_point(counts, seed, ranks, each, data):
+    total, batch_size = sum(counts), ranks * each
+    steps = -(-2 * total // batch_size)
+    resumed_at, found = data.draw(st.integers(1, steps)), []
+    for step in range(1, steps + 1):
+        if step in (1, resumed_at):
+            stream = Stream([(Numbered(counts), 1)], seed, batch_size)
+            ranks = data.draw(st.sampled_from([n for n in range(1, 17) if batch_size % n == 0]))
+            micro_batch_size = data.draw(st.none() | st.integers(1, 9))
+        found += step_of(stream, step, ranks, micro_batch_size)
+    alone = Stream([(Numbered(counts), 1)], seed, batch_size)
+    assert found == [item for step in range(1, steps + 1) for item in step_of(alone, step)]
+    for epoch in (found[:total], found[total : 2 * total]):
+        assert sorted(key for key, _ in epoch) == sorted(Numbered(counts).keys())
+
+
+def test_seeds_and_epochs_give_other_orders_and_other_draws():
+    first, other = (Stream([(Numbered([50, 50]), 1)], seed, 100) for seed in (0, 1))
+    batches = step_of(first, 1), step_of(first, 2), step_of(other, 1)
+    assert len({tuple(key for key, _ in batch) for batch in batches}) == 3
+    assert len({draw for batch in batches for _, draw in batch}) == 300
+
+
+def test_the_order_is_the_one_that_stored_runs_rely_on():
+    assert keys_of(Stream([(Numbered([90, 40, 70]), 1)], 7, 96), 2)[::37] == PINNED
+
+
+def test_a_late_step_reads_only_its_own_samples():
+    shards = Numbered([10_000] * 1000)
+    step_of(Stream([(shards, 1)], 0, 256), 10**7)
+    assert shards.samples_read == 256
+
+
+def test_few_shards_are_in_use_at_once_and_sorted_shards_are_mixed():
+    runs = list(Order([100] * 4 * WINDOW_SHARDS, 0, 8).runs(0, 100 * WINDOW_SHARDS))
+    assert len({run.part for run in runs}) == WINDOW_SHARDS
+    assert len({run.part for run in runs[:32]}) > 12
+    assert len(runs) < 100 * WINDOW_SHARDS / 7
+
+
+@given(st.lists(st.sampled_from([0.1, 1, 2.5, 30]), min_size=2, max_size=4), st.integers(2, 40))
+def test_a_mix_keeps_its_weights_and_each_source_its_epochs(weights, batch_size):
+    sources = [(Numbered([7, 4], name=str(index)), weight) for index, weight in enumerate(weights)]
+    stream = Stream(sources, 0, batch_size)
+    keys = keys_of(stream, 20)
+    assert step_of(stream, 3, micro_batch_size=3) == step_of(stream, 3)
+    for source, weight in sources:
+        own = [key for key in keys if key.startswith(source.name)]
+        assert abs(len(own) - len(keys) * weight / sum(weights)) < len(weights)
+        assert max(Counter(own[:11]).values(), default=1) == 1
+
+
+def test_a_bad_sample_is_reported_and_replaced_in_its_own_slot():
+    damaged = {"a/0/3", "a/1/0", "a/1/1"}
+    clean, stream = (Stream([(Numbered([10, 10], bad=bad), 1)], 0, 20) for bad in ((), damaged))
+    found, reported = stream.read(1, range(20), with_a_draw)
+    assert sorted(bad.where for bad in reported) == sorted(damaged)
+    for was, now in zip(step_of(clean, 1), found, strict=True):
+        assert now[0] not in damaged and (now == was or was[0] in damaged)
+    assert found == step_of(stream, 1, ranks=4)
+
+
+def test_data_with_no_usable_sample_stops_with_the_cause():
+    with pytest.raises(InputError, match="unusable.*damaged"):
+        step_of(Stream([(Numbered([2], bad={"a/0/0", "a/0/1"}), 1)], 0, 2), 1)
+
+
+def code_points(texts):
+    return [list(text.encode()) for text in texts]
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_workers_change_no_pixel_and_no_token():
+    stream = Stream([(open_collection("scenes:train:96"), 1)], 0, 12)
+    batcher = Batcher(Preprocess(size=16), Augment(crop_area=0.3, flip=True), code_points, frozenset({"captions"}))
+
+    def tensors(first, workers, micro_batch_size):
+        loader = Loader(stream, batcher, micro_batch_slots(12, 0, 1, micro_batch_size), workers, torch.device("cpu"))
+        batches = [batch for step in list(loader.steps(first, 10))[-4:] for batch in step]
+        return torch.cat([batch.images for batch in batches]), torch.cat([batch.text.ids for batch in batches])
+
+    expected = tensors(1, 0, None)
+    for arguments in ((7, 1, None), (4, 2, 5), (1, 3, 1)):
+        assert all(map(torch.equal, tensors(*arguments), expected))

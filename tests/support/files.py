@@ -1,0 +1,64 @@
+"""Small images, shards and folders, made as other tools make them."""
+
+import io
+import tarfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from data_pipelines.collection import open_collection
+from data_pipelines.sample import stored_runs
+
+
+def picture(seed=0, size=(40, 30)):
+    """Smooth, so that JPEG and resizing change it little."""
+    corners = np.random.default_rng(seed).integers(256, size=(3, 4, 3), dtype=np.uint8)
+    return Image.fromarray(corners).resize(size, Image.Resampling.BICUBIC)
+
+
+def encoded(image, format="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def jpeg(seed=0, size=(40, 30)):
+    return encoded(picture(seed, size))
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        path = Path(folder) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return Path(folder)
+
+
+def write_tar(path, files, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w:gz" if path.suffix in (".gz", ".tgz") else "w", **options) as tar:
+        for name, content in files.items():
+            data, header = content.encode() if isinstance(content, str) else content, tarfile.TarInfo(name)
+            header.size = len(data)
+            tar.addfile(header, io.BytesIO(data))
+    return path
+
+
+def pairs(numbers):
+    """Tar members, or files, for an image and a caption with each number."""
+    return {
+        f"{number:05d}.{extension}": content
+        for number in numbers
+        for extension, content in (("jpg", jpeg(number)), ("txt", f"caption {number}"))
+    }
+
+
+def entries(data):
+    """Every sample or bad sample, in stored order."""
+    collection = open_collection(str(data))
+    return [entry for run in stored_runs(collection) for entry in collection.read(*run)]
+
+
+def captions(data):
+    return {sample.key: sample.captions for sample in entries(data)}

@@ -1,0 +1,54 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import vlp as library
+from tests.support.files import jpeg, write_files
+from vlp.cli import app
+
+COMMANDS = [command.callback.__name__ for command in app.registered_commands]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example(vlp, command):
+    assert f"vlp {command}" in vlp(command, "--help").partition("Example:")[2]
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "vlp", "train", "--help"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "typer" in imported and not imported & {"torch", "numpy", "transformers", "deepspeed"}
+
+
+def test_classify_prints_the_librarys_scores_best_first(vlp, tiny_run, tmp_path):
+    write_files(tmp_path, {"a.jpg": jpeg(1), "b.jpg": jpeg(2), "labels.txt": "\ufeffdog\r\n\r\nsea lion \r\n"})
+    images = [tmp_path / "a.jpg", tmp_path / "b.jpg"]
+    printed = vlp("classify", tiny_run, *images, "--label", "cat", "--labels", tmp_path / "labels.txt", "--json")
+    for line, image in zip(map(json.loads, printed.splitlines()), images, strict=True):
+        expected = library.load(tiny_run).classify(image, ["cat", "dog", "sea lion"])
+        scores = [prediction["score"] for prediction in line["predictions"]]
+        assert (line["image"], [p["label"] for p in line["predictions"]]) == (str(image), [p.label for p in expected])
+        assert scores == sorted(scores, reverse=True) == pytest.approx([p.score for p in expected], abs=1e-5)
+        assert sum(scores) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train clip-vit-b23", "Did you mean clip-vit-b32?"),
+        ("train clip-vit-b32", "data.train is not set"),
+        ("train demo data.train=nowhere", "nowhere: no such file"),
+        ("pack nowhere out", "nowhere: no such file"),
+        ("classify . a.jpg --label x", "is not a model"),
+        ("classify RUN a.jpg", "Give labels"),
+        ("classify RUN a.jpg --label x --template photo", "has no {}"),
+        ("eval RUN ranking scenes:test:70", "'retrieval'"),
+    ],
+)
+def test_a_mistake_gives_status_2_and_one_line(vlp, tiny_run, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (line,) = vlp(*arguments.replace("RUN", str(tiny_run)).split(), status=2).splitlines()
+    assert message in line

@@ -1,0 +1,45 @@
+import pytest
+import torch
+
+from tests.support import runs
+from vlp.train import doctor, launch, setup
+from vlp.train.gradient_cache import accumulate_gradient
+
+
+def parts(*overrides):
+    recipe, accelerator = runs.tiny(*overrides), launch.start()
+    method = setup.starting_method(recipe)
+    loader = setup.build_loader(recipe, setup.open_stream(recipe), method, torch.device("cpu"))
+    return setup.build_engine(recipe, method, accelerator, len(loader.slots)), next(loader.steps(1, 1))
+
+
+@pytest.mark.parametrize("loss", [(), runs.SIGMOID])
+@pytest.mark.parametrize("size", [1, 5, 16])
+def test_the_micro_batch_never_changes_the_gradient(loss, size):
+    recipe = runs.tiny(*loss, f"train.micro_batch_size={size}", "optim.clip_norm=0")
+    assert doctor.gradient_error(recipe, launch.start()) < 1e-5
+
+
+@pytest.mark.parametrize("text", ["model.text.dropout=0.3", runs.BERT])
+@pytest.mark.parametrize("recompute", ["true", "false"])
+def test_the_replay_reproduces_the_cached_embeddings_with_dropout_on(text, recompute):
+    settings = "model.image.dropout=0.3", "train.micro_batch_size=6", f"train.activation_checkpointing={recompute}"
+    (engine, batches), seen = parts(text, *settings), []
+    engine.method.register_forward_hook(lambda _, __, out: seen.append(torch.stack([out["image"], out["text"]])))
+    for seed in (1, 2):
+        accumulate_gradient(engine, batches, seed)
+    assert len(seen) == 10
+    torch.testing.assert_close(seen[3:5], seen[:2], atol=1e-5, rtol=0)
+    assert ((seen[0] - seen[5]).abs().amax((1, 2)) > 0.01).all()
+
+
+def test_batch_norm_counts_each_micro_batch_once():
+    engine, batches = parts(runs.CONVOLUTIONAL, "train.micro_batch_size=4")
+    accumulate_gradient(engine, batches, 0)
+    assert {int(value) for name, value in engine.buffers().items() if name.endswith("batches_tracked")} == {4}
+
+
+def test_the_doctor_notices_a_wrong_gradient(vlp, monkeypatch):
+    assert "OK" in vlp("doctor")
+    monkeypatch.setattr("vlp.ranks.sum_own_rows", lambda rows: rows / 2)
+    assert not doctor.diagnose(launch.start()).healthy
