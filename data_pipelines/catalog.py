@@ -62,8 +62,8 @@ class Catalog:
         """Returns whether the record is a new sample."""
         if isinstance(record, BadSample):
             self.fingerprint = stable_hash(self.fingerprint, record.cause)
-            row = (number, None, stable_hash(number), None, json.dumps(record))
-            database.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", row)
+            bad = (number, None, stable_hash(number), None, json.dumps(record))
+            database.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", bad)
             return True
         key = json.dumps(record.key)
         captions = [caption.strip() for caption in record.captions if caption.strip()]

@@ -54,7 +54,7 @@ class Model:
         return self._joined(map(self._embed_text_chunk, _chunks(_listed(texts), _TEXTS_AT_ONCE)))
 
     @overload
-    def classify(
+    def classify(  # type: ignore[overload-overlap]  # A str is an iterable of them too.
         self, images: ImageInput, labels: Sequence[str], *, templates: str | Sequence[str] = ...
     ) -> list[Prediction]: ...
     @overload

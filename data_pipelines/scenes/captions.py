@@ -45,7 +45,8 @@ def _with_relation(things: Sequence[tuple[int, Thing]]) -> list[Piece]:
         sideways if abs(across) > abs(down) else upright,
         (second_index, _name(second)),
     ]
-    return _joined([pair, *([(index, _name(thing))] for index, thing in others)])
+    rest: list[list[Piece]] = [[(index, _name(thing))] for index, thing in others]
+    return _joined([pair, *rest])
 
 
 def _name(thing: Thing) -> str:

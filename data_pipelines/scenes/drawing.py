@@ -25,12 +25,17 @@ def _around(*corners: tuple[float, float], repeats: int) -> list[tuple[float, fl
     return [(radius, angle + math.tau * turn / repeats) for turn in range(repeats) for radius, angle in corners]
 
 
+def _loop(radius: float) -> list[tuple[float, float]]:
+    return [*_around((radius, 0), repeats=32), (radius, 0)]
+
+
+# Shapes that stay distinct at the few pixels that a demo on a CPU can afford.
 SHAPES = {
-    "circle": _around((0.9, 0), repeats=32),
-    "square": _around((1, 0), repeats=4),
+    "circle": _loop(0.9),
+    "ring": _loop(1) + _loop(0.6)[::-1],
     "triangle": _around((1, 0), repeats=3),
     "cross": _around((1, -0.22), (1, 0.22), (0.31, math.pi / 4), repeats=4),
-    "star": _around((1, 0), (0.45, math.pi / 5), repeats=5),
+    "bar": _around((1, -0.27), (1, 0.27), repeats=2),
 }
 # The range of an object's radius in pixels, by the number of objects that must fit.
 _RADII = {1: (14, 26), 2: (11, 17), 3: (9, 14), 4: (8, 13)}

@@ -16,12 +16,12 @@ from data_pipelines.sample import Sample
 from data_pipelines.scenes.captions import describe
 from data_pipelines.scenes.drawing import COLOURS, SHAPES, arrange, draw
 from data_pipelines.shards.fields import to_members
-from data_pipelines.shards.manifest import Manifest
+from data_pipelines.shards.manifest import Manifest, ShardEntry
 from data_pipelines.shards.writer import write_manifest, write_shard
 
 SCENES_PREFIX = "scenes:"
 KINDS = [(colour, shape) for colour in COLOURS for shape in SHAPES]
-HELD_OUT = [("red", "star"), ("green", "circle"), ("blue", "triangle"), ("yellow", "cross"), ("purple", "square")]
+HELD_OUT = list(zip(COLOURS, SHAPES, strict=False))
 _SEEN = [kind for kind in KINDS if kind not in HELD_OUT]
 _VERSION = 1  # Part of the cache folder's name: raise it whenever the scenes change.
 _SHARD_SIZE = 2000
@@ -35,7 +35,7 @@ class Split(NamedTuple):
 
 
 SPLITS = {
-    "train": Split(40_000, _SEEN, labelled=False),
+    "train": Split(30_000, _SEEN, labelled=False),
     "test": Split(1000, _SEEN, labelled=False),
     "classes": Split(1500, KINDS, labelled=True),
     "held-out": Split(500, HELD_OUT, labelled=True),
@@ -73,7 +73,7 @@ def scene_shards(name: str) -> Path:
 
 
 def _write(folder: Path, split: str, size: int) -> None:
-    starts, shards = range(0, size, _SHARD_SIZE), []
+    starts, shards = range(0, size, _SHARD_SIZE), list[ShardEntry]()
     for start in track(starts, f"Drawing {SCENES_PREFIX}{split}", len(starts)):
         scenes = (scene(split, number) for number in range(start, min(size, start + _SHARD_SIZE)))
         shards.append(write_shard(folder, len(shards), (to_members(sample, "jpg") for sample in scenes)))

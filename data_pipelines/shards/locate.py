@@ -5,7 +5,7 @@ import os
 from itertools import islice
 from typing import NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from data_pipelines.errors import InputError
 from data_pipelines.shards.manifest import MANIFEST_NAME, Manifest, ShardEntry
@@ -41,7 +41,7 @@ def _expand(pattern: str) -> list[str]:
         return [pattern]
     try:
         expanded = list(islice(braceexpand(pattern), MAX_SHARDS + 1))
-    except UnbalancedBracesError as error:
+    except ValueError as error:
         raise InputError(f"{pattern} has unbalanced braces.") from error
     if len(expanded) > MAX_SHARDS:
         raise InputError(f"{pattern} names more than {MAX_SHARDS:,} shards.")

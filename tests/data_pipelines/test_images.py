@@ -74,7 +74,9 @@ def test_preprocessing_equals_open_clips(size, ours, theirs):
 
 def test_jpegs_are_decoded_at_reduced_scale_in_training_only(monkeypatch):
     sizes, draft = [], JpegImagePlugin.JpegImageFile.draft
-    monkeypatch.setattr(JpegImagePlugin.JpegImageFile, "draft", lambda *call: (draft(*call), sizes.append(call[0].size)))
+    monkeypatch.setattr(
+        JpegImagePlugin.JpegImageFile, "draft", lambda *call: (draft(*call), sizes.append(call[0].size))
+    )
     file, rule = jpeg(size=(800, 600)), Preprocess(size=100)
     exact = rule(decode(file))
     assert sizes == []

@@ -34,7 +34,9 @@ def test_class_folders_pack_into_shuffled_shards_that_webdataset_reads(vlp, clas
 
 def test_coco_keeps_every_caption_and_reports_what_it_skips(vlp, tmp_path):
     images = [{"id": n, "file_name": f"{n}.jpg"} for n in range(5)]
-    notes = [{"image_id": n, "caption": text} for n, text in [(0, "a"), (1, "b "), (0, "c"), (2, "d"), (3, "e"), (9, "f")]]
+    notes = [
+        {"image_id": n, "caption": text} for n, text in [(0, "a"), (1, "b "), (0, "c"), (2, "d"), (3, "e"), (9, "f")]
+    ]
     files = {"val2017/0.jpg": jpeg(), "val2017/1.jpg": jpeg(), "val2017/2.jpg": jpeg()[:300], "val2017/4.jpg": jpeg()}
     files["annotations/captions_val2017.json"] = json.dumps({"images": images, "annotations": notes})
     printed = vlp("pack", write_files(tmp_path, files) / "annotations/captions_val2017.json", tmp_path / "out")

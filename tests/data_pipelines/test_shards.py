@@ -20,7 +20,7 @@ def test_tars_of_every_kind_read_as_they_are(tmp_path, name, format):
         "./one.JPG": jpeg(1),
         "./._one.JPG": b"resource fork",
         "./one.TXT": "\ufeffa cat\r\n",
-        f"{long}.json": json.dumps({"Caption": "猫, \"quoted\""}),
+        f"{long}.json": json.dumps({"Caption": '猫, "quoted"'}),
         f"{long}.jpeg": jpeg(2),
         "a.v1.jpg": jpeg(3),
         "a.v1.txt": "first",

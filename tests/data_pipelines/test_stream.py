@@ -80,7 +80,8 @@ def test_seeds_and_epochs_give_other_orders_and_other_draws():
 
 
 def test_the_order_is_the_one_that_stored_runs_rely_on():
-    assert keys_of(Stream([(Numbered([90, 40, 70]), 1)], 7, 96), 2)[::37] == PINNED
+    pinned = ["a/2/12", "a/0/22", "a/2/30", "a/2/58", "a/2/41", "a/1/4"]
+    assert keys_of(Stream([(Numbered([90, 40, 70]), 1)], 7, 96), 2)[::37] == pinned
 
 
 def test_a_late_step_reads_only_its_own_samples():

@@ -17,7 +17,11 @@ def test_accelerate_reads_each_preset_as_its_name_says(path):
 
 
 def test_the_slurm_script_gives_accelerate_the_nodes_and_the_users_words(tmp_path):
-    stand_ins = {"scontrol": "printf 'n1\\nn2\\n'", "srun": 'shift; SLURM_NODEID=1 "$@"', "accelerate": 'printf "%s\\n" "$@"'}
+    stand_ins = {
+        "scontrol": "printf 'n1\\nn2\\n'",
+        "srun": 'shift; SLURM_NODEID=1 "$@"',
+        "accelerate": 'printf "%s\\n" "$@"',
+    }
     for path in write_files(tmp_path, {name: f"#!/bin/sh\n{body}" for name, body in stand_ins.items()}).iterdir():
         path.chmod(0o755)
     job = {"SLURM_JOB_NODELIST": "n[1-2]", "SLURM_JOB_NUM_NODES": "2", "SLURM_GPUS_ON_NODE": "4", "SLURM_JOB_ID": "7"}

@@ -52,7 +52,9 @@ class TransformersTower(Tower):
         self.pool = settings.pool
 
     def recompute_activations(self) -> None:
-        self.network.gradient_checkpointing_enable({"use_reentrant": False})
+        # transformers 5.17 has only the older name.
+        enable = getattr(self.network, "activation_checkpointing_enable", self.network.gradient_checkpointing_enable)
+        enable()
 
     def forward(self, tokens: Tokens) -> Tensor:
         grid = Grid.of(tokens)

@@ -45,7 +45,7 @@ class ClipTokenizer:
         except Exception as error:  # The library raises nothing narrower.
             raise InputError(f"{file} is missing or damaged: {error}") from error
         self._settings = settings
-        self._start, self._end = map(self._bpe.token_to_id, ("<start_of_text>", "<end_of_text>"))
+        self._start, self._end = map(self._bpe.get_vocab().__getitem__, ("<start_of_text>", "<end_of_text>"))
         self.vocabulary = self._bpe.get_vocab_size()
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:

@@ -1,5 +1,6 @@
 """The packed transformer that the image and text towers share: pre-norm blocks over (tokens, width)."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from vlp.encoders.attention import Layout, attend
 from vlp.encoders.settings import StackSettings
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": gelu,
     "gelu_tanh": partial(gelu, approximate="tanh"),
     "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),

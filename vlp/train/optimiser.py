@@ -16,7 +16,7 @@ _NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
 
 def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
     tables = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
-    decayed, kept = [], list[nn.Parameter]()
+    decayed, kept = list[nn.Parameter](), list[nn.Parameter]()
     for name, parameter in module.named_parameters():
         is_matrix = parameter.ndim > 1 and id(parameter) not in tables and not name.endswith(_NEVER_DECAYED)
         (decayed if is_matrix else kept).append(parameter)

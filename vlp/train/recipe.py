@@ -38,7 +38,8 @@ def checked(settings: type[S], tree: Tree) -> S:
     if problem["type"] == "extra_forbidden":
         names = {known.replace("*", key.split(".")[:2][-1]) for known in _keys(settings)} - {key}
         same_ending = [name for name in sorted(names) if name.endswith(f".{key.rpartition('.')[2]}")]
-        raise InputError(f"Unknown key {key}.{suggestion(key, same_ending) or suggestion(key, names)}")
+        hint = suggestion(key, same_ending, cutoff=0) or suggestion(key, names)
+        raise InputError(f"Unknown key {key}.{hint}")
     message = problem["msg"].removeprefix("Value error, ")
     given = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"
     raise InputError(f"{key}: {message}{given}." if key else f"{message}.")

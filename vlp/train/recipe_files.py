@@ -57,8 +57,8 @@ def apply_overrides(tree: Tree, overrides: Sequence[str]) -> None:
         section.update(_merged(section, {leaf: text if is_path else _parse(text, key)}))
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0.5)
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
+    nearest = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=cutoff)
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 

@@ -41,7 +41,10 @@ def test_retrieval_agrees_with_a_plain_sort_for_any_number_of_captions(vlp, tiny
         "annotations": [{"image_id": owner, "caption": text} for owner, text in zip(owners, texts, strict=True)],
     }
     write_files(tmp_path, {"captions.json": json.dumps(listing), **{f"{n}.jpg": x for n, x in enumerate(images)}})
-    metrics, model = json.loads(vlp("eval", tiny_run, "retrieval", tmp_path, "--json"))["metrics"], library.load(tiny_run)
+    metrics, model = (
+        json.loads(vlp("eval", tiny_run, "retrieval", tmp_path, "--json"))["metrics"],
+        library.load(tiny_run),
+    )
     scores = model.embed_texts(texts) @ model.embed_images(images).T
     for k in (1, 5, 10):
         found_images = [owner in row for owner, row in zip(owners, scores.topk(k).indices.tolist(), strict=True)]

@@ -39,7 +39,12 @@ def test_a_mistake_names_its_key(override, message):
 
 def test_values_are_read_as_users_type_them():
     recipe = runs.tiny("optim.lr=1e-4", "out=007", "data.train={a,b}/{00..09}.tar", "train.steps=10_000")
-    assert (recipe.optim.lr, recipe.out, recipe.data.train, recipe.train.steps) == (1e-4, "007", "{a,b}/{00..09}.tar", 10**4)
+    assert (recipe.optim.lr, recipe.out, recipe.data.train, recipe.train.steps) == (
+        1e-4,
+        "007",
+        "{a,b}/{00..09}.tar",
+        10**4,
+    )
     sources = runs.tiny("data.train=[a, {path: b, weight: 3}]").data.sources
     assert [(source.path, source.weight) for source in sources] == [("a", 1), ("b", 3)]
 
