@@ -56,6 +56,10 @@ class Batch:
         return self.map(Tensor.pin_memory)
 
 
+def random_caption(sample: Sample, random: Random) -> str:
+    return sample.captions[int(random.random() * len(sample.captions))]
+
+
 class Example(NamedTuple):
     key: str
     image: Tensor
@@ -74,7 +78,7 @@ class Batcher:
         sample.require(*sorted(self.needs))
         image = self.augment(sample.image, self.preprocess, random)
         identity = stable_hash(zlib.crc32(sample.image), zlib.adler32(sample.image), len(sample.image))
-        return Example(sample.key, image, identity, sample.captions[int(random.random() * len(sample.captions))])
+        return Example(sample.key, image, identity, random_caption(sample, random))
 
     def collate(self, examples: Sequence[Example], replaced: list[BadSample]) -> Batch:
         texts = self.tokenize([example.caption for example in examples])

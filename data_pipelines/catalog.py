@@ -2,13 +2,17 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import tempfile
+import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from data_pipelines.errors import InputError
+from data_pipelines.files import PARTIAL_SUFFIX
 from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import track
 from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample, label_caption
@@ -23,26 +27,24 @@ CREATE TABLE contents (number INTEGER PRIMARY KEY, image BLOB);
 
 class Catalog:
     reads_in_runs = False
+    reads_at_once = 1
 
     def __init__(self, name: str, source: Source, scratch: Path | None = None) -> None:
         self.name = name
-        self._folder = tempfile.TemporaryDirectory(prefix=".vlp-catalog-", suffix=".partial", dir=scratch)
-        self._path = Path(self._folder.name) / "catalog.sqlite"
+        folder = tempfile.mkdtemp(prefix=".vlp-catalog-", suffix=PARTIAL_SUFFIX, dir=scratch)
+        weakref.finalize(self, _remove, folder, os.getpid())
+        self._path = Path(folder) / "catalog.sqlite"
         self.fingerprint, count = 0, 0
-        with closing(sqlite3.connect(self._path)) as database, database:
-            database.executescript(_SCHEMA)
-            for record in track(source.records, "Listing"):
-                count += self._add(database, count, record)
+        try:
+            with closing(sqlite3.connect(self._path)) as database, database:
+                database.executescript(_SCHEMA)
+                for record in track(source.records, "Listing"):
+                    count += self._add(database, count, record)
+        except sqlite3.OperationalError as error:
+            raise InputError(f"Cannot list {name} in {Path(folder).parent}: {error}.") from error
         self.counts: Sequence[int] = [count]
         self.classes: Sequence[str] = source.classes
         self.fingerprint = stable_hash(self.fingerprint, self.classes)
-
-    def __getstate__(self) -> dict[str, object]:
-        """A copy in a loader process reads the database, but does not own its folder."""
-        return {**self.__dict__, "_folder": None}
-
-    def close(self) -> None:
-        self._folder.cleanup()
 
     def locate(self, part: int, key: str) -> str:
         return f"{self.name}: {key}"
@@ -53,23 +55,28 @@ class Catalog:
             rows = database.execute(f"{query} WHERE number >= ? AND number < ? ORDER BY number", (start, stop))
             return [self._sample(*row) for row in rows]
 
-    def shuffled(self) -> Iterator[int]:
-        """Every position once, in an order that depends on the keys alone."""
+    def shuffled(self) -> Iterator[tuple[int, int]]:
+        """The order depends on the keys alone."""
         with closing(sqlite3.connect(self._path)) as database:
-            yield from (number for (number,) in database.execute("SELECT number FROM samples ORDER BY shuffled"))
+            yield from database.execute("SELECT 0, number FROM samples ORDER BY shuffled")
 
     def _add(self, database: sqlite3.Connection, number: int, record: Record | BadSample) -> bool:
         """Returns whether the record is a new sample."""
+        if isinstance(record, Record) and isinstance(record.image, bytes) and len(record.image) > MAX_FILE_BYTES:
+            record = BadSample(self.locate(0, record.key), "too large", f"the limit is {MAX_FILE_BYTES:,} bytes")
         if isinstance(record, BadSample):
             self.fingerprint = stable_hash(self.fingerprint, record.cause)
             bad = (number, None, stable_hash(number), None, json.dumps(record))
             database.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", bad)
             return True
         key = json.dumps(record.key)
-        captions = [caption.strip() for caption in record.captions if caption.strip()]
+        captions = [caption.strip().replace("\r\n", "\n") for caption in record.captions if caption.strip()]
         self.fingerprint = stable_hash(self.fingerprint, key, captions, record.label, _content_mark(record.image))
         if earlier := database.execute("SELECT notes FROM samples WHERE key = ?", (key,)).fetchone():
             path, known, label = json.loads(earlier[0])
+            if None not in (label, record.label) and label != record.label:
+                return self._add(database, number, BadSample(self.locate(0, record.key), "a second label"))
+            label = record.label if label is None else label
             database.execute(
                 "UPDATE samples SET notes = ? WHERE key = ?", (json.dumps([path, known + captions, label]), key)
             )
@@ -97,6 +104,11 @@ class Catalog:
         if not captions and label is not None:
             captions = [label_caption(label, self.classes)]
         return Sample(json.loads(key), image, tuple(captions), label)
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker only borrows it.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _content_mark(image: Path | bytes) -> int | None:

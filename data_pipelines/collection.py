@@ -6,16 +6,31 @@ from data_pipelines.catalog import Catalog
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample, Collection, Field, Sample
 from data_pipelines.scenes.splits import SCENES_PREFIX, scene_shards
-from data_pipelines.shards.locate import locate
+from data_pipelines.shards.locate import Shard, locate
 from data_pipelines.shards.shard_set import ShardSet
 from data_pipelines.sources import open_source
+from data_pipelines.sources.hosted import DATASETS_PREFIX
+from data_pipelines.sources.record import Options
+from data_pipelines.storage.urls import shown
 
 
-def open_collection(data: str, images: Path | None = None) -> Collection:
-    shards, classes = locate(str(scene_shards(data)) if data.startswith(SCENES_PREFIX) else data)
-    collection: Collection = ShardSet(data, shards, classes) if shards else Catalog(data, open_source(data, images))
+def open_collection(
+    data: str, options: Options | None = None, *, cache_bytes: int = 0, scratch: Path | None = None
+) -> Collection:
+    """`cache_bytes` is for remote shards. `scratch` is where to list data that is not in shards."""
+    options = options or Options()
+    shards, classes = list[Shard](), list[str]()
+    if not (options.format or data.startswith(DATASETS_PREFIX)):
+        shards, classes = locate(str(scene_shards(data)) if data.startswith(SCENES_PREFIX) else data)
+    collection: Collection
+    if not shards:
+        collection = Catalog(data, open_source(data, options), scratch)
+    elif options.split:
+        raise InputError(f"{shown(data)} is shards, which have no splits for --split to choose from.")
+    else:
+        collection = ShardSet(data, shards, classes, cache_bytes)
     if not any(collection.counts):
-        raise InputError(f"{data} holds no samples.")
+        raise InputError(f"{collection.name} holds no samples.")
     return collection
 
 

@@ -12,6 +12,11 @@ def stable_hash(*key: object) -> int:
     return int.from_bytes(digest) >> 1
 
 
+def content_hash(data: bytes) -> int:
+    """63 bits."""
+    return int.from_bytes(blake2b(data, digest_size=8).digest()) >> 1
+
+
 def random_integers(count: int, *key: object) -> NDArray[np.uint64]:
     """(count,) distinct values of the SplitMix64 sequence that starts at the key."""
     state = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(stable_hash(*key))

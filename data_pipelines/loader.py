@@ -16,8 +16,9 @@ from data_pipelines.workers import map_in_workers
 def micro_batch_slots(batch_size: int, rank: int, ranks: int, micro_batch_size: int | None) -> list[range]:
     """The slots of the global batch that a rank takes, cut into forward passes."""
     own = range(rank * batch_size // ranks, (rank + 1) * batch_size // ranks)
-    size = micro_batch_size or len(own)
-    return [own[start : start + size] for start in range(0, len(own), size)]
+    passes = -(-len(own) // (micro_batch_size or len(own)))
+    # Of even size: BatchNorm cannot work on a last pass of one sample.
+    return [own[-(-n * len(own) // passes) : -(-(n + 1) * len(own) // passes)] for n in range(passes)]
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,10 @@ class Order:
         self._epoch = lru_cache(maxsize=2)(self._lay_out_epoch)
         self._window = lru_cache(maxsize=2)(self._lay_out_window)
 
+    def __reduce__(self) -> tuple[type, tuple[Integers, int, int]]:
+        """For loader processes that are spawned, not forked."""
+        return Order, (self._counts, self._seed, self._run_length)
+
     def runs(self, start: int, stop: int) -> Iterator[Run]:
         """The samples at positions `start` to `stop`, in order."""
         while start < stop:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,18 +14,16 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 from PIL import Image
 
-from data_pipelines.catalog import Catalog
 from data_pipelines.errors import InputError, UnusableSample
-from data_pipelines.files import atomic, remove_partial
+from data_pipelines.files import atomic, remove, remove_partial
 from data_pipelines.hashing import stable_hash
 from data_pipelines.images import as_viewed, open_image, upright_size
 from data_pipelines.progress import track
-from data_pipelines.sample import BadSample, Sample
+from data_pipelines.sample import BadSample, Collection, Sample
 from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.locate import UNFINISHED_NAME
 from data_pipelines.shards.manifest import MANIFEST_NAME, Manifest, ShardEntry
 from data_pipelines.shards.writer import write_manifest, write_shard
-from data_pipelines.sources.record import Source
 
 SKIPPED_NAME = "skipped.jsonl"
 _PORTABLE_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp"}
@@ -43,27 +41,30 @@ class Packer:
     shard_size: int = 5000
     resize: int | None = None
     """Shrinks images whose shorter side is longer than this."""
-    workers: int = os.cpu_count() or 1
+    workers: int = min(32, os.cpu_count() or 1)
 
-    def pack(self, name: str, source: Source, out: Path) -> PackReport:
+    def pack(self, open_data: Callable[[], Collection], out: Path) -> PackReport:
+        """The data is opened once `out` is ours, so that it can be used for scratch files."""
         _check_free(out)
+        is_new = not out.exists()
         out.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(out / ".lock", blocking=False):
                 remove_partial(out)
-                catalog = Catalog(name, source, scratch=out)
                 try:
-                    self._write(catalog, out)
+                    self._write(open_data(), out)
                 finally:
-                    catalog.close()
+                    remove_partial(out)
+                    if is_new and os.listdir(out) == [".lock"]:
+                        remove(out)
         except Timeout as error:
-            raise InputError(f"Another `vlp pack` is writing to {out}.") from error
+            raise InputError(f"Another command is writing to {out}.") from error
         shards = _manifest(out).shards
         skipped = Counter(entry["cause"] for entry in _lines(out / SKIPPED_NAME))
         return PackReport(sum(shard.samples for shard in shards), len(shards), skipped)
 
-    def _write(self, catalog: Catalog, out: Path) -> None:
-        job = stable_hash(catalog.fingerprint, self.shard_size, self.resize)
+    def _write(self, data: Collection, out: Path) -> None:
+        job = stable_hash(data.fingerprint, self.shard_size, self.resize)
         journal = out / UNFINISHED_NAME
         if (out / MANIFEST_NAME).exists():
             if _manifest(out).source != job:
@@ -71,8 +72,8 @@ class Packer:
             journal.unlink(missing_ok=True)
             return
         shards, consumed = _resume(out, job)
-        total = catalog.counts[0]
-        entries = iter(track(self._encode_all(catalog, consumed), "Packing", total - consumed))
+        total = sum(data.counts)
+        entries = iter(track(self._encode_all(data, consumed), "Packing", total - consumed))
         while consumed < total:
             skipped: list[BadSample] = []
             shard = write_shard(out, len(shards), islice(_usable(entries, skipped), self.shard_size))
@@ -80,29 +81,30 @@ class Packer:
             shards.append(shard)
             with journal.open("a", encoding="utf-8") as file:
                 file.write(json.dumps({"job": job, "shard": shard, "skipped": skipped}) + "\n")
-        _finish(out, Manifest(shards, list(catalog.classes), job), catalog.name)
+        _finish(out, Manifest(shards, list(data.classes), job), data.name)
 
-    def _encode_all(self, catalog: Catalog, skip: int) -> Iterator[dict[str, bytes] | BadSample]:
+    def _encode_all(self, data: Collection, skip: int) -> Iterator[dict[str, bytes] | BadSample]:
         """Pillow releases the interpreter lock while it decodes and resizes, so threads use every core."""
-        numbers = islice(catalog.shuffled(), skip, None)
+        threads = max(self.workers, data.reads_at_once)
+        places = islice(data.shuffled(), skip, None)
         pending: deque[Future[list[dict[str, bytes] | BadSample]]] = deque()
-        with ThreadPoolExecutor(self.workers) as pool:
-            while chunk := list(islice(numbers, 16)):
-                pending.append(pool.submit(lambda chunk: [self._encode(catalog, n) for n in chunk], chunk))
-                if len(pending) > 2 * self.workers:
+        with ThreadPoolExecutor(threads) as pool:
+            while chunk := list(islice(places, 16)):
+                pending.append(pool.submit(lambda chunk: [self._encode(data, *place) for place in chunk], chunk))
+                if len(pending) > 2 * threads:
                     yield from pending.popleft().result()
             while pending:
                 yield from pending.popleft().result()
 
-    def _encode(self, catalog: Catalog, number: int) -> dict[str, bytes] | BadSample:
-        (sample,) = catalog.read(0, number, number + 1)
+    def _encode(self, data: Collection, part: int, number: int) -> dict[str, bytes] | BadSample:
+        (sample,) = data.read(part, number, number + 1)
         if isinstance(sample, BadSample):
             return sample
         try:
             sample.require("captions")
             return to_members(*self._with_portable_image(sample))
         except UnusableSample as error:
-            return BadSample(catalog.locate(0, sample.key), error.cause, error.detail)
+            return BadSample(data.locate(part, sample.key), error.cause, error.detail)
 
     def _with_portable_image(self, sample: Sample) -> tuple[Sample, str]:
         """The file's own bytes where every reader takes them and they are small enough; else encoded anew."""
@@ -114,7 +116,8 @@ class Packer:
         if scale < 1:
             size = round(width * scale), round(height * scale)
             as_viewed(image, 2 * scale).resize(size, Image.Resampling.LANCZOS).save(encoded, "JPEG", quality=95)
-            return replace(sample, image=encoded.getvalue()), "jpg"
+            boxes = tuple(box._replace(corners=tuple(edge * scale for edge in box.corners)) for box in sample.boxes)
+            return replace(sample, image=encoded.getvalue(), boxes=boxes), "jpg"
         if extension is None:
             as_viewed(image).save(encoded, "PNG", icc_profile=None)
             return replace(sample, image=encoded.getvalue()), "png"

@@ -1,5 +1,6 @@
 """Progress bars on standard error. They draw only on a terminal, so logs and pipes stay clean."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -9,6 +10,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def one_line(text: str) -> str:
+    """Line breaks, and the control characters that could steer a terminal, become spaces."""
+    return re.sub(r"\r\n|[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text)
 
 
 def progress_bar(shown: bool = True) -> Progress:

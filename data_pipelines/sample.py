@@ -1,7 +1,8 @@
 """The one record that every reader gives and every consumer takes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 from data_pipelines.errors import UnusableSample
@@ -39,6 +40,14 @@ class Sample:
     def has(self, field: Field) -> bool:
         return getattr(self, field) not in (None, ())
 
+    def keeping_captions(self, kept: Sequence[int]) -> "Sample":
+        """Only the captions with these numbers, and only the spans in them."""
+        boxes = tuple(
+            Box(box.corners, tuple(s._replace(caption=kept.index(s.caption)) for s in box.spans if s.caption in kept))
+            for box in self.boxes
+        )
+        return replace(self, captions=tuple(self.captions[number] for number in kept), boxes=boxes)
+
     def require(self, *fields: Field) -> None:
         for field in fields:
             if not self.has(field):
@@ -66,12 +75,22 @@ class Collection(Protocol):
     """Changes when the samples or their order do, but not when the data is moved."""
     reads_in_runs: bool
     """Whether neighbouring samples cost less to read together than apart."""
+    reads_at_once: int
+    """How many reads to keep in flight, to hide a network's delay."""
 
     def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
         """Exactly `stop - start` entries."""
 
+    def shuffled(self) -> Iterator[tuple[int, int]]:
+        """(part, position) of every entry once, in a fixed random order."""
+
     def locate(self, part: int, key: str) -> str:
         """Names a sample so that the user can find it."""
+
+
+def stored_entries(collection: Collection) -> Iterator[Sample | BadSample]:
+    for run in stored_runs(collection):
+        yield from collection.read(*run)
 
 
 def stored_runs(collection: Collection, length: int = 64) -> Iterator[tuple[int, int, int]]:
@@ -79,6 +98,10 @@ def stored_runs(collection: Collection, length: int = 64) -> Iterator[tuple[int,
     for part, count in enumerate(collection.counts):
         for start in range(0, count, length):
             yield part, start, min(start + length, count)
+
+
+def count_by_cause(causes: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
 
 
 def fill_template(template: str, name: str) -> str:

@@ -1,6 +1,7 @@
 """The samples of global step n, and their augmentation, as a function of (data, seed, batch size, n) alone."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from typing import TypeVar
 
@@ -50,9 +51,11 @@ class Stream:
             first_slot += len(positions)
 
     def _entries(self, source: int, positions: range) -> Iterator[tuple[int, Sample | BadSample]]:
-        for run in self._orders[source].runs(positions.start, positions.stop):
-            for entry in self.collections[source].read(*run):
-                yield run.part, entry
+        collection, runs = self.collections[source], list(self._orders[source].runs(positions.start, positions.stop))
+        with ThreadPoolExecutor(collection.reads_at_once) as pool:
+            mapped = pool.map if collection.reads_at_once > 1 else map
+            for run, entries in zip(runs, mapped(lambda run: collection.read(*run), runs), strict=True):
+                yield from ((run.part, entry) for entry in entries)
 
     def _prepare_or_replace(
         self,

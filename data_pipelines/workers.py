@@ -1,5 +1,6 @@
 """Runs a function over a sequence of jobs in loader processes, giving the results in order."""
 
+import os
 import signal
 from collections.abc import Callable, Generator, Sequence
 from typing import Generic, TypeVar
@@ -11,6 +12,21 @@ from data_pipelines.errors import InputError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+
+def spare_workers(device: torch.device) -> int:
+    """Loader processes for each rank. On a CPU the model needs the cores itself."""
+    return own_cores() // 4 if device.type == "cpu" else max(1, min(16, own_cores() - 1))
+
+
+def leave_cores_to(workers: int) -> None:
+    """Threads that share a core with a loader process hold up all the others at every operation."""
+    torch.set_num_threads(max(1, min(torch.get_num_threads(), own_cores() - workers)))
+
+
+def own_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def map_in_workers(
@@ -29,7 +45,7 @@ def map_in_workers(
     results = iter(loader)
     try:
         for result in results:
-            if isinstance(result, InputError):
+            if isinstance(result, InputError | OSError):
                 raise result
             yield result
     finally:
@@ -43,10 +59,11 @@ class _Jobs(Dataset, Generic[Job, Result]):
     def __len__(self) -> int:
         return len(self.jobs)
 
-    def __getitem__(self, index: int) -> Result | InputError:
+    def __getitem__(self, index: int) -> Result | InputError | OSError:
         try:
             return self.work(self.jobs[index])
-        except InputError as error:  # Returned, because the DataLoader would fold a traceback into its message.
+        except (InputError, OSError) as error:
+            # Returned, because the DataLoader would fold a traceback into its message.
             return error
 
 

@@ -108,6 +108,11 @@ class Model:
         tokens = Tokens.pack(self._method.tokenizer(texts)).map(lambda tensor: tensor.to(self.device))
         return self._method.embed_texts(tokens).cpu()
 
+    def _own_similarities(self, pixels: Tensor, captions: Sequence[Sequence[str]]) -> list[float]:
+        """The cosine of each caption in turn with its own image."""
+        images = self._embed_pixels(pixels).repeat_interleave(torch.tensor([len(own) for own in captions]), dim=0)
+        return (images * self.embed_texts(text for own in captions for text in own)).sum(1).tolist()
+
     def _embed_labels(self, labels: Sequence[str], templates: Sequence[str]) -> Tensor:
         """(labels, D): the mean of each label's prompts, made a unit vector again."""
         if not labels or not templates:

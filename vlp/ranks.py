@@ -1,9 +1,12 @@
 """The few collective operations that training and evaluation need. Alone, each does nothing."""
 
+from collections.abc import Callable
 from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, distributed
+
+from data_pipelines.errors import InputError
 
 T = TypeVar("T")
 
@@ -55,6 +58,19 @@ def copy_from_first(tensor: Tensor) -> Tensor:
     if count() > 1:
         distributed.broadcast(tensor, 0)
     return tensor
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Runs in the first rank alone. Every rank gets its result, or its `InputError`, so none is left waiting."""
+    outcome: T | InputError | None = None
+    if is_first():
+        try:
+            outcome = work()
+        except InputError as error:
+            outcome = error
+    if isinstance(outcome := collect(outcome)[0], InputError):
+        raise outcome
+    return cast(T, outcome)
 
 
 def collect(value: T) -> list[T]:

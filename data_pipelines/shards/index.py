@@ -11,34 +11,37 @@ from numpy.typing import NDArray
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import check_version
-from data_pipelines.shards.fields import first_members
-from data_pipelines.shards.tar import DamagedTar, members
+from data_pipelines.images import IMAGE_EXTENSIONS
+from data_pipelines.shards.fields import first_members, split_name
+from data_pipelines.shards.tar import BLOCK, DamagedTar, members
 
 INDEX_SUFFIX = ".idx"
 _FORMAT, _VERSION = "vlp-index", 1
-_HEADER = struct.Struct("<12sIQQ")  # Format name, version, samples, whether the shard was cut.
+_HEADER = struct.Struct("<12sIQQ")  # Format name, version, samples, checksum.
 
 
 class ShardIndex(NamedTuple):
     offsets: NDArray[np.int64]
-    """(samples + 1,), into the uncompressed tar."""
-    cut: bool
-    """The shard ends early. Its last entry stands for whatever was lost, and reads as a bad sample."""
+    """(samples + 1,), into the uncompressed tar. In a cut shard, an empty last entry stands for what was lost."""
+    checksum: int
+    """CRC-32 of the members' names and sizes, and of the start of each that is not an image."""
 
     @property
     def samples(self) -> int:
         return len(self.offsets) - 1
 
     def to_bytes(self) -> bytes:
-        return _HEADER.pack(_FORMAT.encode(), _VERSION, self.samples, self.cut) + self.offsets.astype("<i8").tobytes()
+        return (
+            _HEADER.pack(_FORMAT.encode(), _VERSION, self.samples, self.checksum) + self.offsets.astype("<i8").tobytes()
+        )
 
     @staticmethod
     def from_bytes(data: bytes, where: object) -> "ShardIndex":
-        name, version, samples, cut = _HEADER.unpack_from(data.ljust(_HEADER.size))
+        name, version, samples, checksum = _HEADER.unpack_from(data.ljust(_HEADER.size))
         check_version({"format": name.rstrip(b"\0").decode("latin-1"), "version": version}, where, _FORMAT, _VERSION)
         if len(data) != _HEADER.size + 8 * (samples + 1):
             raise InputError(f"{where} is cut short. Delete it, and it will be made again.")
-        return ShardIndex(np.frombuffer(data, "<i8", offset=_HEADER.size), bool(cut))
+        return ShardIndex(np.frombuffer(data, "<i8", offset=_HEADER.size), checksum)
 
 
 def is_gzipped(name: str) -> bool:
@@ -46,21 +49,25 @@ def is_gzipped(name: str) -> bool:
 
 
 def scan(shard: BinaryIO, gzipped: bool) -> ShardIndex:
-    """One pass over the headers, seeking past the contents."""
+    """One pass over the headers, seeking past the images."""
     tar = gzip.GzipFile(fileobj=shard) if gzipped else shard
 
     def read(offset: int, size: int) -> bytes:
         tar.seek(offset)
         return tar.read(size)
 
-    starts, end, cut = array("q"), 0, False
+    starts, end, checksum = array("q"), 0, 0
     try:
         for member, starts_sample in first_members(members(read)):
             if starts_sample:
                 starts.append(member.start)
             end = member.end
+            text = (
+                b"" if split_name(member.name)[2] in IMAGE_EXTENSIONS else read(member.content, min(member.size, BLOCK))
+            )
+            checksum = zlib.crc32(f"{member.name} {member.size} ".encode() + text, checksum)
     except (DamagedTar, EOFError, zlib.error, gzip.BadGzipFile):
         # The last sample may have lost members that would have followed, so it cannot be trusted either.
-        cut, starts = True, starts or array("q", [0])
+        starts = starts or array("q", [0])
         end = starts[-1]
-    return ShardIndex(np.array([*starts, end], dtype=np.int64), cut)
+    return ShardIndex(np.array([*starts, end], dtype=np.int64), checksum)

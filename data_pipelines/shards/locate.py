@@ -1,4 +1,4 @@
-"""From what the user typed (a folder, a brace pattern, a glob or one file) to a list of shards."""
+"""From what the user typed (a folder, a brace pattern, a glob, a URL or one file) to a list of shards."""
 
 import glob
 import os
@@ -7,12 +7,17 @@ from typing import NamedTuple
 
 from braceexpand import braceexpand
 
+from data_pipelines import storage
 from data_pipelines.errors import InputError
 from data_pipelines.shards.manifest import MANIFEST_NAME, Manifest, ShardEntry
+from data_pipelines.storage import fsspec_files
+from data_pipelines.storage.retry import retried
+from data_pipelines.storage.urls import child, file_name, is_http, is_remote, parent, shown
 
 SHARD_SUFFIXES = (".tar", ".tgz", ".tar.gz")
 UNFINISHED_NAME = "unfinished-pack.jsonl"
 MAX_SHARDS = 1_000_000
+_CLASS_NAMES = "classnames.txt"
 
 
 class Shard(NamedTuple):
@@ -21,59 +26,88 @@ class Shard(NamedTuple):
     """What the manifest beside it says, if it is one of ours."""
 
 
-def is_shard(name: str) -> bool:
-    return name.lower().endswith(SHARD_SUFFIXES) and not os.path.basename(name).startswith(".")
+def is_shard(url: str) -> bool:
+    name = file_name(url)
+    return name.lower().endswith(SHARD_SUFFIXES) and not name.startswith(".")
 
 
 def locate(pattern: str) -> tuple[list[Shard], list[str]]:
     """The shards, in a fixed order, and their class names. No shards means that the pattern names other data."""
-    urls = [url for path in _expand(os.path.expanduser(pattern)) for url in _shards_at(path)]
-    manifests = {folder: _manifest(folder) for folder in dict.fromkeys(map(os.path.dirname, urls))}
-    entries = {os.path.join(folder, s.name): s for folder, manifest in manifests.items() for s in manifest.shards}
-    class_lists = {tuple(manifest.classes) for manifest in manifests.values() if manifest.classes}
+    manifests = _Manifests()
+    urls = [url for path in expand(pattern) for url in _shards_at(path, manifests)]
+    if is_remote(pattern) and not urls:
+        raise InputError(
+            f"Found no shards at {shown(pattern)}. Name a folder that `vlp pack` wrote, or the shards themselves, as "
+            "in .../{0000..0099}.tar."
+        )
+    folders = list(dict.fromkeys(map(parent, urls)))
+    entries = {(folder, shard.name): shard for folder in folders for shard in manifests[folder].shards}
+    class_lists = {tuple(manifests[folder].classes or _class_names(folder)) for folder in folders} - {()}
     if len(class_lists) > 1:
-        raise InputError(f"{pattern} spans folders with different class names. List them as separate sources.")
-    return [Shard(url, _still_true(url, entries.get(url))) for url in urls], list(next(iter(class_lists), ()))
+        raise InputError(f"{shown(pattern)} spans folders with different class names. List them as separate sources.")
+    shards = [Shard(url, _still_true(url, entries.get((parent(url), file_name(url))))) for url in urls]
+    return shards, list(next(iter(class_lists), ()))
 
 
-def _expand(pattern: str) -> list[str]:
+def expand(pattern: str) -> list[str]:
+    pattern = os.path.expanduser(pattern.removeprefix("file://"))
+    if pattern.startswith("pipe:"):
+        raise InputError("`pipe:` runs a shell, which vlp never does for data. Give the URL itself.")
     if os.path.exists(pattern):
         return [pattern]
     try:
         expanded = list(islice(braceexpand(pattern), MAX_SHARDS + 1))
     except ValueError as error:
-        raise InputError(f"{pattern} has unbalanced braces.") from error
+        raise InputError(f"{shown(pattern)} has unbalanced braces.") from error
     if len(expanded) > MAX_SHARDS:
-        raise InputError(f"{pattern} names more than {MAX_SHARDS:,} shards.")
+        raise InputError(f"{shown(pattern)} names more than {MAX_SHARDS:,} shards.")
     paths = []
     for name in expanded:
-        matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
-        if not matches:
-            raise InputError(f"{name}: no such file or folder.")
+        if not (matches := _matches(name)):
+            raise InputError(f"{shown(name)}: no such file or folder.")
         paths += matches
     return paths
 
 
-def _shards_at(path: str) -> list[str]:
-    if not os.path.isdir(path):
+class _Manifests(dict[str, Manifest]):
+    """By folder, each read once. A folder without one has an empty one."""
+
+    def __missing__(self, folder: str) -> Manifest:
+        url = child(folder, MANIFEST_NAME)
+        data = storage.read_if_there(url)
+        self[folder] = Manifest([], []) if data is None else Manifest.from_json(data, shown(url))
+        return self[folder]
+
+
+def _matches(name: str) -> list[str]:
+    if is_remote(name):
+        return retried(name, fsspec_files.glob) if glob.has_magic(name) and not is_http(name) else [name]
+    return [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
+
+
+def _shards_at(path: str, manifests: _Manifests) -> list[str]:
+    if is_shard(path) if is_remote(path) else not os.path.isdir(path):
         return [path] if is_shard(path) else []
-    path = os.path.normpath(path)
-    names = set(os.listdir(path))
-    if UNFINISHED_NAME in names and MANIFEST_NAME not in names:
-        raise InputError(f"{path} is only partly packed. Run the same `vlp pack` again to finish it.")
+    folder = parent(child(path, "."))
     # A shard that the manifest lists stays in the order even if it is gone: its samples then count as bad.
-    names.update(shard.name for shard in _manifest(path).shards)
-    return [os.path.join(path, name) for name in sorted(names) if is_shard(name)]
+    names = {shard.name for shard in manifests[folder].shards}
+    if not is_http(folder):
+        names.update(retried(folder, fsspec_files.names_in) if is_remote(folder) else os.listdir(folder))
+    if UNFINISHED_NAME in names and MANIFEST_NAME not in names:
+        raise InputError(f"{shown(folder)} is only partly packed. Run the same command again to finish it.")
+    return [child(folder, name) for name in sorted(names) if is_shard(name)]
 
 
-def _manifest(folder: str) -> Manifest:
-    path = os.path.join(folder, MANIFEST_NAME)
-    if os.path.exists(path):
-        with open(path, "rb") as file:
-            return Manifest.from_json(file.read(), path)
-    return Manifest([], [])
+def _class_names(folder: str) -> list[str]:
+    """One a line, beside the shards or (in CLIP_benchmark's layout) beside their folder."""
+    above = parent(folder) if is_remote(folder) else os.path.dirname(os.path.abspath(folder))
+    is_split = file_name(folder if is_remote(folder) else os.path.abspath(folder)) in ("train", "test", "val")
+    for place in (folder, above) if is_split else (folder,):
+        if data := storage.read_if_there(child(place, _CLASS_NAMES)):
+            return [name.strip() for name in data.decode("utf-8-sig", "replace").splitlines() if name.strip()]
+    return []
 
 
 def _still_true(url: str, entry: ShardEntry | None) -> ShardEntry | None:
-    """A shard that grew was rewritten, and is indexed anew. One that shrank was cut, and keeps its count."""
+    """A local shard that grew was rewritten, and is indexed anew. One that shrank was cut, and keeps its count."""
     return None if entry and os.path.exists(url) and os.path.getsize(url) > entry.size else entry

@@ -1,59 +1,67 @@
 """A list of shards, ours or anyone's, as a collection that can be read by position."""
 
-import gzip
 import os
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import BinaryIO
-
-from filelock import FileLock
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
 
 from data_pipelines.errors import UnusableSample
-from data_pipelines.files import atomic, cache_folder
 from data_pipelines.hashing import stable_hash
-from data_pipelines.order import WINDOW_SHARDS
+from data_pipelines.order import WINDOW_SHARDS, Order
 from data_pipelines.progress import track
 from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample
+from data_pipelines.shards.copies import Copies
 from data_pipelines.shards.fields import is_data, split_name, to_sample
-from data_pipelines.shards.index import INDEX_SUFFIX, ShardIndex, is_gzipped, scan
 from data_pipelines.shards.locate import Shard
+from data_pipelines.shards.sample_cache import SampleCache
+from data_pipelines.shards.shard_file import ShardFile
 from data_pipelines.shards.tar import DamagedTar, members
+from data_pipelines.storage.http_files import CONNECTIONS
+from data_pipelines.storage.urls import is_remote, shown
 
 
 class ShardSet:
     reads_in_runs = True
 
-    def __init__(self, name: str, shards: Sequence[Shard], classes: Sequence[str]) -> None:
-        self.name = name
+    def __init__(self, name: str, shards: Sequence[Shard], classes: Sequence[str], cache_bytes: int = 0) -> None:
+        self.name = shown(name)
         self.classes = classes
+        self.reads_at_once = CONNECTIONS if is_remote(shards[0].url) else 1
         self._shards = shards
-        self._indexes: dict[int, ShardIndex] = {}
-        described = [self._describe(part) for part in track(range(len(shards)), "Indexing", len(shards))]
+        self._copies = Copies(stable_hash(self.name))
+        self._cache = SampleCache(cache_bytes, stable_hash(self.name)) if cache_bytes else None
+        self._file = self._recent_files()
+        described = self._describe()
         self.counts: Sequence[int] = [samples for samples, _ in described]
         self.fingerprint = stable_hash(described)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For loader processes that are spawned, not forked."""
+        return {**self.__dict__, "_file": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _file=self._recent_files())
+
     def locate(self, part: int, key: str) -> str:
-        return f"{self._shards[part].url}: {key}"
+        return f"{shown(self._shards[part].url)}: {key}"
 
     def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
         try:
-            offsets = self._index(part).offsets[start : stop + 1].tolist()
-            offsets += offsets[-1:] * (stop + 1 - start - len(offsets)) if offsets else [0] * (stop + 1 - start)
-            with self._open(part) as shard:
-                return [self._sample(part, start + n, shard, *offsets[n : n + 2]) for n in range(stop - start)]
+            stored = self._file(part).read(start, stop)
         except FileNotFoundError:
             return [BadSample(self.locate(part, f"sample {n}"), "missing shard") for n in range(start, stop)]
+        return [self._sample(part, f"sample {number}", data) for number, data in enumerate(stored, start)]
 
-    def _sample(self, part: int, number: int, shard: BinaryIO, start: int, stop: int) -> Sample | BadSample:
-        key = f"sample {number}"
-        if stop - start > MAX_FILE_BYTES:
-            return BadSample(self.locate(part, key), "too large", f"the limit is {MAX_FILE_BYTES:,} bytes")
-        shard.seek(start)
-        data = shard.read(stop - start)
+    def shuffled(self) -> Iterator[tuple[int, int]]:
+        runs = Order(self.counts, seed=0, run_length=1).runs(0, sum(self.counts))
+        return ((run.part, run.start) for run in runs)
+
+    def _sample(self, part: int, key: str, data: bytes | None) -> Sample | BadSample:
         try:
-            if not data or len(data) < stop - start:
+            if data is None:
+                raise UnusableSample("too large", f"the limit is {MAX_FILE_BYTES:,} bytes")
+            if not data:
                 raise UnusableSample("cut shard", "it ends, or stops being a tar file, at this sample")
             found = members(lambda offset, size: data[offset : offset + size], stop=len(data))
             files = {
@@ -66,51 +74,20 @@ class ShardSet:
         except UnusableSample as error:
             return BadSample(self.locate(part, key), error.cause, error.detail)
 
-    def _describe(self, part: int) -> tuple[int, int]:
-        """The shard's sample count, and a number that changes with its contents."""
-        if entry := self._shards[part].entry:
-            return entry.samples, entry.checksum
-        index = self._index(part)
-        return index.samples, zlib.crc32(index.offsets.tobytes())
+    def _recent_files(self) -> Callable[[int], ShardFile]:
+        return lru_cache(2 * WINDOW_SHARDS)(lambda part: ShardFile(self._shards[part], self._copies, self._cache))
 
-    def _index(self, part: int) -> ShardIndex:
-        if part not in self._indexes:
-            if len(self._indexes) >= 2 * WINDOW_SHARDS:
-                del self._indexes[next(iter(self._indexes))]
-            self._indexes[part] = _load_index(self._shards[part])
-        return self._indexes[part]
+    def _describe(self) -> list[tuple[int, int]]:
+        """Each shard's sample count, and a number that changes with its contents."""
 
-    @contextmanager
-    def _open(self, part: int) -> Iterator[BinaryIO]:
-        url = self._shards[part].url
-        with open(_inflated(url) if is_gzipped(url) else url, "rb", buffering=0) as shard:
-            yield shard
+        def from_index(part: int) -> tuple[int, int]:
+            index = self._file(part).index
+            return index.samples, index.checksum
 
-
-def _load_index(shard: Shard) -> ShardIndex:
-    beside = Path(shard.url + INDEX_SUFFIX)
-    if shard.entry and beside.exists():
-        return ShardIndex.from_bytes(beside.read_bytes(), beside)
-    cached = _cache_path("indexes", shard.url)
-    with FileLock(f"{cached}.lock"):
-        if not cached.exists():
-            with open(shard.url, "rb") as file, atomic(cached) as scratch:
-                scratch.write_bytes(scan(file, is_gzipped(shard.url)).to_bytes())
-    return ShardIndex.from_bytes(cached.read_bytes(), cached)
-
-
-def _inflated(url: str) -> Path:
-    """A gzipped shard cannot be read from the middle, so it is read through an unpacked copy."""
-    cached = _cache_path("shards", url)
-    with FileLock(f"{cached}.lock"):
-        if not cached.exists():
-            with gzip.open(url) as packed, atomic(cached) as scratch, scratch.open("wb") as plain:  # noqa: SIM117
-                with suppress(EOFError, zlib.error, gzip.BadGzipFile):  # The index knows where it is cut.
-                    while block := packed.read1(1 << 20):
-                        plain.write(block)
-    return cached
-
-
-def _cache_path(kind: str, url: str) -> Path:
-    status = os.stat(url)
-    return cache_folder(kind) / f"{stable_hash(os.path.realpath(url), status.st_size, status.st_mtime_ns):016x}"
+        described = {n: (s.entry.samples, s.entry.checksum) for n, s in enumerate(self._shards) if s.entry}
+        # Each rank takes them in another order, so that the ranks share the indexing through the cache.
+        unknown = [part for part in range(len(self._shards)) if part not in described]
+        unknown.sort(key=lambda part: stable_hash(os.getpid(), part))
+        with ThreadPoolExecutor(self.reads_at_once) as pool:
+            described.update(zip(unknown, track(pool.map(from_index, unknown), "Indexing", len(unknown)), strict=True))
+        return [described[part] for part in range(len(self._shards))]

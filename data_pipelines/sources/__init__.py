@@ -1,22 +1,119 @@
 """One reader for each layout that users have, and the rules that tell the layouts apart."""
 
+import codecs
+from dataclasses import replace
 from pathlib import Path
 
 from data_pipelines.errors import InputError
-from data_pipelines.sources import class_folders, coco
-from data_pipelines.sources.record import Source, visible
+from data_pipelines.sources import (
+    caption_files,
+    class_folders,
+    coco,
+    delimited,
+    flickr_tokens,
+    hosted,
+    json_rows,
+    karpathy,
+    parquet,
+)
+from data_pipelines.sources.folders import is_image, visible
+from data_pipelines.sources.record import Options, Source, choose_split
+from data_pipelines.sources.text_files import read_json
 
-FORMATS = ("class-folders", "coco")
+_FOLDER_READERS = {"class-folders": class_folders.read, "caption-files": caption_files.read}
+_FILE_READERS = {
+    "csv": delimited.read,
+    "tsv": delimited.read,
+    "jsonl": json_rows.read_lines,
+    "parquet": parquet.read,
+    "flickr": flickr_tokens.read,
+}
+_JSON_READERS = {"coco": coco.read, "karpathy": karpathy.read}
+FORMATS = (*_FOLDER_READERS, *_FILE_READERS, *_JSON_READERS, "datasets")
+
+_LISTING_STEMS = ("metadata", "captions")
+_LISTING_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".txt")
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-def open_source(name: str, images: Path | None = None, format: str | None = None) -> Source:
+def open_source(name: str, options: Options) -> Source:
+    _check(options)
     path = Path(name).expanduser()
+    if name.startswith(hosted.DATASETS_PREFIX) or options.format == "datasets" or hosted.is_saved(path):
+        return hosted.read(str(Path(name.removeprefix(hosted.DATASETS_PREFIX)).expanduser()), options)
     if not path.exists():
         raise InputError(f"{name}: no such file or folder.")
-    if format not in (None, *FORMATS):
-        raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(FORMATS)}.")
-    if path.is_dir() and format != "class-folders":
-        path = next((file for file in visible(path) if file.name.lower() == "captions.json"), path)
-    if path.is_dir():
-        return class_folders.read(path)
-    return coco.read(path, images)
+    return _open_folder(path, options) if path.is_dir() else _open_file(path, options)
+
+
+def _check(options: Options) -> None:
+    if options.format not in (None, *FORMATS):
+        raise InputError(f"Unknown format {options.format!r}. Choose from: {', '.join(FORMATS)}.")
+    try:
+        codecs.lookup(options.encoding or "utf-8")
+    except LookupError as error:
+        raise InputError(f"Unknown encoding {options.encoding!r}. Try cp1252, cp1251, shift_jis or gbk.") from error
+
+
+def _open_folder(folder: Path, options: Options) -> Source:
+    listings = [
+        p for p in visible(folder) if p.stem.lower() in _LISTING_STEMS and p.suffix.lower() in _LISTING_SUFFIXES
+    ]
+    if listings and options.format not in _FOLDER_READERS:
+        if len(listings) > 1:
+            raise InputError(f"{folder} holds both {listings[0].name} and {listings[1].name}. Name the file to read.")
+        return _open_file(listings[0], options)
+    inner = [path.name for path in visible(folder) if path.is_dir()]
+    if inner and {name.lower() for name in inner} <= _SPLIT_NAMES and not any(map(is_image, visible(folder))):
+        return _open_folder(folder / choose_split(folder, inner, options), replace(options, split=None))
+    if tables := [path for path in visible(folder) if path.suffix.lower() == ".parquet"]:
+        splits = {path.name.partition("-")[0] for path in tables}
+        if splits <= _SPLIT_NAMES:  # The Hub names them train-00000-of-00008.parquet.
+            split, options = choose_split(folder, sorted(splits), options), replace(options, split=None)
+            tables = [path for path in tables if path.name.partition("-")[0] == split]
+        return parquet.read_files(tables, options)
+    if options.format not in (None, *_FOLDER_READERS):
+        raise InputError(f"{folder} is a folder. For --format {options.format}, name the file in it.")
+    _refuse_split(folder, options)
+    layout = options.format or ("caption-files" if caption_files.is_layout(folder) else "class-folders")
+    return _FOLDER_READERS[layout](folder, options)
+
+
+def _open_file(path: Path, options: Options) -> Source:
+    layout = options.format or _layout(path, options)
+    if layout in _FOLDER_READERS:
+        raise InputError(f"{path} is a file, and --format {layout} reads a folder.")
+    if layout == "flickr":
+        _refuse_split(path, options)
+    if layout in _FILE_READERS:
+        return _FILE_READERS[layout](path, options)
+    content = read_json(path, options.encoding)
+    if layout == "json" and not (isinstance(content, dict) and "images" in content):
+        return json_rows.read_list(path, content if isinstance(content, list) else [content], options)
+    if layout == "json":
+        layout = "coco" if "annotations" in content else "karpathy"
+    if layout == "coco":
+        _refuse_split(path, options)
+    return _JSON_READERS[layout](path, content, options)
+
+
+def _layout(path: Path, options: Options) -> str:
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8, and name that file.")
+    if suffix in (".zip", ".gz", ".7z", ".rar"):
+        raise InputError(f"{path} is compressed. Unpack it first.")
+    if is_image(path):
+        raise InputError(f"{path} is one image. Name a folder, or a file that lists images with their captions.")
+    if suffix in (".parquet", ".pq"):
+        return "parquet"
+    if suffix in (".jsonl", ".ndjson") or json_rows.is_lines(path, options):
+        return "jsonl"
+    if suffix == ".json":
+        return "json"
+    return "flickr" if suffix != ".csv" and flickr_tokens.is_layout(path, options) else "csv"
+
+
+def _refuse_split(path: Path, options: Options) -> None:
+    if options.split:
+        raise InputError(f"{path} has no splits for --split to choose from.")

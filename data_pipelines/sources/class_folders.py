@@ -5,15 +5,14 @@ from pathlib import Path
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.record import Record, Source, files_under, is_image, visible
+from data_pipelines.sources.folders import files_under, is_image, visible
+from data_pipelines.sources.record import Options, Record, Source
 
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
-
-def read(root: Path) -> Source:
+def read(root: Path, _options: Options) -> Source:
     folders = [path for path in visible(root) if path.is_dir()]
-    if folders and all(folder.name.lower() in _SPLIT_NAMES for folder in folders):
-        raise InputError(f"{root} holds splits, not classes. Name one of them, such as {folders[0]}.")
+    if not folders:
+        raise InputError(f"{root} has no class folders, .txt captions, metadata table or shards.")
 
     def records() -> Iterator[Record | BadSample]:
         yield from (BadSample(str(path), "outside any class folder") for path in visible(root) if is_image(path))

@@ -1,11 +1,11 @@
 """What a reader of users' files gives: samples whose images may still be on disk."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data_pipelines.images import IMAGE_EXTENSIONS
+from data_pipelines.errors import InputError
+from data_pipelines.progress import console
 from data_pipelines.sample import BadSample
 
 
@@ -23,23 +23,32 @@ class Record:
 class Source:
     records: Iterator[Record | BadSample]
     classes: list[str] = field(default_factory=list)
+    """A reader may add to them as it goes."""
 
 
-def visible(folder: Path) -> list[Path]:
-    """A folder's entries by name, without what file browsers and archivers leave there."""
-    clutter = ("__macosx", "thumbs.db", "desktop.ini")
-    return [folder / name for name in sorted(os.listdir(folder)) if name[0] != "." and name.lower() not in clutter]
+@dataclass(frozen=True)
+class Options:
+    """What the user can say about a source that its files do not."""
+
+    images: Path | None = None
+    format: str | None = None
+    split: str | None = None
+    usual_split: str = "train"
+    """Taken where a source has several splits and none is named."""
+    subset: str | None = None
+    encoding: str | None = None
+    image_column: str | None = None
+    caption_columns: Sequence[str] = ()
+    label_column: str | None = None
 
 
-def files_under(folder: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every visible file, in a fixed order. Links are followed, except those that lead back up."""
-    real = folder.resolve()
-    for path in visible(folder) if real not in parents else ():
-        if path.is_dir():
-            yield from files_under(path, parents | {real})
-        else:
-            yield path
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix[1:].lower() in IMAGE_EXTENSIONS
+def choose_split(name: object, splits: Collection[str], options: Options) -> str:
+    """Never all of them: that would train on the test set."""
+    usual = [options.usual_split, *(["validation", "val"] if options.usual_split == "test" else [])]
+    wanted = [options.split] if options.split else list(splits) if len(splits) == 1 else usual
+    chosen = next((split for want in wanted for split in splits if split.lower() == want.lower()), None)
+    if chosen is None:
+        raise InputError(f"{name} has no split {wanted[0]!r}. Choose one with --split: {', '.join(splits)}.")
+    if len(splits) > 1 and not options.split:
+        console.print(f"Reading the split {chosen!r} of {name}. --split chooses from: {', '.join(splits)}.")
+    return chosen

@@ -7,7 +7,7 @@ import pytest
 from data_pipelines.collection import open_collection
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample, Sample
-from data_pipelines.shards import shard_set
+from data_pipelines.shards import copies, shard_file
 from tests.support.files import captions, entries, jpeg, pairs, write_tar
 
 
@@ -53,8 +53,8 @@ def test_a_folder_a_glob_and_a_brace_pattern_name_the_same_data(tmp_path):
 
 
 def test_a_shard_is_indexed_once_and_again_when_it_changes(tmp_path, monkeypatch):
-    scans, scan = [], shard_set.scan
-    monkeypatch.setattr(shard_set, "scan", lambda *arguments: scans.append(1) or scan(*arguments))
+    scans, scan = [], shard_file.scan
+    monkeypatch.setattr(shard_file, "scan", lambda *arguments: scans.append(1) or scan(*arguments))
     path = write_tar(tmp_path / "a.tar", pairs(range(3)))
     assert (len(entries(path)), len(entries(path)), len(scans)) == (3, 3, 1)
     assert (len(entries(write_tar(path, pairs(range(20))))), len(scans)) == (20, 2)
@@ -82,3 +82,33 @@ def test_bad_samples_are_named_with_their_cause(tmp_path):
         ("s.tar: c", "text is not UTF-8"),
     ]
     assert isinstance(good, Sample)
+
+
+def test_other_captions_are_other_data_but_a_moved_shard_is_not(tmp_path):
+    contents = {"a.tar": pairs([1]), "moved/b.tgz": pairs([1]), "c.tar": {**pairs([1]), "00001.txt": "caption 2"}}
+    first, moved, other = (open_collection(str(write_tar(tmp_path / n, f))).fingerprint for n, f in contents.items())
+    assert first == moved != other
+
+
+def test_class_names_beside_the_shards_make_the_captions(tmp_path):
+    write_tar(tmp_path / "test/0.tar", {"a.png": jpeg(), "a.cls": "1"})
+    (tmp_path / "classnames.txt").write_bytes(b"\xef\xbb\xbfcat\r\nsea lion\r\n\r\n")
+    assert captions(tmp_path / "test") == {"a": ("a photo of a sea lion.",)}
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tgz"])
+def test_a_member_past_the_size_limit_is_refused_and_its_neighbours_are_read(tmp_path, name, monkeypatch):
+    for module in (shard_file, copies):
+        monkeypatch.setattr(module, "MAX_FILE_BYTES", 20_000)
+    first, large, last = entries(write_tar(tmp_path / name, {**pairs([1]), "big.jpg": bytes(30_000), **pairs([2])}))
+    assert (first.image, large.cause, last.image) == (jpeg(1), "too large", jpeg(2))
+
+
+def test_only_so_many_unpacked_copies_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(copies, "_KEPT", 3)
+    for number in range(6):
+        write_tar(tmp_path / f"{number}.tgz", pairs([number]))
+    for _ in range(2):
+        assert list(captions(tmp_path)) == [f"{number:05d}" for number in range(6)]
+        assert len(os.listdir(tmp_path / "cache/copies")) == 3

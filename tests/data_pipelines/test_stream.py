@@ -21,6 +21,7 @@ class Numbered:
     """Shards in memory, whose keys say where each sample lies."""
 
     reads_in_runs = True
+    reads_at_once = 1
 
     def __init__(self, counts, name="a", bad=()):
         self.counts, self.name, self.bad, self.samples_read = counts, name, bad, 0

@@ -19,11 +19,11 @@ from vlp.train import doctor, launch
 from vlp.train.trainer import Trainer
 
 
-def run(out, overrides, resume=None, gradient=False):
+def run(out, overrides, resume=None, gradient=False, nan_at=None):
     recipe = runs.tiny(f"out={out}", *overrides)
     accelerator = launch.start(recipe.train.precision)
     if ranks.is_first():
-        out.mkdir(parents=True)
+        out.mkdir(parents=True, exist_ok=True)
         if resume:
             shutil.copytree(resume, out / "checkpoints" / Path(resume).name)
     ranks.collect(None)
@@ -31,7 +31,8 @@ def run(out, overrides, resume=None, gradient=False):
         facts = {"error": doctor.gradient_error(recipe, accelerator), "stage": launch.zero_stage(accelerator)}
     else:
         trainer = Trainer(recipe, accelerator)
-        trainer.run()
+        with runs.infinite_loss_at(nan_at):
+            trainer.run()
         wrapped = trainer.engine.forward
         zero = type(wrapped).__name__ == "DeepSpeedEngine"
         facts = {

@@ -1,15 +1,21 @@
 """Tiny training runs, in this process or under a real launcher."""
 
 import json
+import math
 import os
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
+from unittest import mock
 
 from accelerate.state import AcceleratorState
 from safetensors.torch import load_file
 
+from vlp import ranks
+from vlp.methods.dual import DualEncoder
 from vlp.train import entry
 from vlp.train.recipe import load_recipe
 from vlp.train.recipe_files import LAUNCH_FOLDER
@@ -89,3 +95,15 @@ def finish(process, status=0):
         print(errors, file=sys.stderr)
     assert process.returncode == status
     return output, errors
+
+
+@contextmanager
+def infinite_loss_at(*steps):
+    """On the last rank alone, and with a gradient that is finite. Steps count from the start of the launch."""
+    calls, batch_loss = count(1), DualEncoder.batch_loss
+
+    def spoiled(*arguments):
+        return batch_loss(*arguments) + (math.inf if next(calls) in steps and ranks.index() == ranks.count() - 1 else 0)
+
+    with mock.patch.object(DualEncoder, "batch_loss", spoiled):
+        yield

@@ -22,6 +22,8 @@ for command, example in (
     (training.recipes, "vlp recipes clip-vit-b32 > mine.yaml"),
     (training.doctor, "accelerate launch --use_deepspeed --zero_stage 2 --num_processes 2 -m vlp doctor"),
     (data.pack, "vlp pack annotations/captions_train2017.json shards/ --images train2017/"),
+    (data.inspect, "vlp inspect shards/ --sheet samples.png"),
+    (data.filter, "vlp filter shards/ clean/ --min-side 200 --min-characters 10 --unique"),
     (models.classify, "vlp classify runs/demo photo.jpg --label 'red circle' --label 'blue ring'"),
     (models.eval, "vlp eval runs/demo classification scenes:classes"),
 ):

@@ -1,27 +1,161 @@
-"""`vlp pack`."""
+"""`vlp pack`, `vlp inspect` and `vlp filter`."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from vlp.cli.options import Images
+from data_pipelines.errors import InputError
+from data_pipelines.progress import console, one_line
+from vlp.cli.options import AsJson, Data, Images, Split
+
+if TYPE_CHECKING:
+    from data_pipelines.pack import PackReport
+
+Out = Annotated[Path, Argument(metavar="OUT", help="The folder for the shards.")]
+ShardSize = Annotated[int, Option(min=1, max=1_000_000, help="Samples in a shard.")]
 
 
 def pack(
-    source: Annotated[str, Argument(metavar="SOURCE", help="Class folders or a COCO captions file.")],
-    out: Annotated[Path, Argument(metavar="OUT", help="The folder for the shards.")],
+    source: Annotated[
+        str,
+        Argument(
+            metavar="SOURCE",
+            help="Class folders, images with .txt captions, a CSV, TSV, JSON Lines or Parquet table, a COCO, Karpathy "
+            "or Flickr file, shards, or datasets:NAME.",
+        ),
+    ],
+    out: Out,
     images: Images = None,
     format: Annotated[str | None, Option(help="The layout of SOURCE, if it is not recognised.")] = None,
+    split: Split = None,
+    subset: Annotated[str | None, Option(help="The configuration of a `datasets` data set.")] = None,
+    image_column: Annotated[str | None, Option(help="A table's column of images or their file names.")] = None,
+    caption_column: Annotated[list[str] | None, Option(help="A column of captions; repeat it for several.")] = None,
+    label_column: Annotated[str | None, Option(help="A column of class labels.")] = None,
+    encoding: Annotated[str | None, Option(help="Of text files that are not Unicode, such as cp1252.")] = None,
     resize: Annotated[int | None, Option(min=1, help="Shrink images to this shorter side, in pixels.")] = None,
-    shard_size: Annotated[int, Option(min=1, max=1_000_000, help="Samples in a shard.")] = 5000,
+    shard_size: ShardSize = 5000,
 ) -> None:
-    """Turn images and captions into shuffled webdataset shards."""
-    from data_pipelines.pack import SKIPPED_NAME, Packer
-    from data_pipelines.sources import open_source
+    """Turn images and captions into shuffled webdataset shards. If it is stopped, run it again."""
+    from data_pipelines.collection import open_collection
+    from data_pipelines.pack import Packer
+    from data_pipelines.sources.record import Options
 
-    report = Packer(shard_size, resize).pack(source, open_source(source, images, format), out)
+    options = Options(
+        images=images,
+        format=format,
+        split=split,
+        subset=subset,
+        encoding=encoding,
+        image_column=image_column,
+        caption_columns=caption_column or (),
+        label_column=label_column,
+    )
+    _print_report(Packer(shard_size, resize).pack(lambda: open_collection(source, options, scratch=out), out), out)
+
+
+def inspect(
+    data: Data,
+    images: Images = None,
+    split: Split = None,
+    captions: Annotated[bool, Option("--captions", help="Print every caption instead, one a line.")] = False,
+    sheet: Annotated[
+        Path | None, Option(help="Draw augmented samples, as training sees them, to this .png, .jpg or .html file.")
+    ] = None,
+    recipe: Annotated[str, Option(help="The recipe whose image size and augmentation --sheet shows.")] = "clip-vit-b32",
+    as_json: AsJson = False,
+) -> None:
+    """Count samples, bad samples and duplicates, and measure captions and images."""
+    from data_pipelines.collection import open_collection
+    from data_pipelines.sample import Sample, stored_entries
+    from data_pipelines.sources.record import Options
+
+    collection = open_collection(data, Options(images=images, split=split))
+    if sheet:
+        from vlp.train.preview import draw_preview
+
+        draw_preview(sheet, collection, recipe)
+        console.print(f"Drew {sheet}.")
+    if captions:
+        skipped = 0
+        for entry in stored_entries(collection):
+            texts = entry.captions if isinstance(entry, Sample) else ()
+            skipped += not texts
+            for text in texts:
+                print(json.dumps(text) if as_json else one_line(text))
+        if skipped:
+            console.print(f"Skipped {skipped:,}. Run without --captions to see why.")
+        return
+    from data_pipelines import inspection
+    from data_pipelines.workers import own_cores
+
+    report = inspection.inspect(collection, min(16, own_cores()))
+    print(json.dumps(report) if as_json else _as_text(report))
+
+
+def filter(
+    data: Data,
+    out: Out,
+    images: Images = None,
+    split: Split = None,
+    min_side: Annotated[int, Option(min=0, help="The least shorter side of an image, in pixels.")] = 0,
+    max_aspect: Annotated[float | None, Option(min=1, help="The most that the longer side is of the shorter.")] = None,
+    min_characters: Annotated[int, Option(min=0, help="The shortest caption to keep.")] = 0,
+    max_characters: Annotated[int | None, Option(min=1, help="The longest caption to keep.")] = None,
+    unique: Annotated[bool, Option("--unique", help="Keep only the first copy of each image file.")] = False,
+    model: Annotated[str | None, Option(help="The model that scores each image with its captions.")] = None,
+    min_score: Annotated[float | None, Option(min=-1, max=1, help="The least cosine under --model.")] = None,
+    shard_size: ShardSize = 5000,
+) -> None:
+    """Write new shards with only the samples and captions that pass."""
+    if (model is None) != (min_score is None):
+        raise InputError("--model and --min-score go together.")
+    from data_pipelines.collection import open_collection
+    from data_pipelines.filtering import Filtered, Rules, Scorer
+    from data_pipelines.pack import Packer
+    from data_pipelines.sources.record import Options
+    from data_pipelines.workers import own_cores, spare_workers
+
+    scorer, workers, filtered = None, min(16, own_cores()), list[Filtered]()
+    if model and min_score is not None:
+        from vlp import load
+
+        loaded = load(model)
+        scorer, workers = (
+            Scorer(loaded._method.preprocess, loaded._own_similarities, min_score),
+            spare_workers(loaded.device),
+        )
+    rules = Rules(min_side, max_aspect, min_characters, max_characters, unique, scorer)
+
+    def judged() -> Filtered:
+        filtered.append(
+            Filtered(open_collection(data, Options(images=images, split=split), scratch=out), rules, workers)
+        )
+        return filtered[0]
+
+    _print_report(Packer(shard_size).pack(judged, out), out)
+    if dropped := filtered[0].dropped_captions:
+        print(f"Dropped {dropped:,} of the captions of the samples that stay.")
+
+
+def _print_report(report: "PackReport", out: Path) -> None:
+    from data_pipelines.pack import SKIPPED_NAME
+    from data_pipelines.sample import count_by_cause
+
     print(f"Packed {report.samples:,} samples into {report.shards:,} shard{'s' * (report.shards > 1)} in {out}.")
     if report.skipped:
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in report.skipped.most_common())
+        causes = count_by_cause(report.skipped)
         print(f"Skipped {report.skipped.total():,}: {causes}. {out / SKIPPED_NAME} names each one.")
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    lines = []
+    for name, value in report.items():
+        if isinstance(value, list):
+            lines += [f"  {one_line(example)}" for example in value]
+        elif value != {}:
+            figures = ", ".join(f"{key} {n:,}" for key, n in value.items()) if isinstance(value, dict) else f"{value:,}"
+            lines.append(f"{name.replace('_', ' '):<20}{figures}")
+    return "\n".join(lines)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import DEFAULT_TEMPLATE
-from vlp.cli.options import AsJson, Images, ModelName, Templates
+from vlp.cli.options import AsJson, Data, Images, ModelName, Split, Templates
 
 
 def classify(
@@ -38,20 +38,21 @@ def classify(
 def eval(
     model: ModelName,
     task: Annotated[str, Argument(metavar="TASK", help="classification or retrieval.")],
-    data: Annotated[str, Argument(metavar="DATA", help="Shards, class folders or a captions file.")],
+    data: Data,
     images: Images = None,
+    split: Split = None,
     templates: Templates = None,
     as_json: AsJson = False,
 ) -> None:
     """Evaluate a model zero-shot."""
+    from data_pipelines.workers import spare_workers
     from vlp import load
     from vlp.evaluation.tasks import EvalSettings, Evaluation
-    from vlp.train import launch
     from vlp.train.recipe import checked
 
-    tree = {"task": task, "data": data, "images": images, "templates": templates or [DEFAULT_TEMPLATE]}
+    tree = {"task": task, "data": data, "images": images, "split": split, "templates": templates or [DEFAULT_TEMPLATE]}
     evaluation, loaded = Evaluation(checked(EvalSettings, tree)), load(model)
-    result = evaluation.run(loaded, launch.spare_workers(loaded.device))
+    result = evaluation.run(loaded, spare_workers(loaded.device))
     if as_json:
         print(json.dumps(result._asdict()))
     else:

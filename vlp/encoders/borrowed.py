@@ -18,14 +18,20 @@ class TimmTower(Tower):
         super().__init__()
         if ":" in settings.name or not timm.is_model(settings.name):
             raise InputError(f"model.image.name: timm has no model {settings.name!r}.")
-        usual = timm.get_pretrained_cfg(settings.name)
+        try:
+            usual = timm.get_pretrained_cfg(settings.name)
+        except RuntimeError as error:
+            raise InputError(f"model.image.name: {error}") from error
         sized = {"img_size": preprocess.size} if usual and usual.fixed_input_size else {}
         self.normalise = Normalise(preprocess)
         self.network = timm.create_model(settings.name, settings.pretrained and fresh, num_classes=0, **sized)
         self.width = getattr(self.network, "head_hidden_size", self.network.num_features)
 
     def recompute_activations(self) -> None:
-        self.network.set_grad_checkpointing(True)
+        try:
+            self.network.set_grad_checkpointing(True)
+        except (AssertionError, AttributeError) as error:
+            raise InputError("This timm model cannot use train.activation_checkpointing.") from error
 
     def forward(self, images: Tensor) -> Tensor:
         dtype = next(self.network.parameters()).dtype
@@ -42,10 +48,18 @@ class TransformersTower(Tower):
             raise InputError(f"model.text.config.model_type: transformers has no model type {model_type!r}.")
         # An attention implementation can name code on the Hub, and loading a model never runs code from it.
         arguments = {key: value for key, value in arguments.items() if "_implementation" not in key}
-        config = AutoConfig.for_model(model_type, **arguments)
+        usual = AutoConfig.for_model(model_type)
+        if unknown := [key for key in arguments if not hasattr(usual, key)]:
+            raise InputError(f"model.text.config.{unknown[0]} is not a setting of {model_type}.")
+        try:
+            config = AutoConfig.for_model(model_type, **arguments)
+            self.network = AutoModel.from_config(config, trust_remote_code=False)
+        except Exception as error:  # Each model type checks its settings in its own way.
+            raise InputError(f"model.text.config: {' '.join(str(error).split())[:400]}") from error
+        if config.vocab_size < vocabulary:
+            raise InputError(f"model.text.config.vocab_size is below the tokenizer's {vocabulary:,}.")
         if length > getattr(config, "max_position_embeddings", length):
             raise InputError(f"model.tokenizer.length is {length}, past model.text.config.max_position_embeddings.")
-        self.network = AutoModel.from_config(config, trust_remote_code=False)
         if hasattr(self.network, "pooler"):  # Unused, and a weight without a gradient stalls DDP.
             self.network.pooler = None
         self.width = config.hidden_size

@@ -22,14 +22,14 @@ class Tower(nn.Module):
 class Normalise(nn.Module):
     """(..., 3) uint8 to normalised fp32, on the device: bytes are a quarter of the copying."""
 
-    bits: Tensor
+    scale: Tensor
+    shift: Tensor
 
     def __init__(self, preprocess: Preprocess) -> None:
         super().__init__()
         mean, std = torch.tensor([preprocess.mean, preprocess.std], device="cpu")
-        # Held as raw bits, because DeepSpeed rounds every floating-point buffer to the training precision.
-        self.register_buffer("bits", torch.stack([1 / (255 * std), -mean / std]).view(torch.int32), persistent=False)
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        scale, shift = self.bits.view(torch.float32)
-        return torch.addcmul(shift, pixels.float(), scale)
+        return torch.addcmul(self.shift, pixels.float(), self.scale)

@@ -1,19 +1,16 @@
 """Embeds a whole collection, each sample once, however many ranks share the work."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from itertools import chain
 
 import torch
 from torch import Tensor
 
-from data_pipelines.errors import InputError, UnusableSample
-from data_pipelines.images import decode
+from data_pipelines.errors import InputError
 from data_pipelines.progress import track
 from data_pipelines.sample import BadSample, Collection, Field, Sample, stored_runs
-from data_pipelines.transforms import Preprocess
-from data_pipelines.workers import map_in_workers
+from data_pipelines.survey import survey
 from vlp import ranks
 from vlp.model import Model
 
@@ -33,13 +30,13 @@ class Embedded:
 def embed_collection(model: Model, collection: Collection, needs: Field, workers: int) -> Embedded:
     runs = list(stored_runs(collection))
     own = [runs[index] for index in ranks.own_share(len(runs))]
-    read = partial(_read, collection, model._method.preprocess, needs)
+    surveyed = survey(collection, own, needs, workers, model._method.preprocess)
     samples, vectors, skipped = [], [], []
-    for usable, pixels, bad in track(map_in_workers(read, own, workers), "Embedding", len(own), ranks.is_first()):
-        samples += usable
-        skipped += bad
-        if usable:
-            vectors.append(model._embed_pixels(pixels))
+    for run in track(surveyed, "Embedding", len(own), ranks.is_first()):
+        samples += [seen.sample for seen in run.seen]
+        skipped += run.bad
+        if run.seen:
+            vectors.append(model._embed_pixels(run.pixels))
     everyone = ranks.collect((samples, vectors, skipped))
     samples, vectors, skipped = (list(chain.from_iterable(parts)) for parts in zip(*everyone, strict=True))
     if not samples:
@@ -50,20 +47,3 @@ def embed_collection(model: Model, collection: Collection, needs: Field, workers
 def embed_texts(model: Model, texts: list[str]) -> Tensor:
     """(N, D)"""
     return torch.cat(ranks.collect(model.embed_texts(texts[index] for index in ranks.own_share(len(texts)))))
-
-
-def _read(
-    collection: Collection, preprocess: Preprocess, needs: Field, run: tuple[int, int, int]
-) -> tuple[list[Sample], Tensor, list[BadSample]]:
-    usable, pixels, bad = [], [], []
-    for entry in collection.read(*run):
-        if isinstance(entry, BadSample):
-            bad.append(entry)
-            continue
-        try:
-            entry.require(needs)
-            pixels.append(preprocess(decode(entry.image)))
-            usable.append(replace(entry, image=b""))
-        except UnusableSample as error:
-            bad.append(BadSample(collection.locate(run[0], entry.key), error.cause, error.detail))
-    return usable, torch.stack(pixels) if pixels else torch.empty(0), bad

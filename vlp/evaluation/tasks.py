@@ -9,6 +9,7 @@ from data_pipelines.collection import open_collection, require_field
 from data_pipelines.sample import DEFAULT_TEMPLATE
 from data_pipelines.sample import Field as SampleField
 from data_pipelines.settings import Settings
+from data_pipelines.sources.record import Options
 from vlp.evaluation import classification, retrieval
 from vlp.evaluation.result import Result
 from vlp.model import Model
@@ -20,6 +21,7 @@ class EvalSettings(Settings):
     task: Literal["classification", "retrieval"]
     data: str
     images: Path | None = None
+    split: str | None = None
     templates: list[str] = Field([DEFAULT_TEMPLATE], min_length=1)
 
     @field_validator("templates")
@@ -33,7 +35,9 @@ class EvalSettings(Settings):
 class Evaluation:
     def __init__(self, settings: EvalSettings) -> None:
         self.settings = settings
-        self.collection = open_collection(settings.data, settings.images)
+        self.collection = open_collection(
+            settings.data, Options(images=settings.images, split=settings.split, usual_split="test")
+        )
         require_field(self.collection, _NEEDS[settings.task], settings.task)
 
     def run(self, model: Model, workers: int) -> Result:
@@ -41,4 +45,4 @@ class Evaluation:
             result = classification.evaluate(model, self.collection, self.settings.templates, workers)
         else:
             result = retrieval.evaluate(model, self.collection, workers)
-        return Result(result.metrics, {"task": self.settings.task, "data": self.settings.data, **result.protocol})
+        return Result(result.metrics, {"task": self.settings.task, "data": self.collection.name, **result.protocol})

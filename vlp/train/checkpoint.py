@@ -1,16 +1,21 @@
 """Checkpoints: a model folder, plus fp32 optimiser state by parameter name, so any ZeRO stage and rank count fits."""
 
+import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from data_pipelines.errors import InputError
-from data_pipelines.files import atomic, parse_versioned_json, versioned_json
+from data_pipelines.files import atomic, parse_versioned_json, remove, versioned_json
 from vlp import ranks
-from vlp.hub.folder import read_tensors, write_model, write_tensors
+from vlp.hub.folder import CONFIG_NAME, TOKENIZER_NAME, WEIGHTS_NAME, read_tensors, write_model, write_tensors
 from vlp.methods.dual import DualEncoder
 from vlp.train.engine import Engine
 from vlp.train.optimiser import state_names
+from vlp.train.run_folder import RunFolder
 
 _STATE_NAME, _OPTIMISER_NAME = "trainer.json", "optimizer.safetensors"
 _FORMAT, _VERSION = "vlp-checkpoint", 1
@@ -27,17 +32,37 @@ class TrainerState:
     loss_scale: float | None = None
 
 
-def save_checkpoint(path: Path, engine: Engine, method: DualEncoder, state: TrainerState) -> None:
-    """All ranks must call this."""
+def save_checkpoint(folder: RunFolder, engine: Engine, method: DualEncoder, state: TrainerState, keep: int) -> None:
+    """All ranks must call this. Older checkpoints go only once the new one is whole and on disk."""
     weights = engine.weights() | engine.buffers()
     names = state_names(engine.settings)
     moments = {f"{key}/{name}": tensor for key in names for name, tensor in engine.weights(key).items()}
     state.loss_scale = engine.loss_scale
-    if ranks.is_first():
-        with atomic(path) as scratch:
+
+    def write() -> None:
+        with folder.writing(folder.checkpoint(state.step)), atomic(folder.checkpoint(state.step)) as scratch:
+            with folder.metrics.open("ab") as metrics:  # The lines that it stands on must survive a power cut too.
+                os.fsync(metrics)
             write_model(scratch, method, weights)
             write_tensors(scratch / _OPTIMISER_NAME, moments)
             (scratch / _STATE_NAME).write_text(versioned_json(_FORMAT, _VERSION, {"state": asdict(state)}), "utf-8")
+        for older in folder.checkpoints()[:-keep]:
+            remove(older)
+
+    ranks.on_first(write)
+
+
+def is_whole(path: Path) -> bool:
+    """We never leave half a checkpoint under its name, but a copy between machines can."""
+    try:
+        for name in (_STATE_NAME, CONFIG_NAME):
+            json.loads((path / name).read_bytes())
+        for name in (WEIGHTS_NAME, _OPTIMISER_NAME):
+            with safe_open(path / name, "pt"):
+                pass
+    except (FileNotFoundError, ValueError, SafetensorError):
+        return False
+    return (path / TOKENIZER_NAME).is_dir()
 
 
 def read_state(path: Path) -> TrainerState:

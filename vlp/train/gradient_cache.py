@@ -28,25 +28,41 @@ def accumulate_gradient(engine: Engine, batches: Sequence[Batch], seed: int) -> 
         pull = sum(((outputs[name] * parts[index]).sum() for name, parts in gradients.items()), torch.zeros(()))
         engine.backward(pull * ranks.count(), last)
 
-    replays = len(batches) - 1
+    replays, statistics = len(batches) - 1, RunningStatistics(engine.method)
     with torch.no_grad():
         cached = [forward(index) for index in range(replays)]
     with engine.accumulating(last=not replays):
         live = forward(replays)
-        statistics = [buffer.clone() for buffer in running_statistics(engine.method)]
+        statistics.note()
         readings, gradients = _output_gradients(engine.method, [*cached, live])
         backward(live, replays, last=not replays)
     for index in range(replays):
         with engine.accumulating(last=index == replays - 1):
             backward(forward(index), index, last=index == replays - 1)
-    if statistics:  # Running a batch again, for this or to recompute activations, must not count it twice.
-        torch._foreach_copy_(running_statistics(engine.method), statistics)
+    statistics.restore()
     return readings
 
 
-def running_statistics(method: Method) -> list[Tensor]:
-    norms = (module for module in method.modules() if getattr(module, "track_running_stats", False))
-    return [buffer for norm in norms for buffer in norm.buffers(recurse=False)]
+class RunningStatistics:
+    """BatchNorm's. Running a batch again must not count it twice, and a batch that is not finite must not count."""
+
+    def __init__(self, method: Method) -> None:
+        norms = (module for module in method.modules() if getattr(module, "track_running_stats", False))
+        self._buffers = [buffer for norm in norms for buffer in norm.buffers(recurse=False)]
+        self._kept = self._joined() if self._buffers else None
+
+    def note(self) -> None:
+        if self._kept is not None:
+            now = self._joined()
+            self._kept = torch.where(now.isfinite().all(), now, self._kept)
+
+    def restore(self) -> None:
+        if self._kept is not None:
+            flat = [buffer.view(-1) for buffer in self._buffers]
+            torch._foreach_copy_(flat, self._kept.split([len(buffer) for buffer in flat]))
+
+    def _joined(self) -> Tensor:
+        return torch.cat([buffer.view(-1).float() for buffer in self._buffers])
 
 
 def _output_gradients(method: Method, parts: list[Outputs]) -> tuple[dict[str, Tensor], dict[str, Sequence[Tensor]]]:
@@ -57,7 +73,9 @@ def _output_gradients(method: Method, parts: list[Outputs]) -> tuple[dict[str, T
     readings = {name: value / ranks.count() for name, value in method.readings(whole).items()}
     inputs = [whole[name].requires_grad_() for name in learned]
     loss = method.batch_loss(whole, slice(ranks.index() * sum(sizes), (ranks.index() + 1) * sum(sizes)))
-    gradients = [ranks.sum_own_rows(gradient).split(sizes) for gradient in torch.autograd.grad(loss, inputs)]
+    # 1, or NaN if the loss is not finite. That reaches every rank's gradient, so that all of them skip the step.
+    poison = 1 + 0 * loss.detach()
+    gradients = [ranks.sum_own_rows(gradient).split(sizes) for gradient in torch.autograd.grad(loss, inputs, poison)]
     return {"loss": loss.detach(), **readings}, dict(zip(learned, gradients, strict=True))
 
 

@@ -34,6 +34,10 @@ def start(precision: str = "fp32", **accelerator_options: Any) -> Accelerator:
         ],
         **accelerator_options,
     )
+    if zero:
+        from transformers.integrations import unset_hf_deepspeed_config
+
+        unset_hf_deepspeed_config()  # Else, under ZeRO-3, transformers builds its models already split over the ranks.
     if accelerator.num_processes != int(os.environ.get("WORLD_SIZE", 1)):
         raise InputError(f"{os.environ['WORLD_SIZE']} processes were launched, but they did not join into one run.")
     return accelerator
@@ -53,21 +57,6 @@ def describe(accelerator: Accelerator) -> str:
     count, stage = accelerator.num_processes, zero_stage(accelerator)
     engine = f" under ZeRO-{stage}" if stage else " under DDP" if count > 1 else ""
     return f"{count} process{'es' * (count > 1)} on {accelerator.device.type}{engine}, in {precision_of(accelerator)}"
-
-
-def spare_workers(device: torch.device) -> int:
-    """Loader processes for each rank. On a CPU the model needs the cores itself."""
-    return _own_cores() // 4 if device.type == "cpu" else max(1, min(16, _own_cores() - 1))
-
-
-def leave_cores_to(workers: int) -> None:
-    """Threads that share a core with a loader process hold up all the others at every operation."""
-    torch.set_num_threads(max(1, min(torch.get_num_threads(), _own_cores() - workers)))
-
-
-def _own_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def _check_launch(launcher: Namespace | None, zero: bool) -> None:

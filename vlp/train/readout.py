@@ -1,11 +1,30 @@
 """A step's numbers, summed over the ranks and carried to the host without making it wait."""
 
+import time
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from vlp import ranks
+
+
+class Moment:
+    """When the device finishes the work that has been queued so far."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._clock = time.perf_counter()
+        self._event = torch.cuda.Event(enable_timing=True) if device.type == "cuda" else None
+        if self._event:
+            self._event.record()
+
+    def wait(self) -> None:
+        if self._event:
+            self._event.synchronize()
+
+    def seconds_since(self, earlier: "Moment") -> float:
+        """Call `wait` first."""
+        return earlier._event.elapsed_time(self._event) / 1000 if earlier._event else self._clock - earlier._clock
 
 
 class Readout:
@@ -16,10 +35,9 @@ class Readout:
         counted = torch.tensor(list(on_host.values()), dtype=torch.float64, pin_memory=measured.is_cuda)
         sums = ranks.add_up(torch.cat([measured, counted.to(measured.device, non_blocking=True)]))
         self._sums = sums.to("cpu", non_blocking=True)
-        self._arrived = torch.cuda.current_stream().record_event() if measured.is_cuda else None
+        self.end = Moment(measured.device)
 
     def wait(self) -> dict[str, float]:
         """The step's one wait for the device. Called after the next step is queued, it leaves the GPU no gap."""
-        if self._arrived:
-            self._arrived.synchronize()
+        self.end.wait()
         return dict(zip(self._names, self._sums.tolist(), strict=True))

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +14,7 @@ from data_pipelines.files import atomic
 from data_pipelines.progress import console, progress_bar
 from vlp import ranks
 from vlp.evaluation.result import Result
+from vlp.train.run_folder import RunFolder
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -32,13 +32,13 @@ def say_result(name: str, step: int, result: Result) -> None:
 
 
 class Reporter:
-    def __init__(self, path: Path, accelerator: Accelerator, resumed_at: int, steps: int) -> None:
-        self._path, self._accelerator, self._steps = path, accelerator, steps
+    def __init__(self, folder: RunFolder, accelerator: Accelerator, resumed_at: int, steps: int) -> None:
+        self._folder, self._accelerator, self._steps = folder, accelerator, steps
         self._bar = progress_bar(ranks.is_first())
         self._task = self._bar.add_task("Training", total=steps, completed=resumed_at)
         self._last_line = -math.inf
         if ranks.is_first():
-            _forget_after(path, resumed_at)
+            _forget_after(folder.metrics, resumed_at)
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -57,7 +57,7 @@ class Reporter:
             return
         # JSON has no NaN.
         line = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in values.items()}
-        with self._path.open("a", encoding="utf-8") as file:
+        with self._folder.writing(self._folder.metrics), self._folder.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, **line}) + "\n")
         self._accelerator.log({name: v for name, v in line.items() if isinstance(v, int | float)}, step=step)
         summary = f"loss {values['loss']:.4f}  lr {values['lr']:.2e}  {values['samples_per_s']:,.0f} samples/s"
@@ -65,12 +65,6 @@ class Reporter:
         if not console.is_terminal and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             say(f"step {step}/{self._steps}  {summary}")
-
-    def sync(self) -> None:
-        """Before a checkpoint: the lines that it stands on must survive a power cut too."""
-        if ranks.is_first():
-            with self._path.open("ab") as file:
-                os.fsync(file)
 
 
 def _forget_after(path: Path, step: int) -> None:

@@ -1,13 +1,16 @@
-"""Decides whether a run folder holds the start of this same run."""
+"""Decides whether a run folder holds the start of this same run, and readies it for more."""
 
 from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import InputError
+from data_pipelines.files import atomic, remove, remove_partial
 from data_pipelines.stream import Stream
 from vlp import ranks
-from vlp.train.checkpoint import TrainerState, read_state
-from vlp.train.recipe_files import flattened
+from vlp.train.checkpoint import TrainerState, is_whole, read_state
+from vlp.train.recipe import to_yaml
+from vlp.train.recipe_files import flattened, read_tree
+from vlp.train.reporting import say
 from vlp.train.run_folder import RunFolder
 from vlp.train.settings import Recipe
 
@@ -26,6 +29,7 @@ def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
 def find_start(folder: RunFolder, recipe: Recipe, stream: Stream) -> tuple[Path | None, TrainerState]:
     """The newest checkpoint and its state, or a fresh state."""
     identity = run_identity(recipe, stream)
+    ranks.on_first(lambda: _check_folder(folder))
     checkpoint = next(reversed(folder.checkpoints()), None)
     if len(set(ranks.collect(checkpoint and checkpoint.name))) > 1:
         raise InputError(f"The ranks see different checkpoints in {folder.path}. It must be on a shared file system.")
@@ -45,3 +49,47 @@ def find_start(folder: RunFolder, recipe: Recipe, stream: Stream) -> tuple[Path 
     if state.step > recipe.train.steps:
         raise InputError(f"{folder.path} is already at step {state.step}, past train.steps={recipe.train.steps}.")
     return checkpoint, state
+
+
+def ready_folder(folder: RunFolder, recipe: Recipe, step: int) -> None:
+    """For a run that goes on after `step`. The first rank calls this, holding the lock."""
+    with folder.writing(folder.path):
+        folder.checkpoint_folder.mkdir(exist_ok=True)
+        remove_partial(folder.path)
+        remove_partial(folder.checkpoint_folder)
+        if step == recipe.train.steps and folder.recipe.exists():
+            return
+        if step < recipe.train.steps and folder.model.exists():  # Or `vlp.load` would prefer it to later checkpoints.
+            say(f"Moved the earlier result to {_moved_aside(folder.model, f'model-step-{step}')}.")
+        if step and folder.recipe.exists():
+            before, now = flattened(read_tree(folder.recipe)), flattened(recipe.model_dump(mode="json"))
+            for key in (key for key in before if key != "out" and before[key] != now.get(key)):
+                say(
+                    f"Changed since the last launch: {key}"
+                    + f" was {before[key]}, is {now.get(key)}" * (key != "data.train")
+                )
+        with atomic(folder.recipe) as scratch:
+            scratch.write_text(to_yaml(recipe), encoding="utf-8")
+
+
+def _check_folder(folder: RunFolder) -> None:
+    checkpoints = folder.checkpoints()
+    newest_whole = next((path for path in reversed(checkpoints) if is_whole(path)), None)
+    if newest_whole:
+        for damaged in checkpoints[checkpoints.index(newest_whole) + 1 :]:
+            say(
+                f"Warning: {damaged.name} is not whole. Moved it to {_moved_aside(damaged, f'damaged-{damaged.name}')}."
+            )
+    elif checkpoints:
+        raise InputError(f"No checkpoint in {folder.checkpoint_folder} is whole. Restore one, or set another `out`.")
+    else:
+        for path in (
+            [folder.model] if folder.checkpoint_folder.exists() else [folder.model, folder.recipe, folder.metrics]
+        ):
+            if path.exists():
+                raise InputError(f"{path} exists, with no checkpoint to resume from. Move it, or set another `out`.")
+
+
+def _moved_aside(path: Path, name: str) -> Path:
+    remove(path.with_name(name))
+    return path.rename(path.with_name(name))

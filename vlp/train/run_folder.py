@@ -1,7 +1,15 @@
 """The layout of a run's folder."""
 
+import errno
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
+
+from data_pipelines.errors import InputError
+from data_pipelines.progress import console
 
 
 @dataclass(frozen=True)
@@ -30,3 +38,30 @@ class RunFolder:
     def checkpoints(self) -> list[Path]:
         """Oldest first. A checkpoint has its name only once it is whole."""
         return sorted(self.checkpoint_folder.glob("step-" + "[0-9]" * 8))
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[None]:
+        """Turns a full disk into a message that says what is safe."""
+        try:
+            yield
+        except OSError as error:
+            safe = "".join(f" The run is safe in {last}." for last in self.checkpoints()[-1:])
+            raise InputError(
+                f"Cannot write {path}: {error.strerror or error}.{safe} Mend that, and run the same command again."
+            ) from error
+
+    def lock(self) -> BinaryIO:
+        """Held until the file is closed or this process ends. Unlike `flock`, it does not pass to loader workers."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            file = (self.path / ".lock").open("wb")
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                file.close()
+                raise InputError(f"Another run is writing to {self.path}. Stop it, or set another `out`.") from error
+            console.print(f"Warning: {self.path} cannot be locked ({error.strerror}). Start only one run in it.")
+        return file

@@ -22,6 +22,9 @@ class DataSettings(Settings):
     workers: NonNegativeInt | None = None
     """Loader processes for each rank. By default, the cores that the ranks on this machine leave free."""
     augment: Augment = Augment()
+    cache_gb: NonNegativeFloat = 0.0
+    """Disk on each machine for samples of remote shards."""
+    max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.1
 
     @property
     def sources(self) -> list[WeightedSource]:
@@ -38,6 +41,9 @@ class TrainSettings(Settings):
     """On a GPU only, and not under ZeRO-3."""
     activation_checkpointing: bool = False
     save_every: NonNegativeInt = 1000
+    save_minutes: NonNegativeFloat = 30.0
+    keep_checkpoints: NonNegativeInt = 3
+    """0 keeps them all."""
     log_every: PositiveInt = 10
     eval_every: NonNegativeInt = 1000
     trackers: list[Literal["tensorboard", "wandb"]] = []

@@ -9,6 +9,7 @@ from data_pipelines.collection import open_collection, require_field
 from data_pipelines.errors import InputError
 from data_pipelines.loader import Loader, micro_batch_slots
 from data_pipelines.stream import Stream
+from data_pipelines.workers import spare_workers
 from vlp import ranks
 from vlp.encoders.tokenizer import open_tokenizer
 from vlp.encoders.tower import Tower
@@ -23,12 +24,13 @@ from vlp.train.settings import Recipe
 
 def open_stream(recipe: Recipe) -> Stream:
     if not recipe.data.sources:
-        raise InputError("data.train is not set. Add data.train=PATH: shards, class folders or a captions file.")
+        raise InputError("data.train is not set. Add data.train=PATH: shards, or anything that `vlp pack` takes.")
     if recipe.train.batch_size % ranks.count():
         raise InputError(
             f"train.batch_size {recipe.train.batch_size} cannot be split evenly over {ranks.count()} ranks."
         )
-    sources = [(open_collection(source.path), source.weight) for source in recipe.data.sources]
+    cache_bytes = round(recipe.data.cache_gb * 1e9)
+    sources = [(open_collection(source.path, cache_bytes=cache_bytes), source.weight) for source in recipe.data.sources]
     stream = Stream(sources, recipe.seed, recipe.train.batch_size)
     if len(set(ranks.collect(tuple(collection.fingerprint for collection in stream.collections)))) > 1:
         raise InputError("The ranks see different data at data.train. Every machine needs the same files.")
@@ -47,7 +49,7 @@ def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.d
         for field in method.needs:
             require_field(collection, field, "training")
     slots = micro_batch_slots(recipe.train.batch_size, ranks.index(), ranks.count(), recipe.train.micro_batch_size)
-    workers = launch.spare_workers(device) if recipe.data.workers is None else recipe.data.workers
+    workers = spare_workers(device) if recipe.data.workers is None else recipe.data.workers
     return Loader(
         stream, Batcher(method.preprocess, recipe.data.augment, method.tokenizer, method.needs), slots, workers, device
     )

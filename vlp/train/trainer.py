@@ -11,9 +11,11 @@ from typing import Any
 from accelerate import Accelerator
 
 from data_pipelines.batch import Batch
-from data_pipelines.files import atomic, remove_partial
+from data_pipelines.errors import InputError
+from data_pipelines.files import atomic
 from data_pipelines.hashing import stable_hash
-from data_pipelines.progress import console
+from data_pipelines.storage.urls import shown
+from data_pipelines.workers import leave_cores_to
 from vlp import ranks
 from vlp.evaluation.tasks import Evaluation
 from vlp.hub.folder import read_model, write_model
@@ -21,12 +23,13 @@ from vlp.model import Model
 from vlp.train import launch, setup
 from vlp.train.checkpoint import restore_optimiser, save_checkpoint
 from vlp.train.gradient_cache import accumulate_gradient
+from vlp.train.health import BadSamples, SkippedSteps
+from vlp.train.interruption import Interruption
 from vlp.train.optimiser import AVERAGE, learning_rate, schedule
-from vlp.train.readout import Readout
-from vlp.train.recipe import to_yaml
+from vlp.train.readout import Moment, Readout
 from vlp.train.recipe_files import flattened
 from vlp.train.reporting import Reporter, say, say_result
-from vlp.train.resuming import find_start
+from vlp.train.resuming import find_start, ready_folder
 from vlp.train.run_folder import RunFolder
 from vlp.train.settings import Recipe
 
@@ -36,11 +39,12 @@ class Trainer:
         self.accelerator = accelerator
         self.folder = RunFolder(Path(recipe.out).expanduser())
         stream = setup.open_stream(recipe)
+        ranks.on_first(self._lock_folder)
         checkpoint, self.state = find_start(self.folder, recipe, stream)
         self.method = read_model(checkpoint) if checkpoint else setup.starting_method(recipe)
         self.recipe = recipe.model_copy(update={"model": self.method.settings})
         self.loader = setup.build_loader(recipe, stream, self.method, accelerator.device)
-        launch.leave_cores_to(self.loader.workers)
+        leave_cores_to(self.loader.workers)
         wanted = recipe.eval if recipe.train.eval_every else {}
         self.evaluations = {name: Evaluation(settings) for name, settings in wanted.items()}
         # Evaluation runs on a plain copy: the ranks' work differs in length, which ZeRO-3 cannot follow.
@@ -50,24 +54,31 @@ class Trainer:
         if checkpoint:
             restore_optimiser(checkpoint, self.engine, self.state)
             say(f"Resuming from step {self.state.step:,}.")
-        self._timed_from = self.state.step, time.perf_counter()
+        self._bad_samples = BadSamples(recipe)
+        self._skipped_steps = SkippedSteps(recipe.train.steps, fp16=launch.precision_of(accelerator) == "fp16")
+        self._interruption = Interruption()
+        self._timed_from, self._saved_at = (self.state.step, Moment(accelerator.device)), time.monotonic()
+        # Both are set from sums over the ranks, so that all of them act at the same step.
+        self._save_is_overdue = False
+        self._stop: InputError | SystemExit | None = None
 
     def run(self) -> None:
         first, last = self.state.step + 1, self.recipe.train.steps
-        self._open_folder()
-        reporter = Reporter(self.folder.metrics, self.accelerator, self.state.step, last)
-        with reporter, closing(self.loader.steps(first, last)) as steps:
+        ranks.on_first(lambda: ready_folder(self.folder, self.recipe, self.state.step))
+        self._start_trackers()
+        reporter = Reporter(self.folder, self.accelerator, self.state.step, last)
+        with self._interruption, reporter, closing(self.loader.steps(first, last)) as steps:
             behind = None
             for step, batches in enumerate(steps, start=first):
                 readout = self._queue_step(step, batches)
                 if behind:
                     self._settle(behind, reporter)
                 behind = readout
-                # What reads the weights cannot lag behind them.
-                if self._is_due(step, self.recipe.train.save_every) or self._evaluates(step):
+                if self._saves(step) or self._evaluates(step):  # What reads the weights cannot lag behind them.
                     self._settle(readout, reporter)
                     behind = None
-        self._save_result()
+                    self._save_or_stop(step)
+            self._save_result()
 
     def _queue_step(self, step: int, batches: Sequence[Batch]) -> Readout:
         """Nothing in here waits for the device."""
@@ -75,35 +86,54 @@ class Trainer:
         readings = accumulate_gradient(self.engine, batches, stable_hash(self.recipe.seed, step))
         readings["grad_norm"] = self.engine.step() / ranks.count()
         replaced = [bad for batch in batches for bad in batch.replaced]
-        for bad in replaced:
-            console.print(f"Replaced {bad}")
-        placed = (
-            pair
-            for slots, batch in zip(self.loader.slots, batches, strict=True)
-            for pair in zip(slots, batch.keys, strict=True)
-        )
-        digest = sum(stable_hash(*pair) % 2**32 for pair in placed)
-        return Readout(step, readings, {"bad_samples": len(replaced), "samples_digest": digest})
+        self._bad_samples.name(replaced)
+        slots = (slot for own in self.loader.slots for slot in own)
+        keys = (key for batch in batches for key in batch.keys)
+        on_host = {
+            "bad_samples": len(replaced),
+            "samples_digest": sum(stable_hash(*placed) % 2**32 for placed in zip(slots, keys, strict=True)),
+            "overdue": 0 < 60 * self.recipe.train.save_minutes < time.monotonic() - self._saved_at,
+            "interrupted": self._interruption.received > 0,
+        }
+        return Readout(step, readings, on_host)
 
     def _settle(self, readout: Readout, reporter: Reporter) -> None:
-        step, values, settings = readout.step, dict[str, Any](readout.wait()), self.recipe.train
+        step, values = readout.step, dict[str, Any](readout.wait())
         self.state.step = step
         self.state.updates += math.isfinite(values["grad_norm"])
         self.state.bad_samples += int(values["bad_samples"])
+        self._save_is_overdue |= values.pop("overdue") > 0
+        if values.pop("interrupted"):
+            self._stop = self._stop or self._interruption.exit()
+        if not self._stop and (problem := self._bad_samples.problem_after(int(values["bad_samples"]))):
+            self._stop = InputError(problem)
         reporter.advance(step)
-        if self._is_due(step, settings.log_every) or self._evaluates(step):
+        if self._is_due(step, self.recipe.train.log_every) or self._evaluates(step):
             since_step, since = self._timed_from
             values.update(
                 lr=learning_rate(self.recipe, step),
-                samples_per_s=(step - since_step) * settings.batch_size / (time.perf_counter() - since),
+                samples_per_s=(step - since_step) * self.recipe.train.batch_size / readout.end.seconds_since(since),
                 bad_samples=self.state.bad_samples,
                 samples_digest=f"{int(values['samples_digest']) % 2**32:08x}",
             )
             reporter.log(step, values | (self._evaluate(step) if self._evaluates(step) else {}))
-            self._timed_from = step, time.perf_counter()
-        if self._is_due(step, settings.save_every):
-            reporter.sync()
-            save_checkpoint(self.folder.checkpoint(step), self.engine, self.method, self.state)
+            self._timed_from = step, readout.end
+        if problem := self._skipped_steps.problem_after(step, values["loss"], values["grad_norm"]):
+            raise InputError(problem)
+
+    def _saves(self, step: int) -> bool:
+        """Not amid skipped steps, unless it must: a diverged run would crowd out the good checkpoints."""
+        scheduled = self._save_is_overdue or self._is_due(step, self.recipe.train.save_every)
+        return bool(self._stop) or step == self.recipe.train.steps or (scheduled and not self._skipped_steps.in_a_row)
+
+    def _save_or_stop(self, step: int) -> None:
+        if self._saves(step):
+            save_checkpoint(self.folder, self.engine, self.method, self.state, self.recipe.train.keep_checkpoints)
+            self._saved_at, self._save_is_overdue = time.monotonic(), False
+        if isinstance(self._stop, InputError) or (self._stop and step < self.recipe.train.steps):
+            say(f"Stopped after saving step {step:,}. Run the same command to go on.")
+            raise self._stop
+        self._timed_from = step, Moment(self.accelerator.device)
 
     def _is_due(self, step: int, every: int) -> bool:
         return step == self.recipe.train.steps or (every > 0 and step % every == 0)
@@ -125,21 +155,24 @@ class Trainer:
     def _result_weights(self, everywhere: bool = False) -> dict[str, Any]:
         return self.engine.weights(AVERAGE if self.recipe.optim.ema else None, everywhere) | self.engine.buffers()
 
-    def _open_folder(self) -> None:
-        if ranks.is_first():
-            self.folder.checkpoint_folder.mkdir(parents=True, exist_ok=True)
-            remove_partial(self.folder.path)
-            remove_partial(self.folder.checkpoint_folder)
-            with atomic(self.folder.recipe) as scratch:
-                scratch.write_text(to_yaml(self.recipe), encoding="utf-8")
-        settings = {key: str(value) for key, value in flattened(self.recipe.model_dump(mode="json")).items()}
+    def _lock_folder(self) -> None:
+        self._lock = self.folder.lock()
+
+    def _start_trackers(self) -> None:
+        settings = {key: shown(str(value)) for key, value in flattened(self.recipe.model_dump(mode="json")).items()}
+        settings["data.train"] = ", ".join(collection.name for collection in self.loader.stream.collections)
         self.accelerator.init_trackers(
             "vlp", settings, {"wandb": {"dir": self.folder.path, "name": self.folder.path.name}}
         )
 
     def _save_result(self) -> None:
         weights = self._result_weights()
-        if ranks.is_first():
-            with atomic(self.folder.model) as scratch:
+
+        def write() -> None:
+            with self.folder.writing(self.folder.model), atomic(self.folder.model) as scratch:
                 write_model(scratch, self.method, weights)
+
+        ranks.on_first(write)
+        if replaced := self._bad_samples.summary():
+            say(f"Bad samples that were replaced: {replaced}.")
         say(f"Saved the model in {self.folder.model}.")

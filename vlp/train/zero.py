@@ -1,11 +1,14 @@
 """The engine under DeepSpeed ZeRO 1, 2 and 3. All that we know of DeepSpeed's insides is in this file."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from deepspeed import utils as shards
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from data_pipelines.errors import InputError
 from vlp import ranks
@@ -44,6 +47,9 @@ class ZeroEngine(Engine):
             for name, weight in self.method.named_parameters():
                 self._set(weight, None, exact[name])
             self._keep_scalars_exact()
+            for module in self.method.modules():
+                if getattr(module, "track_running_stats", False):
+                    module.forward = partial(_with_fp32_batch_norm, module.forward)
         self._start_state()
 
     def accumulating(self, last: bool) -> AbstractContextManager[object]:
@@ -97,3 +103,22 @@ class ZeroEngine(Engine):
         for scalar in self._scalars:
             master = self._whole(scalar.weight, None).detach()
             scalar.rounding = master - master.to(self._dtype).float()
+
+
+class _Fp32BatchNorm(TorchFunctionMode):
+    """DeepSpeed casts a BatchNorm's weights but not its statistics, and the kernels want both in one type."""
+
+    def __torch_function__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function is nn.functional.batch_norm:
+            arguments = arguments[0], *map(_widened, arguments[1:])
+            options = {name: _widened(value) for name, value in options.items()}
+        return function(*arguments, **options or {})
+
+
+def _widened(value: object) -> object:
+    return value.float() if isinstance(value, Tensor) else value
+
+
+def _with_fp32_batch_norm(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    with _Fp32BatchNorm():
+        return forward(x)

@@ -18,6 +18,7 @@ CASES = {
 }
 STAGES = (0, 1, 2, 3)
 DROPOUT = ("model.image.dropout=0.2", "model.text.dropout=0.2", *SPLIT)
+BORROWED = (runs.CONVOLUTIONAL, runs.BERT, "train.precision=bf16", "train.activation_checkpointing=true", EVALUATED[0])
 BF16 = ("train.precision=bf16", "train.steps=24", "train.save_every=12", "optim.lr=0.003", *SPLIT)
 
 
@@ -27,6 +28,8 @@ def folder(tmp_path_factory):
     for case, overrides in CASES.items():
         runs.train(folder / f"alone-{case}", *overrides)
     runs.train(folder / "alone-long", *BF16, "train.precision=fp32")
+    with runs.infinite_loss_at(2):
+        runs.train(folder / "alone-nan")
     jobs = {}
 
     def add(name, stage, *overrides, offload=False, **job):
@@ -48,6 +51,9 @@ def folder(tmp_path_factory):
         add("from-alone", stage, *CASES["softmax"], resume=checkpoint("alone-softmax"))
         add("dropout", stage, *DROPOUT)
         add("dropout-resumed", stage, *DROPOUT, resume=checkpoint(f"dropout-{stage}"))
+        add("borrowed", stage, *BORROWED)
+        add("nan", stage, *SPLIT, nan_at=2)
+        add("bf16-nan", stage, "train.precision=bf16", nan_at=2)
         add("bf16", stage, *BF16)
         add("bf16-resumed", stage, *BF16, resume=checkpoint(f"bf16-{stage}", 12))
     for stage in (2, 3):
@@ -120,6 +126,22 @@ def test_bf16_trains_and_resumes(folder, stage):
     # bf16 itself could move the temperature in steps of 1.6% only.
     assert runs.column(run, "scale")[:4] == pytest.approx(runs.column(exact, "scale")[:4], rel=1e-3)
     assert_same_run(launched(folder, "bf16-resumed", stage, dtype=dtype), run, first_step=13)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_batch_norm_and_bert_train_in_bf16(folder, stage):
+    run = launched(folder, "borrowed", stage, dtype="torch.bfloat16" if stage else "torch.float32")
+    assert runs.column(run, "loss")[0] == pytest.approx(runs.column(folder / "borrowed-0", "loss")[0], abs=0.1)
+    assert all(norm > 0 for norm in runs.column(run, "grad_norm"))
+    assert runs.metrics(run)[-1]["eval/classes/top5"] > 0
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_loss_that_is_not_finite_on_one_rank_skips_the_step_on_both(folder, stage):
+    for run in (launched(folder, "nan", stage), folder / f"bf16-nan-{stage}"):
+        assert [loss is None for loss in runs.column(run, "loss")] == [False, True, False, False]
+        assert all(weight.isfinite().all() for weight in runs.weights(run).values())
+    assert_same_run(folder / f"nan-{stage}", folder / "alone-nan")
 
 
 @pytest.mark.parametrize("stage", [2, 3])

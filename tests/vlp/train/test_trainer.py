@@ -29,7 +29,7 @@ def test_it_learns_colours_on_unseen_scenes(tmp_path):
 
 @pytest.mark.parametrize("towers", [("model.image.dropout=0.2", "optim.ema=0.9"), (runs.CONVOLUTIONAL, runs.BERT)])
 def test_a_run_resumed_at_any_step_repeats_the_uninterrupted_one(tmp_path, towers):
-    settings = *towers, "train.steps=8", "train.save_every=1", "train.micro_batch_size=8"
+    settings = *towers, "train.steps=8", "train.save_every=1", "train.keep_checkpoints=0", "train.micro_batch_size=8"
     whole = runs.train(tmp_path / "whole", *settings)
     for step in (1, 5, 7, 8):  # An epoch ends at step 6.
         run, name = tmp_path / str(step), f"checkpoints/step-{step:08d}"

@@ -1,0 +1,102 @@
+"""A collection in which the samples that fail a rule read as skipped, so that packing it leaves them out."""
+
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, islice
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from data_pipelines.hashing import content_hash, stable_hash
+from data_pipelines.progress import track
+from data_pipelines.sample import BadSample, Collection, Sample, stored_runs
+from data_pipelines.survey import Seen, Surveyed, survey
+from data_pipelines.transforms import Preprocess
+
+_CAUSES = ("", "small image", "elongated image", "caption length", "low score", "duplicate image")
+
+
+class Scorer(NamedTuple):
+    preprocess: Preprocess
+    similarities: Callable[[Tensor, list[tuple[str, ...]]], list[float]]
+    """From (n, H, W, 3) pixels and each image's captions, to the cosine of each caption in turn."""
+    least: float
+
+
+@dataclass(frozen=True)
+class Rules:
+    min_side: int = 0
+    max_aspect: float | None = None
+    min_characters: int = 0
+    max_characters: int | None = None
+    unique: bool = False
+    scorer: Scorer | None = None
+
+    def judge(self, seen: Seen, scores: list[float]) -> tuple[str, list[int]]:
+        """The cause for dropping the sample, if there is one, and the numbers of the captions that stay."""
+        short, long = sorted(seen.size)
+        if short < self.min_side:
+            return "small image", []
+        if self.max_aspect and long > self.max_aspect * short:
+            return "elongated image", []
+        lengths = enumerate(map(len, seen.sample.captions))
+        fitting = [n for n, length in lengths if self.min_characters <= length <= (self.max_characters or length)]
+        kept = [number for number in fitting if not self.scorer or scores[number] >= self.scorer.least]
+        return "" if kept else "low score" if fitting else "caption length", kept
+
+
+class Filtered:
+    def __init__(self, collection: Collection, rules: Rules, workers: int) -> None:
+        self._collection = collection
+        self.name, self.counts, self.classes = collection.name, collection.counts, collection.classes
+        self.reads_in_runs, self.reads_at_once = collection.reads_in_runs, collection.reads_at_once
+        self._firsts = [0, *accumulate(self.counts)]
+        self._causes = np.zeros(self._firsts[-1], np.uint8)
+        self._kept_captions: dict[int, list[int]] = {}
+        places, hashes, dropped_captions = array("q"), array("q"), array("q")
+        for place, seen, scores in self._scored(rules.scorer, workers):
+            cause, kept = rules.judge(seen, scores)
+            self._causes[place] = _CAUSES.index(cause)
+            if kept:
+                places.append(place)
+                hashes.append(seen.image_hash)
+                dropped_captions.append(len(seen.sample.captions) - len(kept))
+                if dropped_captions[-1]:
+                    self._kept_captions[place] = kept
+        if rules.unique:  # Last, so that of the copies that pass the other rules, one stays.
+            self._causes[np.delete(places, np.unique(hashes, return_index=True)[1])] = _CAUSES.index("duplicate image")
+        self.dropped_captions = int(np.asarray(dropped_captions)[self._causes[np.asarray(places)] == 0].sum())
+        """Those of samples that stay."""
+        verdicts = content_hash(self._causes.tobytes()), self._kept_captions
+        self.fingerprint = stable_hash(collection.fingerprint, *verdicts)
+
+    def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
+        entries = enumerate(self._collection.read(part, start, stop), self._firsts[part] + start)
+        return [self._judged(part, place, entry) if isinstance(entry, Sample) else entry for place, entry in entries]
+
+    def shuffled(self) -> Iterator[tuple[int, int]]:
+        return self._collection.shuffled()
+
+    def locate(self, part: int, key: str) -> str:
+        return self._collection.locate(part, key)
+
+    def _judged(self, part: int, place: int, sample: Sample) -> Sample | BadSample:
+        if self._causes[place]:
+            return BadSample(self.locate(part, sample.key), _CAUSES[self._causes[place]])
+        return sample.keeping_captions(self._kept_captions[place]) if place in self._kept_captions else sample
+
+    def _scored(self, scorer: Scorer | None, workers: int) -> Iterator[tuple[int, Seen, list[float]]]:
+        """Each usable sample, with its place in stored order and a score for each caption."""
+        runs = list(stored_runs(self._collection))
+        surveyed = survey(self._collection, runs, "captions", workers, scorer.preprocess if scorer else None)
+        for (part, start, _), run in zip(runs, track(surveyed, "Judging", len(runs)), strict=True):
+            scores = iter(_scores(run, scorer))
+            for place, entry in enumerate(run.entries, self._firsts[part] + start):
+                if isinstance(entry, Seen):
+                    yield place, entry, list(islice(scores, len(entry.sample.captions)))
+
+
+def _scores(run: Surveyed, scorer: Scorer | None) -> list[float]:
+    return scorer.similarities(run.pixels, [seen.sample.captions for seen in run.seen]) if scorer and run.seen else []

@@ -1,0 +1,65 @@
+"""Plain local copies of shards that cannot be read from the middle: gzipped, or on a server without ranges."""
+
+import gzip
+import os
+import time
+import zlib
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock
+
+from data_pipelines import storage
+from data_pipelines.files import atomic, cache_folder
+from data_pipelines.order import WINDOW_SHARDS
+from data_pipelines.sample import MAX_FILE_BYTES
+from data_pipelines.shards.index import ShardIndex
+
+_KEPT = 2 * WINDOW_SHARDS
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class Copies:
+    """Those of one data set. It keeps the ones used last: two windows of the order, as workers may straddle them."""
+
+    def __init__(self, owner: int) -> None:
+        self._prefix = f"{owner:016x}-"
+
+    def open(self, shard_id: str, url: str, gzipped: bool, index: ShardIndex) -> BinaryIO:
+        path = cache_folder("copies") / (self._prefix + shard_id)
+        with suppress(FileNotFoundError):
+            return _opened(path)
+        with FileLock(cache_folder("locks") / shard_id):
+            with suppress(FileNotFoundError):
+                return _opened(path)
+            self._make_room(path.parent)
+            with storage.open_forward(url) as stored, atomic(path) as scratch, scratch.open("wb") as plain:
+                _copy(gzip.GzipFile(fileobj=stored) if gzipped else stored, plain, index)
+            return _opened(path)
+
+    def _make_room(self, folder: Path) -> None:
+        used = {}
+        for path in folder.iterdir():
+            with suppress(FileNotFoundError):  # Other workers make room too.
+                used[path] = path.stat().st_mtime
+        own = sorted((path for path in used if path.name.startswith(self._prefix)), key=used.__getitem__)
+        abandoned = [path for path in used if used[path] < time.time() - _ABANDONED_SECONDS]
+        for path in own[: 1 - _KEPT] + abandoned:
+            path.unlink(missing_ok=True)
+
+
+def _opened(path: Path) -> BinaryIO:
+    os.utime(path)
+    return path.open("rb")
+
+
+def _copy(source: BinaryIO | gzip.GzipFile, target: BinaryIO, index: ShardIndex) -> None:
+    """A sample past the size limit leaves a hole, so a small gzip file cannot fill the disk with it."""
+    with suppress(EOFError, zlib.error, gzip.BadGzipFile):  # The index knows where it is cut.
+        for start, stop in pairwise(index.offsets.tolist()):
+            if stop - start <= MAX_FILE_BYTES:
+                source.seek(start)
+                target.seek(start)
+                target.write(source.read(stop - start))

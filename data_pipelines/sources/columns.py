@@ -1,0 +1,161 @@
+"""Rows with named columns to records, whichever kind of table they come from."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.progress import console
+from data_pipelines.sample import BadSample
+from data_pipelines.sources.folders import image_folder, image_path
+from data_pipelines.sources.record import Options, Record, Source
+
+# By preference, in the form that `plain` gives them.
+_IMAGE_NAMES = (
+    "image", "img", "filename", "filepath", "imagepath", "imgpath", "imagefile", "imagefilename", "imagename", "file",
+    "path", "photo", "picture", "jpg", "png", "webp", "imageurl", "url",
+)  # fmt: skip
+_CAPTION_NAMES = (
+    "captions", "caption", "text", "txt", "sentences", "sentence", "alttext", "alt", "description", "comment",
+    "prompt", "title",
+)  # fmt: skip
+_LABEL_NAMES = ("label", "finelabel", "class", "classname", "category", "cls")
+
+# Where a row is, and its cells by column.
+Row = tuple[str, Mapping[str, Any]]
+
+
+def plain(column: str) -> str:
+    """'File Name', 'file_name' and 'fileName' are one column."""
+    return re.sub(r"[\s_.\-\ufeff]", "", column).casefold()
+
+
+@dataclass(frozen=True)
+class Columns:
+    image: str
+    captions: list[str]
+    label: str | None
+
+    @staticmethod
+    def find(header: Sequence[str], options: Options) -> "Columns | None":
+        named = {plain(column): column for column in header}
+
+        def first(names: Iterable[str]) -> str | None:
+            return next((named[plain(name)] for name in names if plain(name) in named), None)
+
+        image = first([options.image_column] if options.image_column else _IMAGE_NAMES)
+        label = first([options.label_column] if options.label_column else _LABEL_NAMES)
+        captions = [column for name in options.caption_columns if (column := first([name]))]
+        if len(captions) < len(options.caption_columns) or (options.label_column and not label):
+            return None
+        for usual in _CAPTION_NAMES:  # `caption_1` and `caption_2` are all captions.
+            captions = captions or [column for name, column in named.items() if name.rstrip("0123456789") == usual]
+        return Columns(image, captions, label) if image and (captions or label) else None
+
+    @staticmethod
+    def require(table: object, header: Sequence[str], options: Options) -> "Columns":
+        if (columns := Columns.find(header, options)) is None:
+            asked = [name for name in (options.image_column, *options.caption_columns, options.label_column) if name]
+            missing = [name for name in asked if plain(name) not in map(plain, header)]
+            problem = f"has no column {missing[0]!r}" if missing else "has no header with the usual column names"
+            raise InputError(
+                f"{table} {problem}. It starts with: {', '.join(map(repr, header))[:300]}. "
+                "Name the columns with --image-column, and --caption-column or --label-column."
+            )
+        for column in filter(None, (columns.image, *columns.captions, columns.label)):
+            if sum(plain(other) == plain(column) for other in header) > 1:
+                raise InputError(f"{table} has more than one column named {column!r}. Rename one.")
+        return columns
+
+
+def read_rows(
+    table: Path, rows: Iterator[Row | BadSample], options: Options, classes: Mapping[str, Sequence[str]] | None = None
+) -> Source:
+    """`classes` has the names for each column that holds class numbers."""
+    start = list(islice(rows, 100))
+    cells = [row[1] for row in start if not isinstance(row, BadSample)]
+    if not cells:
+        raise InputError(f"{table} has no rows that can be read." + "".join(f" {bad}" for bad in start[:1]))
+    header = {plain(column): column for row in cells for column in row}
+    columns = Columns.require(table, list(header.values()), options)
+    if options.split and "split" not in header:
+        raise InputError(f"{table} has no `split` column for --split to choose by.")
+    roles = {"images": [columns.image], "captions": columns.captions, "labels": [columns.label] * bool(columns.label)}
+    console.print(f"{table}: " + "; ".join(f"{role} from {str(used)[1:-1]}" for role, used in roles.items() if used))
+    images = [_image(_by_plain_name(row).get(plain(columns.image))) for row in cells]
+    folder = image_folder(table, [image for image in images if image and isinstance(image, str)], options)
+    reader = _RowReader(columns, folder, (classes or {}).get(columns.label or ""))
+    return Source(reader.records(chain(start, rows), options.split), reader.classes)
+
+
+class _RowReader:
+    def __init__(self, columns: Columns, folder: Path, numbered_classes: Sequence[str] | None) -> None:
+        self._image, self._label = plain(columns.image), plain(columns.label or "") or None
+        self._captions = [plain(column) for column in columns.captions]
+        self._folder = folder
+        self._numbered = numbered_classes is not None
+        self._labels: dict[str, int] = {}
+        self.classes = [name.replace("_", " ") for name in numbered_classes or ()]
+
+    def records(self, rows: Iterable[Row | BadSample], split: str | None) -> Iterator[Record | BadSample]:
+        for number, row in enumerate(rows):
+            if isinstance(row, BadSample):
+                yield row
+                continue
+            cells = _by_plain_name(row[1])
+            if split is None or str(cells.get("split")).strip().lower() == split.lower():
+                try:
+                    yield self._record(number, cells)
+                except UnusableSample as error:
+                    yield BadSample(row[0], error.cause, error.detail)
+
+    def _record(self, number: int, cells: Mapping[str, Any]) -> Record:
+        captions = tuple(text for column in self._captions for text in _texts(cells.get(column)))
+        image, label = _image(cells.get(self._image)), self._class_number(cells.get(self._label or "?"))
+        if not image:
+            raise UnusableSample("no image")
+        if isinstance(image, str):
+            path = image_path(self._folder, image)
+            return Record(
+                str(path.relative_to(self._folder) if not Path(image).is_absolute() else path), path, captions, label
+            )
+        # Rows that repeat an image for each of its captions are one sample. Labelled rows each count, as published.
+        key = blake2b(image, digest_size=12).hexdigest() if label is None else f"row {number + 1}"
+        return Record(key, image, captions, label)
+
+    def _class_number(self, cell: object) -> int | None:
+        if isinstance(cell, list | dict):
+            return None
+        if self._numbered:  # Test sets mark their hidden labels with -1.
+            return cell if isinstance(cell, int) and 0 <= cell < len(self.classes) else None
+        if not (name := "" if cell is None else str(cell).strip()):
+            return None
+        if name not in self._labels:
+            self._labels[name] = len(self.classes)
+            self.classes.append(name.replace("_", " "))
+        return self._labels[name]
+
+
+def _by_plain_name(cells: Mapping[str, Any]) -> dict[str, Any]:
+    return {plain(column): cell for column, cell in cells.items()}
+
+
+def _image(cell: object) -> str | bytes | None:
+    """`datasets` stores an image as {bytes, path}, with either one filled in."""
+    if isinstance(cell, dict):
+        cell = cell.get("bytes") or cell.get("path")
+    return cell.strip() if isinstance(cell, str) else cell if isinstance(cell, bytes) else None
+
+
+def _texts(cell: object) -> list[str]:
+    if isinstance(cell, dict):
+        return _texts(next((cell[key] for key in ("raw", "caption", "text") if key in cell), None))
+    if isinstance(cell, list):
+        return [text for item in cell for text in _texts(item)]
+    if isinstance(cell, bytes):
+        return [cell.decode(errors="replace")]
+    return [] if cell is None or cell != cell else [str(cell)]  # pandas writes an empty cell as NaN.

@@ -1,0 +1,54 @@
+"""S3, GCS, the Hub and other fsspec file systems. One try each: `retry` makes the others."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from data_pipelines.errors import InputError
+from data_pipelines.storage.retry import timeout
+from data_pipelines.storage.urls import Stat, shown
+
+_BLOCK_BYTES = 4 << 20
+_VERSION_KEYS = ("ETag", "etag", "blob_id", "mtime")
+_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
+
+
+def stat(url: str) -> Stat:
+    info = _call(url, "info")
+    return Stat(info["size"], next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), ""), ranges=True)
+
+
+def chunks(url: str, start: int, stop: int | None) -> Iterator[bytes]:
+    """In blocks, so that a cut connection costs one block at most."""
+    stop = _call(url, "info")["size"] if stop is None else stop
+    while start < stop:
+        if not (block := _call(url, "cat_file", start=start, end=min(stop, start + _BLOCK_BYTES))):
+            raise ConnectionError("the reply was empty")
+        start += len(block)
+        yield block
+
+
+def names_in(url: str) -> list[str]:
+    return [path.rstrip("/").rpartition("/")[2] for path in _call(url, "ls", detail=False)]
+
+
+def glob(url: str) -> list[str]:
+    return [f"{url.partition('://')[0]}://{path}" for path in sorted(_call(url, "glob"))]
+
+
+def _call(url: str, method: str, **options: Any) -> Any:
+    import fsspec
+
+    protocol = url.partition("://")[0]
+    try:
+        # fsspec keeps one instance for each process. Without a listing cache, it sees files that have changed.
+        system, path = fsspec.url_to_fs(url, use_listings_cache=protocol == "hf")
+    except ImportError as error:
+        hint = f"Run: pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else str(error)
+        raise InputError(f"Reading {protocol}:// needs another package. {hint}") from error
+    except ValueError as error:
+        raise InputError(f"Cannot open {shown(url)}: {error}") from error
+    if system.async_impl:
+        options["timeout"] = timeout()
+    elif method == "cat_file":
+        options["cache_type"] = "none"  # Or it reads megabytes ahead.
+    return getattr(system, method)(path, **options)

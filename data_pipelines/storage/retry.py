@@ -1,0 +1,84 @@
+"""Time-outs and retries. A lost server stops the run: counting its samples as bad would change what is trained on."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from data_pipelines.errors import InputError
+from data_pipelines.storage.urls import shown, split_query
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 300.0
+_LEAST_TRIES = 4
+_answered: set[str] = set()
+
+
+def timeout() -> float:
+    """The seconds of silence after which a connection is dropped and made anew."""
+    text = os.environ.get("VLP_TIMEOUT") or "30"
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise InputError(f"VLP_TIMEOUT must be a number of seconds above 0, not {text!r}.")
+    return float(text)
+
+
+def retried(url: str, ask: Callable[[str], T]) -> T:
+    failures = _Failures(url)
+    while True:
+        try:
+            answer = ask(url)
+        except Exception as error:
+            failures.wait_or_raise(error)
+        else:
+            failures.reset()
+            return answer
+
+
+def retried_chunks(
+    url: str, chunks: Callable[[str, int, int | None], Iterator[bytes]], start: int, stop: int | None
+) -> Iterator[bytes]:
+    failures = _Failures(url)
+    while start != stop:
+        try:
+            for chunk in chunks(url, start, stop):
+                start += len(chunk)
+                yield chunk
+                failures.reset()
+            if stop in (None, start):
+                return
+            raise ConnectionError("the reply ended early")
+        except Exception as error:
+            failures.wait_or_raise(error)
+
+
+class _Failures:
+    """Those since the last byte arrived."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._server = url, "/".join(shown(url).split("/")[:3])
+        self._count, self._since = 0, time.monotonic()
+
+    def reset(self) -> None:
+        _answered.add(self._server)
+        self._count, self._since = 0, time.monotonic()
+
+    def wait_or_raise(self, error: Exception) -> None:
+        """Each client library has its own errors, so all but the plainly final ones are tried again."""
+        if isinstance(error, FileNotFoundError | PermissionError):
+            raise type(error)(
+                None, "No such file" if isinstance(error, FileNotFoundError) else "Access is refused", shown(self._url)
+            ) from None
+        if isinstance(error, InputError | MemoryError):
+            raise error
+        self._count += 1
+        # A server that never answered is more likely a typing mistake than an outage.
+        patient = self._server in _answered and time.monotonic() < self._since + _PATIENCE_SECONDS
+        if self._count >= _LEAST_TRIES and not patient:
+            reason = self._without_secrets(str(error) or type(error).__name__)
+            raise InputError(f"Cannot read {shown(self._url)} after {self._count} tries: {reason}") from None
+        time.sleep(min(20, 0.05 * 2**self._count) if self._count > 1 else 0)
+
+    def _without_secrets(self, reason: str) -> str:
+        reason = reason.replace(self._url, shown(self._url))
+        return reason.partition("?")[0] if split_query(self._url)[1] else reason

@@ -1,0 +1,71 @@
+"""One pass over a collection that decodes every image, for `inspect`, `filter` and evaluation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from data_pipelines.errors import UnusableSample
+from data_pipelines.hashing import content_hash
+from data_pipelines.images import as_viewed, open_image, upright_size
+from data_pipelines.sample import BadSample, Collection, Field, Sample
+from data_pipelines.transforms import Preprocess
+from data_pipelines.workers import map_in_workers
+
+
+class Seen(NamedTuple):
+    sample: Sample
+    """Without its image file."""
+    size: tuple[int, int]
+    """(width, height)"""
+    image_hash: int
+
+
+class Surveyed(NamedTuple):
+    entries: list[Seen | BadSample]
+    pixels: Tensor
+    """(n, H, W, 3) uint8 for the n entries that are `Seen`, if there is a `preprocess`."""
+
+    @property
+    def seen(self) -> list[Seen]:
+        return [entry for entry in self.entries if isinstance(entry, Seen)]
+
+    @property
+    def bad(self) -> list[BadSample]:
+        return [entry for entry in self.entries if isinstance(entry, BadSample)]
+
+
+def survey(
+    collection: Collection,
+    runs: Sequence[tuple[int, int, int]],
+    needs: Field,
+    workers: int,
+    preprocess: Preprocess | None = None,
+) -> Iterator[Surveyed]:
+    """A result for each (part, start, stop) run, in order."""
+    return map_in_workers(partial(_survey_run, collection, needs, preprocess), runs, workers)
+
+
+def _survey_run(
+    collection: Collection, needs: Field, preprocess: Preprocess | None, run: tuple[int, int, int]
+) -> Surveyed:
+    entries, pixels = list[Seen | BadSample](), []
+    for entry in collection.read(*run):
+        if isinstance(entry, BadSample):
+            entries.append(entry)
+            continue
+        try:
+            entry.require(needs)
+            image = open_image(entry.image)
+            size = upright_size(image)
+            if preprocess:
+                pixels.append(preprocess(as_viewed(image)))
+            else:
+                as_viewed(image, scale=1 / 8)
+            entries.append(Seen(replace(entry, image=b""), size, content_hash(entry.image)))
+        except UnusableSample as error:
+            entries.append(BadSample(collection.locate(run[0], entry.key), error.cause, error.detail))
+    return Surveyed(entries, torch.stack(pixels) if pixels else torch.empty(0))

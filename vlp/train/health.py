@@ -1,0 +1,67 @@
+"""Stops a run that is going wrong. Every rank reads the same sums, so all stop at the same step."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from data_pipelines.progress import console, one_line
+from data_pipelines.sample import BadSample, count_by_cause
+from vlp import ranks
+from vlp.train.reporting import say
+from vlp.train.settings import Recipe
+
+_RECENT_STEPS, _LEAST_SAMPLES = 100, 1000
+_REMEMBERED_NAMES = 10_000
+# fp16 finds its loss scale by overflowing, up to some 20 times.
+_MOST_SKIPS, _MOST_SKIPS_IN_FP16 = 10, 40
+
+
+class BadSamples:
+    def __init__(self, recipe: Recipe) -> None:
+        self._limit, self._batch_size = recipe.data.max_bad_share, recipe.train.batch_size
+        self._recent: deque[int] = deque(maxlen=max(_RECENT_STEPS, -(-_LEAST_SAMPLES // self._batch_size)))
+        self._causes, self._named = Counter[str](), dict[BadSample, None]()
+
+    def name(self, replaced: Sequence[BadSample]) -> None:
+        """This rank's. One that was named not long ago is only counted."""
+        for bad in replaced:
+            self._causes[bad.cause] += 1
+            if bad not in self._named:
+                console.print(one_line(f"Replaced {bad}"))
+                self._named[bad] = None
+                if len(self._named) > _REMEMBERED_NAMES:
+                    del self._named[next(iter(self._named))]
+
+    def problem_after(self, count: int) -> str | None:
+        """`count` is the step's, over all ranks."""
+        self._recent.append(count)
+        bad, seen = sum(self._recent), len(self._recent) * self._batch_size
+        if bad <= self._limit * max(seen, _LEAST_SAMPLES):
+            return None
+        return (
+            f"{bad:,} of the last {seen:,} samples were bad, past data.max_bad_share={self._limit} "
+            f"(so far: {self.summary()}). Mend the data (`vlp inspect` helps) or raise the limit, and run again."
+        )
+
+    def summary(self) -> str:
+        """Since this launch. All ranks must call this."""
+        return count_by_cause(sum(ranks.collect(self._causes), Counter()))
+
+
+class SkippedSteps:
+    def __init__(self, last_step: int, fp16: bool) -> None:
+        self._last_step = last_step
+        self._limit = _MOST_SKIPS_IN_FP16 if fp16 else _MOST_SKIPS
+        self.in_a_row = 0
+
+    def problem_after(self, step: int, loss: float, gradient_norm: float) -> str | None:
+        self.in_a_row = 0 if math.isfinite(gradient_norm) else self.in_a_row + 1
+        culprit = "gradient" if math.isfinite(loss) else "loss"
+        if self.in_a_row:
+            say(f"Warning: step {step:,} was skipped, because its {culprit} is not finite.")
+        if self.in_a_row < self._limit and not (step == self._last_step and self.in_a_row > 1 and culprit == "loss"):
+            return None
+        return (
+            f"The {culprit} was not finite for {self.in_a_row} steps in a row, up to step {step:,}. Lower optim.lr or "
+            "use a wider train.precision, and run again to go on from the last checkpoint."
+        )

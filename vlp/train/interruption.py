@@ -1,0 +1,37 @@
+"""Notes a request to stop, so that all ranks can save at the end of the same step."""
+
+import os
+import signal
+import threading
+from typing import Self
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Interruption:
+    def __init__(self) -> None:
+        self._received = 0
+        self._launcher = os.getppid() if "ACCELERATE_MIXED_PRECISION" in os.environ else None
+
+    def __enter__(self) -> Self:
+        handled = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        self._earlier = {number: signal.signal(number, self._note) for number in handled}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    @property
+    def received(self) -> int:
+        """The signal's number, or 0. Ranks outlive a launcher that is killed, so its end counts as SIGTERM."""
+        return self._received or (signal.SIGTERM if self._launcher not in (None, os.getppid()) else 0)
+
+    def exit(self) -> SystemExit:
+        """With the status that a shell gives a process that the signal ended, so that scripts do not go on."""
+        return SystemExit(128 + (self.received or signal.SIGTERM))
+
+    def _note(self, number: int, _frame: object) -> None:
+        if number == self._received == signal.SIGINT and self._launcher is None:  # A launcher repeats the first one.
+            raise KeyboardInterrupt
+        self._received = number
