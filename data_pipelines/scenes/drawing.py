@@ -38,7 +38,7 @@ SHAPES = {
     "bar": _around((1, -0.27), (1, 0.27), repeats=2),
 }
 # The range of an object's radius in pixels, by the number of objects that must fit.
-_RADII = {1: (14, 26), 2: (11, 17), 3: (9, 14), 4: (8, 13)}
+_RADII = {1: (17, 28), 2: (11, 17), 3: (9, 14), 4: (8, 13)}
 
 
 class Thing(NamedTuple):

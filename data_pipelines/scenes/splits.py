@@ -2,6 +2,7 @@
 
 import io
 import re
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from data_pipelines.scenes.drawing import COLOURS, SHAPES, arrange, draw
 from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest, ShardEntry
 from data_pipelines.shards.writer import write_manifest, write_shard
+from data_pipelines.workers import map_in_workers, own_cores
 
 SCENES_PREFIX = "scenes:"
 KINDS = [(colour, shape) for colour in COLOURS for shape in SHAPES]
@@ -73,8 +75,14 @@ def scene_shards(name: str) -> Path:
 
 
 def _write(folder: Path, split: str, size: int) -> None:
-    starts, shards = range(0, size, _SHARD_SIZE), list[ShardEntry]()
-    for start in track(starts, f"Drawing {SCENES_PREFIX}{split}", len(starts)):
-        scenes = (scene(split, number) for number in range(start, min(size, start + _SHARD_SIZE)))
-        shards.append(write_shard(folder, len(shards), (to_members(sample, "jpg") for sample in scenes)))
+    numbers = range(-(-size // _SHARD_SIZE))
+    written = map_in_workers(
+        partial(_write_shard, folder, split, size), numbers, own_cores() if size > _SHARD_SIZE else 0
+    )
+    shards = list(track(written, f"Drawing {SCENES_PREFIX}{split}", len(numbers)))
     write_manifest(folder, Manifest(shards, [" ".join(kind) for kind in KINDS] if SPLITS[split].labelled else []))
+
+
+def _write_shard(folder: Path, split: str, size: int, number: int) -> ShardEntry:
+    scenes = (scene(split, place) for place in range(size)[number * _SHARD_SIZE :][:_SHARD_SIZE])
+    return write_shard(folder, number, (to_members(sample, "jpg") for sample in scenes))

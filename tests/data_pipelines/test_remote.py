@@ -52,11 +52,10 @@ def assert_trains_alike(run, expected, proxy):
     assert proxy.faults["cut"] > 3 and proxy.faults["stall"] > 0
 
 
-@pytest.mark.parametrize(
-    ("server", "most_bytes"), [(servers.http_server, 30_000), (servers.http_server_without_ranges, 150_000)]
-)
-def test_http_that_cuts_and_stalls_trains_as_the_disk_does(root, from_disk, tmp_path, server, most_bytes):
-    with server(root) as port, servers.running(proxy := servers.FlakyProxy(port, most_bytes)) as flaky:
+@pytest.mark.parametrize("ranges", [True, False])
+def test_http_that_cuts_and_stalls_trains_as_the_disk_does(root, from_disk, tmp_path, ranges):
+    server = servers.http_server if ranges else servers.http_server_without_ranges
+    with server(root) as port, servers.running(proxy := servers.FlakyProxy(port, 30_000, not ranges)) as flaky:
         run = runs.train(tmp_path, mix(f"http://127.0.0.1:{flaky}"), *TRAINING)
     assert_trains_alike(run, from_disk, proxy)
 

@@ -117,3 +117,11 @@ def test_zero_stages_train_on_the_gpu(tmp_path):
             assert ("Resuming from step 4" in log) == (attempt == "resumed")
             assert runs.column(tmp_path / name, "loss") == pytest.approx(expected, abs=0.05)
             (tmp_path / name / "checkpoints/step-00000008").rename(tmp_path / f"{name}-{attempt}")
+
+
+@pytest.mark.parametrize("flags", [[], runs.preset("zero2"), runs.preset("zero3")])
+def test_batch_norm_and_bert_train_on_the_gpu(tmp_path, flags):
+    settings = runs.CONVOLUTIONAL, runs.BERT, "train.precision=auto", "train.micro_batch_size=8"
+    command = [*runs.launcher(*flags, processes=1), "-m", "vlp.train", runs.TINY, f"out={tmp_path}", *settings]
+    assert "in bf16" in runs.finish(runs.start(command, env=os.environ))[1]
+    assert all(norm > 0 for norm in runs.column(tmp_path, "grad_norm"))

@@ -53,12 +53,15 @@ class FlakyProxy(socketserver.ThreadingTCPServer):
 
     daemon_threads, request_queue_size = True, 128
 
-    def __init__(self, port, most_bytes):
+    def __init__(self, port, most_bytes, spare_some=False):
+        """Without ranges, a file longer than `most_bytes` can come only over a connection that is spared."""
         super().__init__(("127.0.0.1", 0), None)
+        self.spare_some = spare_some
         self.port, self.most_bytes, self.faults, self._connections = port, most_bytes, Counter(), count()
 
     def finish_request(self, client, _address):
-        allowance = Random(next(self._connections)).randrange(self.most_bytes)
+        number = next(self._connections)
+        allowance = 1 << 40 if self.spare_some and number % 3 == 0 else Random(number).randrange(self.most_bytes)
         with socket.create_connection(("127.0.0.1", self.port)) as server, suppress(OSError):
             asking = threading.Thread(target=self._pass_requests, args=(client, server), daemon=True)
             asking.start()

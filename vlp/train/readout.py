@@ -24,7 +24,9 @@ class Moment:
 
     def seconds_since(self, earlier: "Moment") -> float:
         """Call `wait` first."""
-        return earlier._event.elapsed_time(self._event) / 1000 if earlier._event else self._clock - earlier._clock
+        if earlier._event and self._event:
+            return earlier._event.elapsed_time(self._event) / 1000
+        return self._clock - earlier._clock
 
 
 class Readout:

@@ -122,12 +122,11 @@ class Trainer:
             raise InputError(problem)
 
     def _saves(self, step: int) -> bool:
-        """Not amid skipped steps, unless it must: a diverged run would crowd out the good checkpoints."""
-        scheduled = self._save_is_overdue or self._is_due(step, self.recipe.train.save_every)
-        return bool(self._stop) or step == self.recipe.train.steps or (scheduled and not self._skipped_steps.in_a_row)
+        return bool(self._stop) or self._save_is_overdue or self._is_due(step, self.recipe.train.save_every)
 
     def _save_or_stop(self, step: int) -> None:
-        if self._saves(step):
+        # Not amid skipped steps, unless it must: a diverged run would crowd out the good checkpoints.
+        if self._stop or step == self.recipe.train.steps or (self._saves(step) and not self._skipped_steps.in_a_row):
             save_checkpoint(self.folder, self.engine, self.method, self.state, self.recipe.train.keep_checkpoints)
             self._saved_at, self._save_is_overdue = time.monotonic(), False
         if isinstance(self._stop, InputError) or (self._stop and step < self.recipe.train.steps):

@@ -98,7 +98,7 @@ def test_data_without_a_needed_field_is_refused_before_the_first_step(tmp_path):
         runs.train(tmp_path / "run", f"data.train={shard}")
     with pytest.raises(InputError, match="label, which classification needs"):
         runs.train(tmp_path / "run", "eval.x={task: classification, data: 'scenes:train:96'}")
-    assert not (tmp_path / "run").exists()
+    assert [path.name for path in (tmp_path / "run").iterdir()] == [".lock"]
 
 
 def test_trackers_get_the_losses(tmp_path, monkeypatch):
