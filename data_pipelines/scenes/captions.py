@@ -36,7 +36,7 @@ def _with_places(things: Sequence[tuple[int, Thing]]) -> list[Piece]:
 def _with_relation(things: Sequence[tuple[int, Thing]]) -> list[Piece]:
     if len(things) == 1:
         index, thing = things[0]
-        return [(index, f"a {'large' if thing.radius > 22 else 'small'} {thing.colour} {thing.shape}")]
+        return [(index, f"a {'large' if thing.radius > 21 else 'small'} {thing.colour} {thing.shape}")]
     (first_index, first), (second_index, second), *others = things
     across, down = first.x - second.x, first.y - second.y
     sideways, upright = " left of " if across < 0 else " right of ", " above " if down < 0 else " below "

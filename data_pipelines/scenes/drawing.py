@@ -31,14 +31,14 @@ def _loop(radius: float) -> list[tuple[float, float]]:
 
 # Shapes that stay distinct at the few pixels that a demo on a CPU can afford.
 SHAPES = {
-    "circle": _loop(0.9),
+    "circle": _loop(1),
     "ring": _loop(1) + _loop(0.6)[::-1],
     "triangle": _around((1, 0), repeats=3),
     "cross": _around((1, -0.22), (1, 0.22), (0.31, math.pi / 4), repeats=4),
-    "bar": _around((1, -0.27), (1, 0.27), repeats=2),
+    "bar": _around((1, -0.13), (1, 0.13), repeats=2),
 }
 # The range of an object's radius in pixels, by the number of objects that must fit.
-_RADII = {1: (17, 28), 2: (11, 17), 3: (9, 14), 4: (8, 13)}
+_RADII = {1: (16, 26), 2: (11, 17), 3: (9, 14), 4: (8, 13)}
 
 
 class Thing(NamedTuple):

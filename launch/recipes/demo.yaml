@@ -8,7 +8,6 @@ model:
 data:
   train: scenes:train
   workers: 1
-  augment: {crop_area: 0.7}
 train: {steps: 3200, batch_size: 64, save_every: 500, eval_every: 1000}
 optim: {lr: 0.002, weight_decay: 0.05, warmup: 0.1}
 eval:
