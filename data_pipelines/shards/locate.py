@@ -104,7 +104,8 @@ def _class_names(folder: str) -> list[str]:
     is_split = file_name(folder if is_remote(folder) else os.path.abspath(folder)) in ("train", "test", "val")
     for place in (folder, above) if is_split else (folder,):
         if data := storage.read_if_there(child(place, _CLASS_NAMES)):
-            return [name.strip() for name in data.decode("utf-8-sig", "replace").splitlines() if name.strip()]
+            # An empty line keeps its number: CLIP_benchmark's CLEVR has a class without a name.
+            return [name.strip() for name in data.decode("utf-8-sig", "replace").rstrip().splitlines()]
     return []
 
 
