@@ -80,7 +80,8 @@ def assert_same_run(run, alone, first_step=1):
     for found, expected in zip(runs.metrics(run), runs.metrics(alone)[first_step - 1 :], strict=True):
         del found["samples_per_s"], expected["samples_per_s"]
         assert found.pop("samples_digest") == expected.pop("samples_digest")
-        assert found == pytest.approx(expected, rel=1e-5, abs=1e-5)
+        finite = [{name: value for name, value in line.items() if value is not None} for line in (found, expected)]
+        assert finite[0] == pytest.approx(finite[1], rel=1e-5, abs=1e-5)
 
 
 @pytest.mark.parametrize("stage", STAGES)
