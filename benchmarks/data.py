@@ -17,7 +17,7 @@ from unittest import mock
 import psutil
 import torch
 
-from data_pipelines import transforms
+from data_pipelines import augment
 from data_pipelines.collection import open_collection
 from data_pipelines.scenes.splits import scene_shards
 from data_pipelines.shards.manifest import MANIFEST_NAME, Manifest
@@ -49,7 +49,7 @@ def resume(work):
     fresh, deep = time.perf_counter() - began, 900_000
     state = (run / "checkpoints/step-00000001").rename(run / f"checkpoints/step-{deep:08d}") / "trainer.json"
     state.write_text(state.read_text().replace('"step": 1', f'"step": {deep}'))
-    with mock.patch.object(transforms, "open_image", wraps=transforms.open_image) as opened:
+    with mock.patch.object(augment, "open_image", wraps=augment.open_image) as opened:
         began = time.perf_counter()
         runs.train(run, *settings, f"train.steps={deep + 1}")
         resumed = time.perf_counter() - began

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from data_pipelines.augment import Augment
 from data_pipelines.hashing import stable_hash
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import BadSample, Field, Sample
-from data_pipelines.transforms import Augment, Preprocess
 
 
 class Tokens(NamedTuple):

@@ -15,3 +15,8 @@ class UnusableSample(InputError):
 
     def __str__(self) -> str:
         return f"{self.cause} ({self.detail})" if self.detail else self.cause
+
+
+def first_words(error: BaseException) -> str:
+    """A library's message, on one line and cut to a readable length."""
+    return " ".join(str(error).split())[:400] or type(error).__name__

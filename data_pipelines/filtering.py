@@ -10,10 +10,10 @@ import numpy as np
 from torch import Tensor
 
 from data_pipelines.hashing import content_hash, stable_hash
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.progress import track
 from data_pipelines.sample import BadSample, Collection, Sample, stored_runs
 from data_pipelines.survey import Seen, Surveyed, survey
-from data_pipelines.transforms import Preprocess
 
 _CAUSES = ("", "small image", "elongated image", "caption length", "low score", "duplicate image")
 

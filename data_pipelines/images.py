@@ -29,8 +29,12 @@ def open_image(data: bytes) -> Image.Image:
     """Reads the header alone, and refuses an image past the pixel limit."""
     with _as_unusable():
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise UnusableSample("too many pixels", f"{image.width} x {image.height}; the limit is {MAX_PIXELS:,}")
+    return check_size(image)
+
+
+def check_size(image: Image.Image, most_pixels: int = MAX_PIXELS) -> Image.Image:
+    if image.width * image.height > most_pixels:
+        raise UnusableSample("too many pixels", f"{image.width} x {image.height}; the limit is {most_pixels:,}")
     return image
 
 

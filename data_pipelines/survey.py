@@ -11,8 +11,8 @@ from torch import Tensor
 from data_pipelines.errors import UnusableSample
 from data_pipelines.hashing import content_hash
 from data_pipelines.images import as_viewed, open_image, upright_size
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import BadSample, Collection, Field, Sample
-from data_pipelines.transforms import Preprocess
 from data_pipelines.workers import map_in_workers
 
 

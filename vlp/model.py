@@ -1,29 +1,37 @@
-"""A loaded model, and what it can do. Evaluation and the commands depend on these abilities alone."""
+"""A loaded model, and what it can do. Evaluation, the server and the commands depend on these abilities alone."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar, overload
 
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from data_pipelines.batch import Tokens
-from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.errors import InputError
 from data_pipelines.files import atomic
-from data_pipelines.images import as_viewed, decode
+from data_pipelines.image_inputs import ImageInput, is_one_image, to_rgb
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import DEFAULT_TEMPLATE, fill_template
+from data_pipelines.workers import own_cores
 from vlp.hub.folder import CONFIG_NAME, TOKENIZER_NAME, WEIGHTS_NAME, write_model
 from vlp.methods.dual import DualEncoder
+from vlp.prompts import expanded_templates
 
 T = TypeVar("T")
-ImageInput = str | os.PathLike | bytes | Image.Image
 
-_IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 64, 256
+_IMAGES_AT_ONCE = 64
+# A CPU is fastest on pieces whose activations stay in its caches.
+_PIXELS_IN_A_PASS_ON_CPU, _TEXTS_AT_ONCE_ON_CPU, _TEXTS_AT_ONCE = 8 * 224 * 224, 32, 512
+_REMEMBERED_LABEL_SETS = 16
+_NO_LABEL = "something"
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,12 @@ class Prediction:
 
 
 class Model:
-    """Get one from `vlp.load`."""
+    """Get one from `vlp.load`. An image is a path, a file's bytes, a PIL image or an array."""
 
-    def __init__(self, method: DualEncoder) -> None:
+    def __init__(self, method: DualEncoder, precision: str = "fp32") -> None:
         self._method = method.eval()
+        self._precision = precision
+        self._label_sets: dict[tuple[tuple[str, ...], tuple[str, ...]], Tensor] = {}
 
     @property
     def device(self) -> torch.device:
@@ -44,22 +54,32 @@ class Model:
 
     def embed_images(self, images: ImageInput | Iterable[ImageInput]) -> Tensor:
         """(N, D) unit vectors, in fp32 on the CPU."""
-        chunks = _chunks([images] if isinstance(images, ImageInput) else images, _IMAGES_AT_ONCE)
-        return self._joined(
-            self._embed_pixels(torch.stack([self._pixels(image) for image in chunk])) for chunk in chunks
-        )
+        return self._joined(self._embed_image_chunks(images))
 
     def embed_texts(self, texts: str | Iterable[str]) -> Tensor:
         """(N, D) unit vectors, in fp32 on the CPU."""
-        return self._joined(map(self._embed_text_chunk, _chunks(_listed(texts), _TEXTS_AT_ONCE)))
+        size = _TEXTS_AT_ONCE_ON_CPU if self.device.type == "cpu" else _TEXTS_AT_ONCE
+        return self._joined(map(self._embed_text_chunk, chunks([texts] if isinstance(texts, str) else texts, size)))
 
     @overload
     def classify(  # type: ignore[overload-overlap]  # A str is an iterable of them too.
-        self, images: ImageInput, labels: Sequence[str], *, templates: str | Sequence[str] = ...
+        self,
+        images: ImageInput,
+        labels: Sequence[str],
+        *,
+        templates: str | Sequence[str] = ...,
+        multi_label: bool = ...,
+        top_k: int | None = ...,
     ) -> list[Prediction]: ...
     @overload
     def classify(
-        self, images: Iterable[ImageInput], labels: Sequence[str], *, templates: str | Sequence[str] = ...
+        self,
+        images: Iterable[ImageInput],
+        labels: Sequence[str],
+        *,
+        templates: str | Sequence[str] = ...,
+        multi_label: bool = ...,
+        top_k: int | None = ...,
     ) -> list[list[Prediction]]: ...
     def classify(
         self,
@@ -67,16 +87,20 @@ class Model:
         labels: Sequence[str],
         *,
         templates: str | Sequence[str] = DEFAULT_TEMPLATE,
+        multi_label: bool = False,
+        top_k: int | None = None,
     ) -> list[Prediction] | list[list[Prediction]]:
-        """Every label with its score, best first; for several images, such a list for each."""
-        labels = _listed(labels)
-        label_vectors = self._embed_labels(labels, _listed(templates))
-        scores, order = self._scores(self.embed_images(images) @ label_vectors.T).sort(descending=True, stable=True)
-        ranked = [
-            [Prediction(labels[index], score) for index, score in zip(*row, strict=True)]
-            for row in zip(order.tolist(), scores.tolist(), strict=True)
-        ]
-        return ranked[0] if isinstance(images, ImageInput) else ranked
+        """Every label (or the `top_k`) with its score, best first; for several images, such a list for each.
+
+        A softmax model's scores add up to 1, unless `multi_label`. A sigmoid model scores each label on its own.
+        """
+        labels = [labels] if isinstance(labels, str) else list(labels)
+        if top_k is not None and top_k < 1:
+            raise InputError(f"top_k is at least 1, not {top_k}.")
+        self._embed_labels(labels, templates)  # A mistake in them shows before any image is read.
+        embedded = self._embed_image_chunks(images)
+        ranked = [row for vectors in embedded for row in self._ranked(vectors, labels, templates, multi_label, top_k)]
+        return ranked[0] if is_one_image(images) else ranked
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Writes a complete model folder. An earlier model there is replaced; other files are never touched."""
@@ -86,57 +110,98 @@ class Model:
         with atomic(path) as scratch:
             write_model(scratch, self._method, self._method.state_dict())
 
+    @property
+    def _preprocess(self) -> Preprocess:
+        return self._method.preprocess
+
+    def _embed_image_chunks(self, images: ImageInput | Iterable[ImageInput]) -> Iterator[Tensor]:
+        many: Iterable[ImageInput] = [images] if is_one_image(images) else images  # type: ignore[assignment, list-item]
+        for chunk in chunks(self._prepared(many), _IMAGES_AT_ONCE):
+            yield self._embed_pixels(torch.stack([pixels.result() for pixels in chunk]))
+
+    def _prepared(self, images: Iterable[ImageInput]) -> Iterator[Future[Tensor]]:
+        """Decodes in threads, with only a few images at their full size at once. Each future is done."""
+        threads, pending = min(8, own_cores()), deque[Future[Tensor]]()
+        with ThreadPoolExecutor(threads) as pool:
+            for image in images:
+                pending.append(pool.submit(self._pixels, image))
+                if not isinstance(image, str | os.PathLike | bytes):
+                    wait(pending)  # The caller may use its array again, or pass one lazily loaded image twice.
+                if len(pending) > 2 * threads:
+                    wait([pending[0]])
+                    yield pending.popleft()
+        yield from pending
+
     def _pixels(self, image: ImageInput) -> Tensor:
-        """(H, W, 3) uint8, by the model's own resize rule."""
-        if isinstance(image, Image.Image):
-            return self._method.preprocess(as_viewed(image))
-        if isinstance(image, bytes):
-            return self._method.preprocess(decode(image))
-        try:
-            return self._pixels(Path(image).read_bytes())
-        except OSError as error:
-            raise InputError(f"{image}: {error.strerror}.") from error
-        except UnusableSample as error:
-            raise InputError(f"{image}: {error}.") from error
+        """uint8, by the model's own resize rule."""
+        return self._preprocess(to_rgb(image))
 
     @torch.no_grad()
     def _embed_pixels(self, pixels: Tensor) -> Tensor:
-        return self._method.embed_images(pixels.to(self.device)).cpu()
+        size = (
+            max(1, _PIXELS_IN_A_PASS_ON_CPU // self._preprocess.size**2) if self.device.type == "cpu" else len(pixels)
+        )
+        with self._autocast():
+            return torch.cat([self._method.embed_images(part) for part in pixels.to(self.device).split(size)]).cpu()
 
     @torch.no_grad()
     def _embed_text_chunk(self, texts: list[str]) -> Tensor:
+        if wrong := [text for text in texts if not isinstance(text, str)]:
+            raise InputError(f"Texts and labels are strings, but one is {wrong[0]!r}.")
         tokens = Tokens.pack(self._method.tokenizer(texts)).map(lambda tensor: tensor.to(self.device))
-        return self._method.embed_texts(tokens).cpu()
+        with self._autocast():
+            return self._method.embed_texts(tokens).cpu()
 
     def _own_similarities(self, pixels: Tensor, captions: Sequence[Sequence[str]]) -> list[float]:
         """The cosine of each caption in turn with its own image."""
         images = self._embed_pixels(pixels).repeat_interleave(torch.tensor([len(own) for own in captions]), dim=0)
         return (images * self.embed_texts(text for own in captions for text in own)).sum(1).tolist()
 
-    def _embed_labels(self, labels: Sequence[str], templates: Sequence[str]) -> Tensor:
-        """(labels, D): the mean of each label's prompts, made a unit vector again."""
-        if not labels or not templates:
-            raise InputError("Give at least one label and one template.")
-        for template in templates:
-            if "{}" not in template:
-                raise InputError(f"The template {template!r} has no {{}} to put the label in.")
-        prompts = (self.embed_texts([fill_template(template, label) for label in labels]) for template in templates)
-        return normalize(sum(prompts, torch.zeros(())), dim=1)
+    def _embed_labels(self, labels: Sequence[str], templates: str | Sequence[str]) -> Tensor:
+        """(labels, D): the mean of each label's prompts, made a unit vector again. The latest sets are remembered."""
+        if not labels:
+            raise InputError("Give at least one label.")
+        key = tuple(map(str, labels)), expanded_templates(templates)
+        if (vectors := self._label_sets.pop(key, None)) is None:
+            prompts = (self.embed_texts([fill_template(template, label) for label in key[0]]) for template in key[1])
+            vectors = normalize(sum(prompts, torch.zeros(())), dim=1)
+        self._label_sets = dict([*self._label_sets.items(), (key, vectors)][-_REMEMBERED_LABEL_SETS:])
+        return vectors
 
     @torch.no_grad()
-    def _scores(self, similarities: Tensor) -> Tensor:
-        logits = similarities * self._method.scale().cpu()
-        return logits.softmax(1) if self._method.bias is None else (logits + self._method.bias().cpu()).sigmoid()
+    def _ranked(
+        self,
+        images: Tensor,
+        labels: Sequence[str],
+        templates: str | Sequence[str],
+        multi_label: bool,
+        top_k: int | None,
+    ) -> list[list[Prediction]]:
+        """From (N, D) image vectors."""
+        scaled = images * self._method.scale().cpu()
+        logits = scaled @ self._embed_labels(labels, templates).T
+        if not logits.isfinite().all():
+            raise InputError("The model gives numbers that are not finite. Its training may have diverged.")
+        if self._method.bias is not None:
+            scores = (logits + self._method.bias().cpu()).sigmoid()
+        elif multi_label:
+            scores = (logits - scaled @ self._embed_labels([_NO_LABEL], templates).T).sigmoid()
+        else:
+            scores = logits.softmax(1)
+        order = logits.argsort(descending=True, stable=True)[:, :top_k]  # Scores can round to equal values.
+        return [
+            [Prediction(labels[index], score) for index, score in zip(*row, strict=True)]
+            for row in zip(order.tolist(), scores.gather(1, order).tolist(), strict=True)
+        ]
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._precision == "bf16")
 
     def _joined(self, embeddings: Iterable[Tensor]) -> Tensor:
         return torch.cat([torch.empty(0, self._method.settings.embed_dim), *embeddings])
 
 
-def _listed(texts: str | Iterable[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
-
-
-def _chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk

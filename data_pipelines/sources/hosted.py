@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, first_words
 from data_pipelines.sources.columns import Row, read_rows
 from data_pipelines.sources.record import Options, Source, choose_split
 from data_pipelines.storage.urls import is_remote
@@ -58,4 +58,4 @@ def _rows(name: str, data: Any, images: list[str]) -> Iterator[Row]:
 
 
 def _unreadable(name: str, error: Exception) -> InputError:
-    return InputError(f"Cannot load the data set {name}: {' '.join(str(error).split())[:400]}")
+    return InputError(f"Cannot load the data set {name}: {first_words(error)}")

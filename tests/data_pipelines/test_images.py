@@ -6,9 +6,10 @@ import pytest
 import torch
 from PIL import Image, ImageOps, JpegImagePlugin
 
+from data_pipelines.augment import Augment
 from data_pipelines.errors import UnusableSample
 from data_pipelines.images import decode
-from data_pipelines.transforms import Augment, Preprocess
+from data_pipelines.preprocess import Preprocess
 from tests.support.files import encoded, jpeg, picture
 from vlp.encoders.tower import Normalise
 

@@ -5,14 +5,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_pipelines.augment import Augment
 from data_pipelines.batch import Batcher
 from data_pipelines.collection import open_collection
 from data_pipelines.errors import InputError
 from data_pipelines.loader import Loader, micro_batch_slots
 from data_pipelines.order import WINDOW_SHARDS, Order
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import BadSample, Sample
 from data_pipelines.stream import Stream
-from data_pipelines.transforms import Augment, Preprocess
 
 shard_sizes = st.lists(st.integers(0, 25), min_size=1, max_size=70).filter(any)
 

@@ -124,7 +124,7 @@ def filter(
 
         loaded = load(model)
         scorer, workers = (
-            Scorer(loaded._method.preprocess, loaded._own_similarities, min_score),
+            Scorer(loaded._preprocess, loaded._own_similarities, min_score),
             spare_workers(loaded.device),
         )
     rules = Rules(min_side, max_aspect, min_characters, max_characters, unique, scorer)

@@ -8,8 +8,8 @@ from data_pipelines.settings import Settings
 
 
 class TowerSettings(Settings):
-    projection: Literal["linear", "affine", "none"] = "linear"
-    """From the pooled vector to the shared space: without a bias, with one, or not at all."""
+    projection: Literal["linear", "affine", "mlp", "none"] = "linear"
+    """From the pooled vector to the shared space: without a bias, with one, through two layers, or not at all."""
 
 
 class StackSettings(TowerSettings):
@@ -38,6 +38,8 @@ class VitSettings(StackSettings):
 class TextSettings(StackSettings):
     kind: Literal["transformer"] = "transformer"
     causal: bool = True
+    vocabulary: PositiveInt | None = None
+    """By default, the tokenizer's."""
 
 
 class TimmSettings(TowerSettings):
@@ -50,11 +52,24 @@ class TransformersSettings(TowerSettings):
     kind: Literal["transformers"] = "transformers"
     config: dict[str, Any] = Field(default_factory=lambda: {"model_type": "bert"})
     """Arguments of a transformers configuration, `model_type` among them."""
-    pool: Literal["first", "mean"] = "first"
+    pool: Literal["first", "mean", "pooler"] = "first"
+    """`pooler` is the model's own pooled output, which an image tower always takes."""
 
 
-ImageTowerSettings = Annotated[VitSettings | TimmSettings, Field(discriminator="kind")]
-TextTowerSettings = Annotated[TextSettings | TransformersSettings, Field(discriminator="kind")]
+class OpenClipSettings(TowerSettings):
+    """One of open_clip's own towers, which ends in its projection."""
+
+    kind: Literal["open_clip"] = "open_clip"
+    projection: Literal["none"] = "none"
+    config: dict[str, Any]
+    """Its `vision_cfg` or `text_cfg`."""
+    quick_gelu: bool = False
+
+
+ImageTowerSettings = Annotated[
+    VitSettings | TimmSettings | TransformersSettings | OpenClipSettings, Field(discriminator="kind")
+]
+TextTowerSettings = Annotated[TextSettings | TransformersSettings | OpenClipSettings, Field(discriminator="kind")]
 
 
 class TokenizerSettings(Settings):
@@ -64,3 +79,7 @@ class TokenizerSettings(Settings):
     """The most tokens in a text, special ones included. Longer texts are cut."""
     pad: bool = False
     """Pad every text to `length` with tokens that the model attends to, as SigLIP does."""
+    clean: Literal["whitespace", "lower", "canonicalize"] | None = None
+    """One of open_clip's ways to clean a text first. The `clip` tokenizer has its own."""
+    end: Literal["keep", "first", "blank"] = "keep"
+    """`first` stops at the first end token, where transformers' CLIP pools. `blank` pads over it, as CLIPA does."""

@@ -14,7 +14,7 @@ class TextTransformer(Tower):
         super().__init__()
         self.width = settings.width
         self.settings = settings
-        self.words = nn.Embedding(vocabulary, settings.width)
+        self.words = nn.Embedding(settings.vocabulary or vocabulary, settings.width)
         self.positions = nn.Embedding(length, settings.width)
         self.stack = Transformer(settings)
         nn.init.normal_(self.words.weight, std=0.02)

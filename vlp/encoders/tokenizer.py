@@ -2,7 +2,8 @@
 
 import html
 import os
-from collections.abc import Sequence
+import string
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -50,7 +51,7 @@ class ClipTokenizer:
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
         length = self._settings.length
-        encoded = self._bpe.encode_batch_fast([_clean(text[:_MAX_CHARACTERS]) for text in texts])
+        encoded = self._bpe.encode_batch_fast([_mended(text[:_MAX_CHARACTERS]).lower() for text in texts])
         rows = [[self._start, *text.ids[: length - 2], self._end] for text in encoded]
         return [row + [0] * (length - len(row)) for row in rows] if self._settings.pad else rows
 
@@ -68,22 +69,41 @@ class HubTokenizer:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}") from error
         self._settings = settings
+        self._tokenizer.padding_side = "right"
         self.vocabulary = len(self._tokenizer)
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
         encodable = [text[:_MAX_CHARACTERS].encode(errors="replace").decode() for text in texts]
+        if self._settings.clean:
+            encodable = [_CLEANERS[self._settings.clean](text) for text in encodable]
         padding = "max_length" if self._settings.pad else False
         rows = self._tokenizer(encodable, padding=padding, truncation=True, max_length=self._settings.length)
-        return [row or [0] for row in rows["input_ids"]]  # Without special tokens, a text can have none to pool.
+        return [self._ended(row) or [0] for row in rows["input_ids"]]  # A text can have no token to pool.
 
     def save(self, folder: Path) -> None:
         self._tokenizer.save_pretrained(folder)
 
+    def _ended(self, row: list[int]) -> list[int]:
+        if self._settings.end == "blank":
+            separator, blank = self._tokenizer.sep_token_id, self._tokenizer.pad_token_id or 0
+            return [blank if token == separator else token for token in row]
+        if self._settings.end == "first" and (end := self._tokenizer.eos_token_id) in row[1:]:
+            return row[: row.index(end, 1) + 1]
+        return row
 
-def _clean(text: str) -> str:
+
+def _mended(text: str) -> str:
     if not (text.isascii() and text.isprintable()) or "&" in text:  # Otherwise there is nothing to mend.
         text = html.unescape(html.unescape(ftfy.fix_text(text)))
-    return " ".join(text.split()).lower()
+    return " ".join(text.split())
+
+
+_PUNCTUATION = {**dict.fromkeys(map(ord, string.punctuation)), ord("_"): " "}
+_CLEANERS: dict[str, Callable[[str], str]] = {
+    "whitespace": _mended,
+    "lower": lambda text: _mended(text).lower(),
+    "canonicalize": lambda text: " ".join(_mended(text).translate(_PUNCTUATION).lower().split()),
+}
 
 
 def _clip_bpe_file() -> Path:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from data_pipelines.transforms import Preprocess
+from data_pipelines.preprocess import Preprocess
 
 
 class Tower(nn.Module):

@@ -2,8 +2,10 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
-from data_pipelines.transforms import Preprocess
+from data_pipelines.batch import Tokens
+from data_pipelines.preprocess import Preprocess, patch_grids
 from vlp.encoders.attention import Layout, attend
 from vlp.encoders.settings import VitSettings
 from vlp.encoders.tower import Normalise, Tower
@@ -32,6 +34,19 @@ class PatchEmbedding(nn.Module):
         return self.norm(x + self.positions).to(dtype).flatten(0, 1)
 
 
+class ShapedPatchEmbedding(PatchEmbedding):
+    """For images that keep their shapes (NaFlex; Tschannen et al., 2025). The positions are resized to each."""
+
+    def forward(self, images: Tensor, grids: list[list[int]]) -> Tensor:  # type: ignore[override]
+        """(B, 1 + most patches, P * P, 3) uint8 to (T, width)."""
+        dtype, table = working_dtype(self.positions), self.positions.float().T.reshape(1, -1, self.side, self.side)
+        patches = torch.cat(
+            [image[1 : 1 + rows * columns] for image, (rows, columns) in zip(images, grids, strict=True)]
+        )
+        positions = [interpolate(table, grid, mode="bilinear", antialias=True)[0].flatten(1).T for grid in grids]
+        return (self.project(self.normalise(patches).to(dtype).flatten(1)) + torch.cat(positions)).to(dtype)
+
+
 class AttentionPool(nn.Module):
     """One learned query reads all the tokens (Zhai et al., 2022)."""
 
@@ -53,7 +68,8 @@ class VisionTransformer(Tower):
     def __init__(self, settings: VitSettings, preprocess: Preprocess) -> None:
         super().__init__()
         self.width = settings.width
-        self.embed = PatchEmbedding(settings, preprocess)
+        self.heads = settings.heads
+        self.embed = (ShapedPatchEmbedding if preprocess.resize == "patches" else PatchEmbedding)(settings, preprocess)
         self.stack = Transformer(settings)
         self.pool = AttentionPool(settings) if settings.pool == "attention" else None
 
@@ -61,11 +77,18 @@ class VisionTransformer(Tower):
         self.stack.recompute = True
 
     def compile_blocks(self) -> None:
-        self.embed.compile(dynamic=False)
+        if not isinstance(self.embed, ShapedPatchEmbedding):
+            self.embed.compile(dynamic=False)
         self.stack.compile_blocks()
 
     def forward(self, images: Tensor) -> Tensor:
-        x, layout = self.embed(images), Layout(len(images))
+        if isinstance(self.embed, ShapedPatchEmbedding):
+            grids = patch_grids(images)
+            x = self.embed(images, grids)
+            places = Tokens.pack([range(rows * columns) for rows, columns in grids]).map(lambda t: t.to(x.device))
+            layout = Layout.of(places, self.embed.side**2, False, x.dtype, self.width // self.heads)
+        else:
+            x, layout = self.embed(images), Layout(len(images))
         if self.pool is not None:
             return self.pool(self.stack(x, layout), layout)
         return self.stack(x, layout, pooled=torch.arange(0, len(x), len(x) // len(images), device=x.device))

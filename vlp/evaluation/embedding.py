@@ -30,7 +30,7 @@ class Embedded:
 def embed_collection(model: Model, collection: Collection, needs: Field, workers: int) -> Embedded:
     runs = list(stored_runs(collection))
     own = [runs[index] for index in ranks.own_share(len(runs))]
-    surveyed = survey(collection, own, needs, workers, model._method.preprocess)
+    surveyed = survey(collection, own, needs, workers, model._preprocess)
     samples, vectors, skipped = [], [], []
     for run in track(surveyed, "Embedding", len(own), ranks.is_first()):
         samples += [seen.sample for seen in run.seen]

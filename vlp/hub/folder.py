@@ -11,6 +11,7 @@ from torch import Tensor
 from data_pipelines.errors import InputError
 from data_pipelines.files import parse_versioned_json, versioned_json
 from vlp.encoders.tokenizer import open_tokenizer
+from vlp.hub.assembly import assemble
 from vlp.methods.dual import DualEncoder
 from vlp.methods.settings import DualSettings
 
@@ -38,12 +39,8 @@ def read_model(folder: Path) -> DualEncoder:
         raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
     if not (folder / TOKENIZER_NAME).is_dir():
         raise InputError(f"{folder} lacks its {TOKENIZER_NAME} folder.")
-    method = DualEncoder(settings, open_tokenizer(settings.tokenizer, folder / TOKENIZER_NAME), fresh=False)
-    try:
-        method.load_state_dict(read_tensors(folder / WEIGHTS_NAME))
-    except RuntimeError as error:
-        raise InputError(f"{folder / WEIGHTS_NAME} does not fit {CONFIG_NAME}: {str(error)[:400]}") from error
-    return method
+    tokenizer = open_tokenizer(settings.tokenizer, folder / TOKENIZER_NAME)
+    return assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -1,26 +1,59 @@
 """Finds the model that a name stands for."""
 
 import os
+import re
 from pathlib import Path
+from typing import Literal
 
 import torch
 
 from data_pipelines.errors import InputError
+from vlp.hub import from_open_clip, from_transformers
+from vlp.hub.download import download_model, is_transformers
 from vlp.hub.folder import CONFIG_NAME, read_model
 from vlp.methods.dual import DualEncoder
 from vlp.model import Model
 from vlp.train.run_folder import RunFolder
 
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
 
-def load(model: str | os.PathLike[str], *, device: str | torch.device | None = None) -> Model:
-    """Opens a run folder, a checkpoint or a model folder, on a GPU if there is one unless `device` says otherwise."""
-    return Model(load_method(os.fspath(model)).to(device or ("cuda" if torch.cuda.is_available() else "cpu")))
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    device: str | torch.device | None = None,
+    precision: Literal["fp32", "bf16"] = "fp32",
+) -> Model:
+    """Opens a model of ours, of transformers or of open_clip, on a GPU if there is one unless `device` says otherwise.
+
+    `model` is a run folder, a model folder, a Hub name, or open_clip's `ARCHITECTURE:TAG` or `ARCHITECTURE:CHECKPOINT`.
+    """
+    if precision not in ("fp32", "bf16"):
+        raise InputError(f"The precision is fp32 or bf16, not {precision!r}.")
+    return Model(
+        load_method(os.fspath(model)).to(device or ("cuda" if torch.cuda.is_available() else "cpu")), precision
+    )
 
 
 def load_method(name: str) -> DualEncoder:
-    path = Path(name).expanduser()
+    plain = name.removeprefix("local-dir:").removeprefix("hf-hub:")
+    path, only_open_clip = Path(plain).expanduser(), plain != name
+    if path.is_file():
+        raise InputError(f"{name} is a file. Name a model's folder or, for an open_clip checkpoint, ViT-B-32:{name}.")
+    if not path.exists() and ":" in plain:
+        return from_open_clip.read_named(*plain.split(":", 1))
+    if not path.exists():
+        # A mistake in `runs/demo` is not worth asking the Hub about.
+        if not _HUB_NAME.fullmatch(plain) or (path.parent.is_dir() and path.parent.name == "runs"):
+            raise InputError(f"{name}: no such folder. A Hub name is OWNER/MODEL; an open_clip one is ViT-B-32:TAG.")
+        path = download_model(plain, only_open_clip)
     run = RunFolder(path)
     for folder in (path, run.model, *reversed(run.checkpoints())):
-        if (folder / CONFIG_NAME).exists():
+        if (folder / CONFIG_NAME).exists() and not only_open_clip:
             return read_model(folder)
-    raise InputError(f"{name} is not a model folder or a run folder with a checkpoint: no {CONFIG_NAME} there.")
+    if (path / from_open_clip.CONFIG_NAME).exists() and (only_open_clip or not is_transformers(path)):
+        return from_open_clip.read_folder(path)
+    if (path / from_transformers.CONFIG_NAME).exists():
+        return from_transformers.read(path, name)
+    names = f"{CONFIG_NAME}, {from_transformers.CONFIG_NAME} or {from_open_clip.CONFIG_NAME}"
+    raise InputError(f"{name} is not a model folder or a run folder with a checkpoint: it has no {names}.")

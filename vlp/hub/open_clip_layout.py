@@ -1,29 +1,58 @@
-"""The weights of open_clip's `CLIP` class, by our names."""
+"""The weights of open_clip's models, by our names."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from vlp.encoders.settings import TextSettings, VitSettings
-from vlp.hub.weight_table import SCALAR, TRANSPOSED, Row, convolution, layer
+from vlp.encoders.settings import TextSettings, TransformersSettings, VitSettings
+from vlp.hub.weight_table import SCALAR, TRANSPOSED, Row, convolution, joined_layer, layer, renamed, under_axes
 from vlp.methods.settings import DualSettings
 
 
-def weight_table(settings: DualSettings) -> list[Row]:
-    assert isinstance(settings.image, VitSettings) and isinstance(settings.text, TextSettings)
+def weight_table(settings: DualSettings, names: Collection[str] = ()) -> list[Row]:
+    """`names` are those of their weights. They are needed for towers that we use as they are."""
     return [
-        Row("image.embed.project.weight", "visual.conv1.weight", convolution(settings.image.patch_size)),
+        *_image(settings, names),
+        *_text(settings, names),
+        Row("log_scale.weight", "logit_scale", SCALAR),
+        *([Row("bias.weight", "logit_bias", SCALAR)] if settings.score == "sigmoid" else []),
+    ]
+
+
+def _image(settings: DualSettings, names: Collection[str]) -> list[Row]:
+    if not isinstance(image := settings.image, VitSettings):
+        return renamed("image.network", "visual", names)
+    if image.pool == "attention":
+        return list(_timm_siglip(image, "visual.trunk"))
+    return [
+        Row("image.embed.project.weight", "visual.conv1.weight", convolution(image.patch_size)),
         Row("image.embed.class_token", "visual.class_embedding"),
         Row("image.embed.positions", "visual.positional_embedding"),
         *layer("image.embed.norm", "visual.ln_pre"),
-        *_blocks("image.stack", "visual.transformer", settings.image.layers),
+        *_blocks("image.stack", "visual.transformer", image.layers),
         *layer("image.stack.norm", "visual.ln_post"),
         Row("image_projection.weight", "visual.proj", TRANSPOSED),
-        Row("text.words.weight", "token_embedding.weight"),
-        Row("text.positions.weight", "positional_embedding"),
-        *_blocks("text.stack", "transformer", settings.text.layers),
-        *layer("text.stack.norm", "ln_final"),
-        Row("text_projection.weight", "text_projection", TRANSPOSED),
-        Row("log_scale.weight", "logit_scale", SCALAR),
-        *([Row("bias.weight", "logit_bias", SCALAR)] if settings.score == "sigmoid" else []),
+    ]
+
+
+def _text(settings: DualSettings, names: Collection[str]) -> list[Row]:
+    if isinstance(text := settings.text, TransformersSettings):
+        own = [name for name in names if text.pool == "pooler" or ".pooler." not in name]
+        return renamed("text.network", "text.transformer", own) + renamed("text_projection", "text.proj", names)
+    # Their `CustomTextCLIP` keeps the text tower under a name; their `CLIP` spreads it over the model.
+    within = "text." if any(name.startswith("text.") for name in names) else ""
+    if not isinstance(text, TextSettings):
+        own = [name for name in names if not name.startswith(("visual.", "logit_", "text_decoder."))]
+        return [Row(f"text.network.{name.removeprefix(within)}", name) for name in own]
+    projection = f"{within}text_projection"
+    return [
+        Row("text.words.weight", f"{within}token_embedding.weight"),
+        Row("text.positions.weight", f"{within}positional_embedding"),
+        *_blocks("text.stack", f"{within}transformer", text.layers),
+        *layer("text.stack.norm", f"{within}ln_final"),
+        *(
+            layer("text_projection", projection)
+            if text.projection == "affine"
+            else [Row("text_projection.weight", projection, TRANSPOSED)]
+        ),
     ]
 
 
@@ -36,3 +65,25 @@ def _blocks(our_stack: str, their_stack: str, layers: int) -> Iterator[Row]:
         yield from layer(f"{ours}.mlp.norm", f"{theirs}.ln_2")
         yield from layer(f"{ours}.mlp.up", f"{theirs}.mlp.c_fc")
         yield from layer(f"{ours}.mlp.down", f"{theirs}.mlp.c_proj")
+
+
+def _timm_siglip(image: VitSettings, trunk: str) -> Iterator[Row]:
+    def feed_forward(ours: str, theirs: str, norm: str) -> Iterator[Row]:
+        for our_layer, their_layer in (("norm", norm), ("up", "mlp.fc1"), ("down", "mlp.fc2")):
+            yield from layer(f"{ours}.mlp.{our_layer}", f"{theirs}.{their_layer}")
+
+    yield Row("image.embed.project.weight", f"{trunk}.patch_embed.proj.weight", convolution(image.patch_size))
+    yield Row("image.embed.project.bias", f"{trunk}.patch_embed.proj.bias")
+    yield Row("image.embed.positions", f"{trunk}.pos_embed", under_axes(1))
+    for depth in range(image.layers):
+        ours, theirs = f"image.stack.blocks.{depth}", f"{trunk}.blocks.{depth}"
+        yield from layer(f"{ours}.norm", f"{theirs}.norm1")
+        yield from layer(f"{ours}.qkv", f"{theirs}.attn.qkv")
+        yield from layer(f"{ours}.out", f"{theirs}.attn.proj")
+        yield from feed_forward(ours, theirs, "norm2")
+    yield from layer("image.stack.norm", f"{trunk}.norm")
+    pool = f"{trunk}.attn_pool"
+    yield Row("image.pool.probe", f"{pool}.latent", under_axes(2))
+    yield from joined_layer("image.pool.qkv", [f"{pool}.q", f"{pool}.kv"], shares=(1, 2))
+    yield from layer("image.pool.out", f"{pool}.proj")
+    yield from feed_forward("image.pool", pool, "norm")

@@ -1,6 +1,6 @@
 """A foreign weight layout as one table, which serves import and export alike."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,6 +19,11 @@ TRANSPOSED = Change(torch.t, torch.t)
 SCALAR = Change(lambda tensor: tensor.reshape(1), lambda tensor: tensor.reshape(()))
 
 
+def under_axes(count: int) -> Change:
+    """Theirs has so many leading axes of size 1."""
+    return Change(lambda tensor: tensor.flatten(0, count), lambda tensor: tensor[(None,) * count])
+
+
 def convolution(patch_size: int) -> Change:
     """Their (width, 3, P, P) kernel, and our (width, P * P * 3) matrix."""
     return Change(
@@ -29,8 +34,15 @@ def convolution(patch_size: int) -> Change:
 
 class Row(NamedTuple):
     ours: str
-    theirs: str
+    theirs: str | tuple[str, ...]
+    """Several are joined, as the query, key and value are."""
     change: Change = SAME
+    shares: tuple[int, ...] = (1, 1, 1)
+    """The relative sizes of several."""
+
+    @property
+    def their_names(self) -> tuple[str, ...]:
+        return (self.theirs,) if isinstance(self.theirs, str) else self.theirs
 
 
 def layer(ours: str, theirs: str) -> list[Row]:
@@ -38,9 +50,30 @@ def layer(ours: str, theirs: str) -> list[Row]:
     return [Row(f"{ours}.{part}", f"{theirs}.{part}") for part in ("weight", "bias")]
 
 
+def joined_layer(ours: str, theirs: Sequence[str], shares: tuple[int, ...] = (1, 1, 1)) -> list[Row]:
+    return [
+        Row(f"{ours}.{part}", tuple(f"{name}.{part}" for name in theirs), SAME, shares) for part in ("weight", "bias")
+    ]
+
+
+def renamed(ours: str, theirs: str, names: Iterable[str]) -> list[Row]:
+    """The rows of a module that we use as it is. `names` are all of their weights'."""
+    return [Row(ours + name.removeprefix(theirs), name) for name in names if name.startswith(f"{theirs}.")]
+
+
 def to_ours(table: Iterable[Row], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {row.ours: row.change.to_ours(weights[row.theirs]) for row in table}
+    found = {row: [weights[name] for name in row.their_names] for row in table}
+    return {row.ours: row.change.to_ours(torch.cat(parts) if parts[1:] else parts[0]) for row, parts in found.items()}
 
 
 def to_theirs(table: Iterable[Row], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {row.theirs: row.change.to_theirs(weights[row.ours]) for row in table}
+    theirs = {}
+    for row in table:
+        whole = row.change.to_theirs(weights[row.ours])
+        parts = (
+            [whole]
+            if isinstance(row.theirs, str)
+            else whole.split([len(whole) * n // sum(row.shares) for n in row.shares])
+        )
+        theirs.update(zip(row.their_names, parts, strict=True))
+    return theirs

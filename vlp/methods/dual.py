@@ -8,11 +8,13 @@ from torch.nn.functional import normalize
 
 from data_pipelines.batch import Batch, Tokens
 from data_pipelines.errors import InputError
-from vlp.encoders.borrowed import TimmTower, TransformersTower
-from vlp.encoders.settings import TextSettings, TowerSettings, VitSettings
+from vlp.encoders.open_clip_towers import OpenClipImageTower, OpenClipTextTower
+from vlp.encoders.settings import OpenClipSettings, TextSettings, TimmSettings, TowerSettings, VitSettings
 from vlp.encoders.text import TextTransformer
+from vlp.encoders.timm_tower import TimmTower
 from vlp.encoders.tokenizer import Tokenizer
 from vlp.encoders.tower import Tower
+from vlp.encoders.transformers_towers import TransformersImageTower, TransformersTextTower
 from vlp.encoders.vit import VisionTransformer
 from vlp.methods.method import ExactScalar, Method, Outputs
 from vlp.methods.settings import DualSettings, LossSettings
@@ -78,13 +80,21 @@ class DualEncoder(Method):
 def _image_tower(settings: DualSettings, fresh: bool) -> Tower:
     if isinstance(settings.image, VitSettings):
         return VisionTransformer(settings.image, settings.preprocess)
-    return TimmTower(settings.image, settings.preprocess, fresh)
+    if isinstance(settings.image, TimmSettings):
+        return TimmTower(settings.image, settings.preprocess, fresh)
+    if isinstance(settings.image, OpenClipSettings):
+        return OpenClipImageTower(settings.image, settings.preprocess, settings.embed_dim)
+    return TransformersImageTower(settings.image, settings.preprocess)
 
 
 def _text_tower(settings: DualSettings, vocabulary: int) -> Tower:
     if isinstance(settings.text, TextSettings):
+        if (settings.text.vocabulary or vocabulary) < vocabulary:
+            raise InputError(f"model.text.vocabulary is below the tokenizer's {vocabulary:,}.")
         return TextTransformer(settings.text, vocabulary, settings.tokenizer.length)
-    return TransformersTower(settings.text, vocabulary, settings.tokenizer.length)
+    if isinstance(settings.text, OpenClipSettings):
+        return OpenClipTextTower(settings.text, settings.embed_dim)
+    return TransformersTextTower(settings.text, vocabulary, settings.tokenizer.length)
 
 
 def _projection(name: str, settings: TowerSettings, width: int, embed_dim: int) -> nn.Module:
@@ -92,6 +102,9 @@ def _projection(name: str, settings: TowerSettings, width: int, embed_dim: int) 
         if width != embed_dim:
             raise InputError(f"model.{name}.projection is none, so model.embed_dim must be the tower's width, {width}.")
         return nn.Identity()
+    if settings.projection == "mlp":
+        hidden = (width + embed_dim) // 2
+        return nn.Sequential(nn.Linear(width, hidden, bias=False), nn.GELU(), nn.Linear(hidden, embed_dim, bias=False))
     projection = nn.Linear(width, embed_dim, bias=settings.projection == "affine")
     nn.init.normal_(projection.weight, std=width**-0.5)
     return projection

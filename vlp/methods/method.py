@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from data_pipelines.batch import Batch
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import Field
-from data_pipelines.transforms import Preprocess
 from vlp.encoders.tokenizer import Tokenizer
 
 Outputs = dict[str, Tensor]

@@ -4,9 +4,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.settings import Settings
-from data_pipelines.transforms import Preprocess
-from vlp.encoders.settings import ImageTowerSettings, TextSettings, TextTowerSettings, TokenizerSettings, VitSettings
+from vlp.encoders.settings import (
+    ImageTowerSettings,
+    OpenClipSettings,
+    TextSettings,
+    TextTowerSettings,
+    TokenizerSettings,
+    VitSettings,
+)
 
 
 class DualSettings(Settings):
@@ -34,6 +41,13 @@ class DualSettings(Settings):
             raise ValueError(
                 f"image.patch_size {self.image.patch_size} is above preprocess.size {self.preprocess.size}"
             )
+        if self.preprocess.resize == "patches" and not (
+            isinstance(self.image, VitSettings)
+            and (self.image.pool, self.image.patch_size) == ("attention", self.preprocess.patch_size)
+        ):
+            raise ValueError("`preprocess.resize: patches` needs a vit with attention pooling and the same patch_size")
+        if isinstance(self.text, OpenClipSettings) and not self.tokenizer.pad:
+            raise ValueError("an open_clip text tower needs tokenizer.pad")
         return self
 
 

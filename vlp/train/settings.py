@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from data_pipelines.augment import Augment
 from data_pipelines.settings import Settings
-from data_pipelines.transforms import Augment
 from vlp.evaluation.tasks import EvalSettings
 from vlp.methods.settings import DualSettings, LossSettings
 

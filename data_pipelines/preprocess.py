@@ -1,0 +1,106 @@
+"""A model's exact rule for turning an image into its input."""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from data_pipelines.settings import Settings
+
+_MAX_ELONGATION = 64
+
+
+class Preprocess(Settings):
+    """It travels with the weights."""
+
+    size: PositiveInt = 224
+    resize: Literal["crop", "squash", "patches"] = "crop"
+    """`patches` keeps the image's shape, in about size x size pixels (SigLIP 2's NaFlex)."""
+    resize_to: PositiveInt | None = None
+    """Resize to this first, then cut `size` from the centre."""
+    patch_size: PositiveInt | None = None
+    """For `patches`."""
+    interpolation: Literal["bicubic", "bilinear", "nearest"] = "bicubic"
+    like: Literal["open_clip", "transformers"] = "open_clip"
+    """Whose rounding to follow. One resizes with Pillow, one with torch, and their crops can be a pixel apart."""
+    mean: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.26862954, 0.26130258, 0.27577711)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.resize == "patches") != bool(self.patch_size):
+            raise ValueError("patch_size and `resize: patches` go together")
+        if (self.resize_to or self.size) < self.size:
+            raise ValueError(f"resize_to {self.resize_to} is below size {self.size}")
+        return self
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        """An RGB image to (size, size, 3) uint8, or to what `_patches` gives."""
+        if self.patch_size:
+            return self._patches(image, self.patch_size)
+        side, (short, long) = self.resize_to or self.size, sorted(image.size)
+        if self.resize == "squash":
+            width, height = side, side
+        elif long > _MAX_ELONGATION * short:  # Scaling a whole sliver up before the crop could take gigabytes.
+            left, top = (image.width - short) // 2, (image.height - short) // 2
+            image, width, height = image.crop((left, top, left + short, top + short)), side, side
+        else:
+            width, height = (int(side * length / short) for length in image.size)
+        rounded = round if self.like == "open_clip" else int
+        left, top = rounded((width - self.size) / 2), rounded((height - self.size) / 2)
+        return self._resized(image, width, height)[top : top + self.size, left : left + self.size]
+
+    def _resized(self, image: Image.Image, width: int, height: int) -> Tensor:
+        if self.like == "open_clip":
+            return torch.from_numpy(
+                np.array(image.resize((width, height), Image.Resampling[self.interpolation.upper()]))
+            )
+        return resized(torch.from_numpy(np.array(image)), width, height, self.interpolation)
+
+    def _patches(self, image: Image.Image, patch: int) -> Tensor:
+        """(1 + most patches, patch * patch, 3): a header for `patch_grids`, the patches row by row, then zeros."""
+        most = (self.size // patch) ** 2
+        rows, columns = _largest_grid(image.height, image.width, patch, most)
+        pixels = self._resized(image, columns * patch, rows * patch)
+        laid = torch.zeros(1 + most, patch * patch, 3, dtype=torch.uint8)
+        laid[0].view(-1)[:4] = torch.tensor([rows, columns], dtype=torch.int16).view(torch.uint8)
+        laid[1 : 1 + rows * columns] = (
+            pixels.reshape(rows, patch, columns, patch, 3).transpose(1, 2).flatten(0, 1).flatten(1, 2)
+        )
+        return laid
+
+
+def patch_grids(images: Tensor) -> list[list[int]]:
+    """The (rows, columns) of each image of a batch that was resized to `patches`."""
+    return images[:, 0].flatten(1)[:, :4].cpu().flatten().clone().view(torch.int16).view(-1, 2).tolist()
+
+
+def resized(pixels: Tensor, width: int, height: int, interpolation: str) -> Tensor:
+    """(H, W, 3) uint8. Channels-last bytes take torch's vectorised kernel, several times as fast as Pillow's."""
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    smooth = interpolation != "nearest"
+    planes = torch.nn.functional.interpolate(
+        pixels[None].permute(0, 3, 1, 2),
+        (height, width),
+        mode=interpolation if smooth else "nearest-exact",
+        antialias=smooth,
+    )
+    return planes[0].permute(1, 2, 0)
+
+
+def _largest_grid(height: int, width: int, patch: int, most: int) -> tuple[int, int]:
+    """The scale is found by halving, between the bounds and to the tolerance that SigLIP 2 was published with."""
+
+    def grid(scale: float) -> tuple[int, int]:
+        return math.ceil(height * scale / patch), math.ceil(width * scale / patch)
+
+    fits, too_large = 1e-6, 100.0
+    while too_large - fits >= 1e-5:
+        middle = (fits + too_large) / 2
+        fits, too_large = (middle, too_large) if math.prod(grid(middle)) <= most else (fits, middle)
+    return grid(fits)

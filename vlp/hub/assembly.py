@@ -1,0 +1,47 @@
+"""A dual encoder from its settings and stored weights."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from data_pipelines.errors import InputError, first_words
+from vlp.encoders.tokenizer import Tokenizer
+from vlp.hub.weight_table import Row, to_ours
+from vlp.methods.dual import DualEncoder
+from vlp.methods.settings import DualSettings
+
+
+def assemble(settings: DualSettings, tokenizer: Tokenizer, weights: Mapping[str, Tensor], where: object) -> DualEncoder:
+    with _WithoutStartingWeights():
+        method = DualEncoder(settings, tokenizer, fresh=False)
+    try:
+        method.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{where} does not fit its architecture: {first_words(error)}") from error
+    return method
+
+
+def converted(
+    table: Sequence[Row], weights: Mapping[str, Tensor], where: object, unused: tuple[str, ...] = ()
+) -> dict[str, Tensor]:
+    """Every weight must have its row, but those under the `unused` prefixes: one left over means another design."""
+    listed = {name for row in table for name in row.their_names}
+    if missing := sorted(listed - set(weights)):
+        raise InputError(f"{where} does not fit its architecture: it lacks {missing[0]}.")
+    if extra := [name for name in weights if name not in listed and not name.startswith(unused)]:
+        raise InputError(f"{where} does not fit its architecture, which has no place for {extra[0]}.")
+    try:
+        return to_ours(table, weights)
+    except RuntimeError as error:
+        raise InputError(f"{where} does not fit its architecture: {first_words(error)}") from error
+
+
+class _WithoutStartingWeights(TorchFunctionMode):
+    """Drawing random weights takes longer than reading the real ones."""
+
+    def __torch_function__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if getattr(function, "__module__", None) == "torch.nn.init" and "tensor" in (options or {}):
+            return options["tensor"]
+        return function(*arguments, **options or {})

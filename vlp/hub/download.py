@@ -1,0 +1,50 @@
+"""Fetches from the Hugging Face Hub the files that a model needs, and not its other copies of the weights."""
+
+import json
+from pathlib import Path
+
+from data_pipelines.errors import InputError, first_words
+from vlp.hub import folder, from_open_clip, from_transformers
+
+_TEXT_FILES = ["*.json", "*.txt", "*.model"]
+_NOT_NEEDED = ["*/*"]
+
+
+def download_model(name: str, only_open_clip: bool) -> Path:
+    """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION. The first layout with weights in the repository is taken."""
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = name.partition("@")
+
+    def fetch(*patterns: str, nested: bool = False) -> Path:
+        try:
+            ignored = None if nested else _NOT_NEEDED
+            return Path(
+                snapshot_download(
+                    repository, revision=revision or None, allow_patterns=list(patterns), ignore_patterns=ignored
+                )
+            )
+        except Exception as error:  # The client's errors share no narrower base.
+            raise InputError(f"{name} is not a folder, and the Hub did not give it: {first_words(error)}") from error
+
+    local = fetch(*_TEXT_FILES)
+    if (local / folder.CONFIG_NAME).exists() and not only_open_clip:
+        return fetch(folder.WEIGHTS_NAME, f"{folder.TOKENIZER_NAME}/*", nested=True)
+    candidates: tuple[str, ...] = ()
+    if is_transformers(local) and not only_open_clip:
+        candidates = ("model*.safetensors", "pytorch_model*.bin")
+    elif (local / from_open_clip.CONFIG_NAME).exists():
+        candidates = from_open_clip.WEIGHT_NAMES
+    for pattern in candidates:
+        if any(fetch(pattern).glob(pattern)):
+            break
+    return local
+
+
+def is_transformers(local: Path) -> bool:
+    """Some repositories hold both layouts, and some of open_clip's have timm's config.json."""
+    try:
+        config = json.loads((local / from_transformers.CONFIG_NAME).read_bytes())
+        return config["model_type"] in from_transformers.MODEL_TYPES
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

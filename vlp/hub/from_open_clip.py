@@ -1,0 +1,94 @@
+"""Reads open_clip's models: by name and tag, from a folder, or from a training checkpoint."""
+
+import json
+import os
+from pathlib import Path
+
+from torch import Tensor
+
+from data_pipelines.errors import InputError, first_words
+from vlp.encoders.tokenizer import open_tokenizer
+from vlp.hub import open_clip_layout
+from vlp.hub.assembly import assemble, converted
+from vlp.hub.from_transformers import OWN_TOKENIZER
+from vlp.hub.open_clip_settings import Tree, to_settings
+from vlp.methods.dual import DualEncoder
+
+CONFIG_NAME = "open_clip_config.json"
+WEIGHT_NAMES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+
+
+def read_folder(folder: Path) -> DualEncoder:
+    stored = _read_json(folder / CONFIG_NAME)
+    others = (path for suffix in ("safetensors", "bin", "pth", "pt") for path in sorted(folder.glob(f"*.{suffix}")))
+    files = [folder / name for name in WEIGHT_NAMES if (folder / name).exists()][:1] or list(others)
+    if len(files) != 1:
+        raise InputError(f"{folder} has no {WEIGHT_NAMES[0]}. Name the weights as {folder / CONFIG_NAME}:FILE.")
+    return _build(stored, files[0], folder if (folder / "tokenizer_config.json").exists() else None)
+
+
+def read_named(architecture: str, weights: str) -> DualEncoder:
+    """`architecture` is one of open_clip's names or a JSON file; `weights` is one of its tags or a checkpoint."""
+    import open_clip
+
+    if os.path.isfile(os.path.expanduser(architecture)):
+        stored = _read_json(Path(architecture).expanduser())
+    elif config := open_clip.get_model_config(architecture := architecture.replace("/", "-")):
+        stored = {"model_cfg": config}
+    else:
+        raise InputError(f"open_clip has no architecture {architecture!r}. Name one such as ViT-B-32, or a JSON file.")
+    if os.path.isfile(os.path.expanduser(weights)):
+        return _build(stored, Path(weights).expanduser())
+    if not (tag := open_clip.get_pretrained_cfg(architecture, weights)):
+        tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture)) or "none"
+        raise InputError(f"{weights} is neither a file nor a tag of {architecture}. Its tags: {tags}.")
+    try:
+        file = open_clip.download_pretrained(tag)
+    except Exception as error:  # The Hub's client and urllib share no narrower error.
+        raise InputError(f"Cannot download {architecture}:{weights}: {first_words(error)}") from error
+    # open_clip only warns if the tag was trained with QuickGELU and the name does not say so.
+    config = {**stored["model_cfg"], "quick_gelu": tag.get("quick_gelu", False)}
+    return _build({"model_cfg": config, "preprocess_cfg": tag}, Path(file))
+
+
+def _build(stored: Tree, file: Path, tokenizer_folder: Path | None = None) -> DualEncoder:
+    weights = _read_weights(file)
+    try:
+        settings = to_settings(stored, has_bias="logit_bias" in weights)
+    except (KeyError, TypeError, ValueError) as error:
+        reason = f"its configuration lacks {error}" if isinstance(error, KeyError) else first_words(error)
+        raise InputError(f"Cannot load the open_clip model of {file}: {reason}.") from error
+    table = open_clip_layout.weight_table(settings, weights)
+    ours = converted(table, weights, file, unused=("text_decoder.", "text.transformer.pooler."))
+    own = tokenizer_folder if settings.tokenizer.name != "clip" else None
+    tokenizer_of_model = open_tokenizer(settings.tokenizer, own)
+    if os.path.isabs(settings.tokenizer.name):
+        settings = settings.model_copy(
+            update={"tokenizer": settings.tokenizer.model_copy(update={"name": OWN_TOKENIZER})}
+        )
+    return assemble(settings, tokenizer_of_model, ours, file)
+
+
+def _read_weights(file: Path) -> dict[str, Tensor]:
+    from open_clip.factory import load_state_dict
+
+    try:
+        weights = load_state_dict(str(file), weights_only=True)
+        # Compiling a model renames its weights, and older transformers saved a constant among them.
+        return {
+            name.replace("_orig_mod.", "").removeprefix("module."): tensor.detach()
+            for name, tensor in weights.items()
+            if not name.endswith("position_ids")
+        }
+    except Exception as error:  # A damaged file fails in many ways.
+        raise InputError(
+            f"{file} is damaged, or holds more than tensors. vlp runs no code from a checkpoint."
+        ) from error
+
+
+def _read_json(path: Path) -> Tree:
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a JSON object: {error}") from error
+    return stored if "model_cfg" in stored else {"model_cfg": stored}

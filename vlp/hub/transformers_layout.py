@@ -1,0 +1,73 @@
+"""The weights of transformers' CLIP, SigLIP, SigLIP 2, ALIGN and VisionTextDualEncoder, by our names."""
+
+from collections.abc import Collection, Iterator
+
+from vlp.encoders.settings import TextSettings, VitSettings
+from vlp.hub.weight_table import SAME, SCALAR, Change, Row, convolution, joined_layer, layer, renamed, under_axes
+from vlp.methods.settings import DualSettings
+
+_TEMPERATURE = Change(lambda value: -value.log().reshape(1), lambda log_scale: (-log_scale).exp().reshape(()))
+
+
+def weight_table(model_type: str, settings: DualSettings, names: Collection[str] = ()) -> list[Row]:
+    """`names` are those of their weights. They are needed for towers that we use as they are."""
+    if model_type == "align":
+        used = [name for name in names if not name.startswith("text_model.pooler.")]
+        return [
+            *_whole_towers(used),
+            *layer("text_projection", "text_projection"),
+            Row("log_scale.weight", "temperature", _TEMPERATURE),
+        ]
+    projections = [
+        Row("image_projection.weight", "visual_projection.weight"),
+        Row("text_projection.weight", "text_projection.weight"),
+        Row("log_scale.weight", "logit_scale", SCALAR),
+    ]
+    if model_type == "vision-text-dual-encoder":
+        return [*_whole_towers(names), *projections]
+    image, text = settings.image, settings.text
+    assert isinstance(image, VitSettings) and isinstance(text, TextSettings)
+    patches = SAME if model_type == "siglip2" else convolution(image.patch_size)
+    shared = [
+        Row("image.embed.project.weight", "vision_model.embeddings.patch_embedding.weight", patches),
+        Row("image.embed.positions", "vision_model.embeddings.position_embedding.weight"),
+        *_blocks("image", "vision_model", image.layers),
+        *layer("image.stack.norm", "vision_model.post_layernorm"),
+        Row("text.words.weight", "text_model.embeddings.token_embedding.weight"),
+        Row("text.positions.weight", "text_model.embeddings.position_embedding.weight"),
+        *_blocks("text", "text_model", text.layers),
+        *layer("text.stack.norm", "text_model.final_layer_norm"),
+    ]
+    if model_type == "clip":
+        class_token = Row("image.embed.class_token", "vision_model.embeddings.class_embedding")
+        return [*shared, class_token, *layer("image.embed.norm", "vision_model.pre_layrnorm"), *projections]
+    head = "vision_model.head"
+    return [
+        *shared,
+        Row("image.embed.project.bias", "vision_model.embeddings.patch_embedding.bias"),
+        Row("image.pool.probe", f"{head}.probe", under_axes(2)),
+        *(Row(f"image.pool.qkv.{part}", f"{head}.attention.in_proj_{part}") for part in ("weight", "bias")),
+        *layer("image.pool.out", f"{head}.attention.out_proj"),
+        *_feed_forward("image.pool", head, "layernorm"),
+        *layer("text_projection", "text_model.head"),
+        Row("log_scale.weight", "logit_scale"),
+        Row("bias.weight", "logit_bias"),
+    ]
+
+
+def _whole_towers(names: Collection[str]) -> list[Row]:
+    return renamed("image.network", "vision_model", names) + renamed("text.network", "text_model", names)
+
+
+def _blocks(our_tower: str, their_tower: str, layers: int) -> Iterator[Row]:
+    for depth in range(layers):
+        ours, theirs = f"{our_tower}.stack.blocks.{depth}", f"{their_tower}.encoder.layers.{depth}"
+        yield from layer(f"{ours}.norm", f"{theirs}.layer_norm1")
+        yield from joined_layer(f"{ours}.qkv", [f"{theirs}.self_attn.{part}_proj" for part in "qkv"])
+        yield from layer(f"{ours}.out", f"{theirs}.self_attn.out_proj")
+        yield from _feed_forward(ours, theirs, "layer_norm2")
+
+
+def _feed_forward(ours: str, theirs: str, norm: str) -> Iterator[Row]:
+    for our_layer, their_layer in (("norm", norm), ("up", "mlp.fc1"), ("down", "mlp.fc2")):
+        yield from layer(f"{ours}.mlp.{our_layer}", f"{theirs}.{their_layer}")

@@ -1,0 +1,58 @@
+"""A transformers image processor as our resize rule, checked against the processor itself."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from data_pipelines.preprocess import Preprocess
+
+_INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_MOST_LEVELS_APART = 2.5  # Without AVX2, their resize goes through floats and rounds otherwise.
+
+
+def to_preprocess(processor: Any) -> Preprocess:
+    """Raises ValueError for one that we cannot follow."""
+
+    def processed(image: Image.Image) -> torch.Tensor:
+        """(pixels, 3)"""
+        values = processor(images=[image], return_tensors="pt")["pixel_values"][0]
+        return (values.permute(1, 2, 0) if values.ndim == 3 else values).reshape(-1, 3)
+
+    # Processors scale, offset and normalise in several ways. What they make of black and white covers them all.
+    black, white = (processed(Image.new("RGB", (48, 48), shade))[0].double() for shade in ("black", "white"))
+    std = 1 / (white - black)
+    if int(processor.resample) not in _INTERPOLATIONS:
+        raise ValueError(f"vlp has no resampling filter {processor.resample}")
+    preprocess = Preprocess(
+        interpolation=_INTERPOLATIONS[int(processor.resample)],
+        like="transformers",
+        mean=[round(value, 7) for value in (-black * std).tolist()],
+        std=[round(value, 7) for value in std.tolist()],
+        **_geometry(processor),
+    )
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(83, 130, 3), dtype=np.uint8))
+    ours = preprocess(noise)[1 if preprocess.patch_size else 0 :].reshape(-1, 3)
+    theirs = (processed(noise) - black) * std * 255
+    # Their padding patches hold no colour, so only as many pixels count as we filled.
+    filled = int(ours.any(1).nonzero().max()) + 1
+    if ours.shape != theirs.shape or (ours - theirs)[:filled].abs().max() > _MOST_LEVELS_APART:
+        raise ValueError(f"vlp cannot reproduce its {type(processor).__name__}")
+    return preprocess
+
+
+def _geometry(processor: Any) -> dict[str, Any]:
+    if patches := getattr(processor, "max_num_patches", None):
+        return {
+            "resize": "patches",
+            "patch_size": processor.patch_size,
+            "size": math.isqrt(patches) * processor.patch_size,
+        }
+    side = processor.size.get("shortest_edge") or processor.size["height"]
+    size = processor.crop_size["height"] if getattr(processor, "do_center_crop", False) else side
+    if (kept := getattr(processor, "crop_pct", None)) and size < 384:  # ConvNeXt's and ResNet's rule.
+        side = int(size / kept)
+    crops = processor.size.get("shortest_edge") and not (kept and size >= 384)
+    return {"resize": "crop" if crops else "squash", "size": size, "resize_to": None if side == size else side}
