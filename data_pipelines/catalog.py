@@ -8,14 +8,14 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import PARTIAL_SUFFIX
 from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import track
-from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample, label_caption
+from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample, label_captions
 from data_pipelines.sources.record import Record, Source
 
 _SCHEMA = """
@@ -71,18 +71,16 @@ class Catalog:
             return True
         key = json.dumps(record.key)
         captions = [caption.strip().replace("\r\n", "\n") for caption in record.captions if caption.strip()]
-        self.fingerprint = stable_hash(self.fingerprint, key, captions, record.label, _content_mark(record.image))
+        self.fingerprint = stable_hash(
+            self.fingerprint, key, captions, record.label, record.labels, _content_mark(record.image)
+        )
         if earlier := database.execute("SELECT notes FROM samples WHERE key = ?", (key,)).fetchone():
-            path, known, label = json.loads(earlier[0])
-            if None not in (label, record.label) and label != record.label:
-                return self._add(database, number, BadSample(self.locate(0, record.key), "a second label"))
-            label = record.label if label is None else label
-            database.execute(
-                "UPDATE samples SET notes = ? WHERE key = ?", (json.dumps([path, known + captions, label]), key)
-            )
+            path, known, *before = json.loads(earlier[0])
+            notes = [path, known + captions, *_joined_labels(*before, record)]
+            database.execute("UPDATE samples SET notes = ? WHERE key = ?", (json.dumps(notes), key))
             return False
         path = str(record.image.absolute()) if isinstance(record.image, Path) else None
-        row = (number, key, stable_hash(key), json.dumps([path, captions, record.label]), None)
+        row = (number, key, stable_hash(key), json.dumps([path, captions, record.label, record.labels]), None)
         database.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", row)
         if path is None:
             database.execute("INSERT INTO contents VALUES (?, ?)", (number, record.image))
@@ -91,7 +89,7 @@ class Catalog:
     def _sample(self, key: str, notes: str, problem: str | None, image: bytes) -> Sample | BadSample:
         if problem:
             return BadSample(*json.loads(problem))
-        path, captions, label = json.loads(notes)
+        path, captions, label, labels = json.loads(notes)
         if path is not None:
             try:
                 if os.path.getsize(path) > MAX_FILE_BYTES:
@@ -101,9 +99,14 @@ class Catalog:
                 return BadSample(path, "missing image")
             except OSError as error:
                 return BadSample(path, "unreadable image", str(error.strerror))
-        if not captions and label is not None:
-            captions = [label_caption(label, self.classes)]
-        return Sample(json.loads(key), image, tuple(captions), label)
+        texts = tuple(captions) or label_captions(label, labels, self.classes)
+        return Sample(json.loads(key), image, texts, label, labels=None if labels is None else tuple(labels))
+
+
+def _joined_labels(label: int | None, labels: list[int] | None, record: Record) -> tuple[int | None, list[int] | None]:
+    """An image that is listed with several labels has them all."""
+    found = sorted({n for n in (label, record.label, *(labels or ()), *(record.labels or ())) if n is not None})
+    return (next(iter(found), None), None) if labels is record.labels is None and len(found) < 2 else (None, found)
 
 
 def _remove(folder: str, owner: int) -> None:
@@ -111,7 +114,13 @@ def _remove(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _content_mark(image: Path | bytes) -> int | None:
+def _content_mark(image: Path | bytes) -> object:
+    """Of a file, its size and its end: reading it all would take as long as an epoch."""
     if isinstance(image, bytes):
         return zlib.crc32(image)
-    return os.path.getsize(image) if os.path.isfile(image) else None
+    if os.path.isfile(image):
+        with suppress(OSError), image.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - 512))
+            return size, zlib.crc32(file.read())
+    return None

@@ -1,16 +1,19 @@
 """Opens whatever the user names as data: shards, the built-in scenes, or files that were never packed."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from data_pipelines.catalog import Catalog
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample, Collection, Field, Sample
 from data_pipelines.scenes.splits import SCENES_PREFIX, scene_shards
-from data_pipelines.shards.locate import Shard, locate
+from data_pipelines.shards.locate import Shard, is_shard, locate
 from data_pipelines.shards.shard_set import ShardSet
 from data_pipelines.sources import open_source
+from data_pipelines.sources.folders import split_folder, visible
 from data_pipelines.sources.hosted import DATASETS_PREFIX
-from data_pipelines.sources.record import Options
+from data_pipelines.sources.record import SPLIT_NAMES, Options
 from data_pipelines.storage.urls import shown
 
 
@@ -22,6 +25,9 @@ def open_collection(
     shards, classes = list[Shard](), list[str]()
     if not (options.format or data.startswith(DATASETS_PREFIX)):
         shards, classes = locate(str(scene_shards(data)) if data.startswith(SCENES_PREFIX) else data)
+        if not shards and (folder := Path(data).expanduser()).is_dir() and _has_shard_splits(folder):
+            shards, classes = locate(str(split_folder(folder, options) or folder))
+            options = replace(options, split=None)
     collection: Collection
     if not shards:
         collection = Catalog(data, open_source(data, options), scratch)
@@ -32,6 +38,11 @@ def open_collection(
     if not any(collection.counts):
         raise InputError(f"{collection.name} holds no samples.")
     return collection
+
+
+def _has_shard_splits(folder: Path) -> bool:
+    splits = (path for path in visible(folder) if path.name.lower() in SPLIT_NAMES and path.is_dir())
+    return any(is_shard(name) for split in splits for name in os.listdir(split))
 
 
 def require_field(collection: Collection, field: Field, purpose: str) -> None:

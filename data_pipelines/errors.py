@@ -20,3 +20,9 @@ class UnusableSample(InputError):
 def first_words(error: BaseException) -> str:
     """A library's message, on one line and cut to a readable length."""
     return " ".join(str(error).split())[:400] or type(error).__name__
+
+
+def explained(error: InputError | OSError) -> str:
+    if isinstance(error, InputError) or not error.strerror:
+        return str(error)
+    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."

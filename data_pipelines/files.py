@@ -12,6 +12,7 @@ from typing import Any
 from data_pipelines.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+PACK_LOCK_NAME = ".vlp-pack.lock"
 
 
 def cache_folder(name: str) -> Path:

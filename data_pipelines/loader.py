@@ -1,14 +1,16 @@
 """Feeds one rank: its micro-batches of each step, decoded in workers and copied while the last step computes."""
 
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import torch
 from torch import Tensor
 
 from data_pipelines.batch import Batch, Batcher
+from data_pipelines.errors import InputError
 from data_pipelines.stream import Stream
 from data_pipelines.workers import map_in_workers
 
@@ -28,14 +30,29 @@ class Loader:
     slots: list[range]
     workers: int
     device: torch.device
+    failures: list[InputError | OSError] = field(default_factory=list)
+    """Gets the error that ends the data, two steps before the first one that it prevents."""
 
     def steps(self, first: int, last: int) -> Generator[list[Batch], None, None]:
         """The micro-batches of steps `first` to `last`, inclusive, on the device."""
         per_step, on_gpu = len(self.slots), self.device.type == "cuda"
         jobs = range(first * per_step, (last + 1) * per_step)
         with closing(map_in_workers(self._micro_batch, jobs, self.workers, pin_memory=on_gpu)) as batches:
-            steps = (list(islice(batches, per_step)) for _ in range(first, last + 1))
+            steps = self._read_ahead(list(islice(batches, per_step)) for _ in range(first, last + 1))
             yield from self._copy_aside(steps) if on_gpu else steps
+
+    def _read_ahead(self, steps: Iterator[list[Batch]]) -> Iterator[list[Batch]]:
+        """Two steps' notice lets the ranks agree to save, without a wait of their own in every step."""
+        ahead = deque(islice(steps, 2))
+        try:
+            for step in steps:
+                ahead.append(step)
+                yield ahead.popleft()
+        except (InputError, OSError) as error:
+            self.failures.append(error)
+        yield from ahead
+        if self.failures:
+            raise self.failures[0]
 
     def _micro_batch(self, job: int) -> Batch:
         step, index = divmod(job, len(self.slots))

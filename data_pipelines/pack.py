@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from data_pipelines.errors import InputError, UnusableSample
-from data_pipelines.files import atomic, remove, remove_partial
+from data_pipelines.files import PACK_LOCK_NAME, atomic, remove, remove_partial
 from data_pipelines.hashing import stable_hash
 from data_pipelines.images import as_viewed, open_image, upright_size
 from data_pipelines.progress import track
@@ -49,13 +49,13 @@ class Packer:
         is_new = not out.exists()
         out.mkdir(parents=True, exist_ok=True)
         try:
-            with FileLock(out / ".lock", blocking=False):
+            with FileLock(out / PACK_LOCK_NAME, blocking=False):
                 remove_partial(out)
                 try:
                     self._write(open_data(), out)
                 finally:
                     remove_partial(out)
-                    if is_new and os.listdir(out) == [".lock"]:
+                    if is_new and os.listdir(out) == [PACK_LOCK_NAME]:
                         remove(out)
         except Timeout as error:
             raise InputError(f"Another command is writing to {out}.") from error
@@ -69,6 +69,9 @@ class Packer:
         if (out / MANIFEST_NAME).exists():
             if _manifest(out).source != job:
                 raise InputError(f"{out} holds shards of other data or settings. Delete it or choose another folder.")
+            for shard in _manifest(out).shards:
+                if not (out / shard.name).exists() or (out / shard.name).stat().st_size != shard.size:
+                    raise InputError(f"{out / shard.name} is missing or has changed. Delete {out}, and pack again.")
             journal.unlink(missing_ok=True)
             return
         shards, consumed = _resume(out, job)

@@ -36,9 +36,11 @@ class Sample:
     captions: tuple[str, ...] = ()
     label: int | None = None
     boxes: tuple[Box, ...] = ()
+    labels: tuple[int, ...] | None = None
+    """In the place of `label`, where an image can be of several classes, or of none."""
 
     def has(self, field: Field) -> bool:
-        return getattr(self, field) not in (None, ())
+        return getattr(self, field) not in (None, ()) or (field == "label" and self.labels is not None)
 
     def keeping_captions(self, kept: Sequence[int]) -> "Sample":
         """Only the captions with these numbers, and only the spans in them."""
@@ -109,6 +111,7 @@ def fill_template(template: str, name: str) -> str:
     return template.replace("{}", name)
 
 
-def label_caption(label: int, classes: Sequence[str]) -> str:
-    """The caption of a sample that has only a label. Without class names, the number itself is the name."""
-    return fill_template(DEFAULT_TEMPLATE, classes[label] if 0 <= label < len(classes) else str(label))
+def label_captions(label: int | None, labels: Sequence[int] | None, classes: Sequence[str]) -> tuple[str, ...]:
+    """The captions of a sample that has only labels. Without class names, the number itself is the name."""
+    numbers = labels or () if label is None else (label,)
+    return tuple(fill_template(DEFAULT_TEMPLATE, classes[n] if 0 <= n < len(classes) else str(n)) for n in numbers)

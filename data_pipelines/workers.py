@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from data_pipelines.errors import InputError
+from data_pipelines.storage.retry import give_up_soon
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -73,5 +74,5 @@ def _unchanged(result: Result) -> Result:
 
 def _outlive_signals(_worker: int) -> None:
     """Schedulers signal the whole job. Workers must last until their parent has saved; they end with it."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: give_up_soon())
     signal.signal(signal.SIGINT, signal.SIG_IGN)

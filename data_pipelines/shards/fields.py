@@ -1,17 +1,22 @@
 """How a sample is laid out as tar members: what we write, and what we accept from other tools."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
+
+import numpy as np
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.images import IMAGE_EXTENSIONS
-from data_pipelines.sample import Box, Sample, Span, label_caption
+from data_pipelines.sample import Box, Sample, Span, label_captions
 from data_pipelines.shards.tar import Member
 
 _CAPTION_EXTENSIONS = ("txt", "text", "caption")
 _CAPTION_KEYS = ("caption", "text", "txt", "alt_text", "sentence", "sentences", "prompt", "description")
-READ_EXTENSIONS = IMAGE_EXTENSIONS | {*_CAPTION_EXTENSIONS, "json", "cls"}
+READ_EXTENSIONS = IMAGE_EXTENSIONS | {*_CAPTION_EXTENSIONS, "json", "cls", "npy"}
+_FIELD_NAMES = IMAGE_EXTENSIONS | {*_CAPTION_KEYS, "label", "class"}
 
 
 def split_name(name: str) -> tuple[str, str, str]:
@@ -32,42 +37,54 @@ def is_data(member: Member) -> bool:
 def first_members(members: Iterable[Member]) -> Iterator[tuple[Member, bool]]:
     """Each data member, and whether it starts a sample.
 
-    Neighbours with one key are a sample, as in webdataset. Unlike there, `a.v1.jpg` and `a.v2.jpg` stay apart.
+    Neighbours with one key are a sample, as in webdataset, so `a.mask.png` belongs to `a.jpg`. Unlike there, `a.v1.jpg`
+    and `a.v2.jpg` stay apart where they have captions of their own.
     """
-    current_key, image_stem = None, None
-    for member in filter(is_data, members):
-        key, stem, extension = split_name(member.name)
-        starts = key != current_key or (image_stem not in (None, key) and stem not in (key, image_stem))
-        if starts:
-            current_key, image_stem = key, None
-        if extension in IMAGE_EXTENSIONS and (image_stem is None or stem == key):
-            image_stem = stem
-        yield member, starts
+    for key, group in groupby(filter(is_data, members), lambda member: split_name(member.name)[0]):
+        neighbours = list(group)
+        by_stem = [(stem, list(own)) for stem, own in groupby(neighbours, _stem)]
+        captioned = {stem for stem, own in by_stem if len(set(map(_is_image, own))) == 2}
+        apart = captioned - {key} and len(dict(by_stem)) == len(by_stem)
+        for sample in [own for _, own in by_stem] if apart else [neighbours]:
+            yield from ((member, member is sample[0]) for member in sample)
+
+
+def _stem(member: Member) -> str:
+    """`a.jpg.txt` has that of `a.jpg`."""
+    stem = split_name(member.name)[1]
+    return split_name(stem)[1] if split_name(stem)[2] in IMAGE_EXTENSIONS else stem
+
+
+def _is_image(member: Member) -> bool:
+    return split_name(member.name)[2] in IMAGE_EXTENSIONS
 
 
 def to_sample(files: dict[str, bytes], classes: Sequence[str]) -> Sample:
     """`files` maps member names to contents."""
-    by_extension, key = dict[str, bytes](), ""
-    for name in sorted(files, key=lambda name: -name.count(".")):  # Last wins: `a.jpg` over `a.mask.png`.
-        _, stem, extension = split_name(name)
-        if extension in IMAGE_EXTENSIONS:
-            extension, key = "image", stem
-        by_extension[extension] = files[name]
-    if "image" not in by_extension:
+    named = sorted(
+        ((split_name(name), data) for name, data in files.items()), key=lambda file: file[0][0] != file[0][1]
+    )
+    key, image = next(((stem, data) for (_, stem, kind), data in named if kind in IMAGE_EXTENSIONS), ("", None))
+    if image is None:
         raise UnusableSample("no image")
+    by_extension = dict[str, bytes]()
+    for (plain_key, stem, extension), data in named:
+        # `a.text.txt` is a caption, but `a.url.txt` is not.
+        if stem in (plain_key, key) or extension == "json" or stem.rpartition(".")[2].lower() in _FIELD_NAMES:
+            by_extension.setdefault(extension, data)
     try:
         notes = json.loads(by_extension.get("json", b"{}"))
         notes = notes if isinstance(notes, dict) else {"captions": notes}
         label = int(by_extension["cls"]) if "cls" in by_extension else None
+        labels = _labels(by_extension, notes, classes) if label is None else None
         captions = _captions(by_extension, notes)
         boxes = boxes_from_json(notes.get("grounded_boxes", ()))
     except UnicodeDecodeError as error:
         raise UnusableSample("text is not UTF-8", str(error)) from error
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError, MemoryError) as error:
         raise UnusableSample("unreadable annotation", str(error)) from error
-    if not captions and label is not None:
-        captions = (label_caption(label, classes),)
-    return Sample(str(notes.get("source_key", key)), by_extension["image"], captions, label, boxes)
+    captions = captions or label_captions(label, labels, classes)
+    return Sample(str(notes.get("source_key", key)), image, captions, label, boxes, labels)
 
 
 def to_members(sample: Sample, image_extension: str) -> dict[str, bytes]:
@@ -75,6 +92,8 @@ def to_members(sample: Sample, image_extension: str) -> dict[str, bytes]:
     notes: dict[str, Any] = {"source_key": sample.key, "captions": sample.captions}
     if sample.boxes:
         notes["grounded_boxes"] = boxes_to_json(sample.boxes)
+    if sample.labels is not None:
+        notes["class_numbers"] = sample.labels
     files = {image_extension: sample.image, "json": json.dumps(notes).encode()}
     if sample.captions:
         files["txt"] = sample.captions[0].encode(errors="replace")
@@ -89,6 +108,17 @@ def boxes_to_json(boxes: Iterable[Box]) -> list[dict[str, Any]]:
 
 def boxes_from_json(entries: Iterable[dict[str, Any]]) -> tuple[Box, ...]:
     return tuple(Box(tuple(entry["box"]), tuple(Span(*span) for span in entry["spans"])) for entry in entries)
+
+
+def _labels(by_extension: dict[str, bytes], notes: dict[str, Any], classes: Sequence[str]) -> tuple[int, ...] | None:
+    """CLIP_benchmark stores several labels as an array with a 0 or 1 for each class."""
+    if "class_numbers" in notes:
+        return tuple(map(int, notes["class_numbers"]))
+    if "npy" in by_extension and classes:
+        marks = np.lib.format.read_array(io.BytesIO(by_extension["npy"]), allow_pickle=False)
+        if marks.shape == (len(classes),) and np.isin(marks, (0, 1)).all():
+            return tuple(marks.nonzero()[0].tolist())
+    return None
 
 
 def _captions(by_extension: dict[str, bytes], notes: dict[str, Any]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import gzip
 import struct
 import zlib
 from array import array
+from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from numpy.typing import NDArray
 from data_pipelines.errors import InputError
 from data_pipelines.files import check_version
 from data_pipelines.images import IMAGE_EXTENSIONS
-from data_pipelines.shards.fields import first_members, split_name
-from data_pipelines.shards.tar import BLOCK, DamagedTar, members
+from data_pipelines.shards.fields import first_members, is_data, split_name
+from data_pipelines.shards.tar import BLOCK, DamagedTar, Member, members
 
 INDEX_SUFFIX = ".idx"
 _FORMAT, _VERSION = "vlp-index", 1
@@ -56,18 +57,24 @@ def scan(shard: BinaryIO, gzipped: bool) -> ShardIndex:
         tar.seek(offset)
         return tar.read(size)
 
-    starts, end, checksum = array("q"), 0, 0
-    try:
-        for member, starts_sample in first_members(members(read)):
-            if starts_sample:
-                starts.append(member.start)
-            end = member.end
-            text = (
-                b"" if split_name(member.name)[2] in IMAGE_EXTENSIONS else read(member.content, min(member.size, BLOCK))
-            )
-            checksum = zlib.crc32(f"{member.name} {member.size} ".encode() + text, checksum)
-    except (DamagedTar, EOFError, zlib.error, gzip.BadGzipFile):
-        # The last sample may have lost members that would have followed, so it cannot be trusted either.
+    starts, end, checksum, cut = array("q"), 0, 0, False
+
+    def readable_members() -> Iterator[Member]:
+        nonlocal checksum, cut
+        try:
+            for member in filter(is_data, members(read)):
+                is_image = split_name(member.name)[2] in IMAGE_EXTENSIONS
+                text = b"" if is_image else read(member.content, min(member.size, BLOCK))
+                checksum = zlib.crc32(f"{member.name} {member.size} ".encode() + text, checksum)
+                yield member
+        except (DamagedTar, EOFError, zlib.error, gzip.BadGzipFile):
+            cut = True
+
+    for member, starts_sample in first_members(readable_members()):
+        if starts_sample:
+            starts.append(member.start)
+        end = member.end
+    if cut:  # The last sample may have lost members that would have followed, so it cannot be trusted either.
         starts = starts or array("q", [0])
         end = starts[-1]
     return ShardIndex(np.array([*starts, end], dtype=np.int64), checksum)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 BLOCK = 512
 _MAX_NAME_BYTES = 1 << 16
+_MAX_PADDING = 1 << 15
 _PAX_PATH = re.compile(rb"(?:^|\n)\d+ path=([^\n]*)\n")
 
 
@@ -27,14 +28,20 @@ class Member(NamedTuple):
 
 
 def members(read: Callable[[int, int], bytes], offset: int = 0, stop: int | None = None) -> Iterator[Member]:
-    """The regular files from `offset` to `stop`, or to the end marker. `read(offset, size)` only moves forward."""
-    start, long_name = offset, None
+    """The regular files from `offset` to `stop`, or to the end. `read(offset, size)` only moves forward."""
+    start, long_name, zeros = offset, None, 0
     while stop is None or offset < stop:
         header = read(offset, BLOCK)
         if len(header) < BLOCK:
+            if zeros and not any(header):
+                return
             raise DamagedTar("the file is cut short")
-        if header == bytes(BLOCK):
-            return
+        if header == bytes(BLOCK):  # An end marker. Another tar may have been joined on behind it.
+            start, offset, zeros = offset + BLOCK, offset + BLOCK, zeros + BLOCK
+            if zeros > _MAX_PADDING:
+                raise DamagedTar("it runs into zeros, as an unfinished download does")
+            continue
+        zeros = 0
         size, kind = _checked_size(header), header[156:157]
         offset += BLOCK
         if kind in b"xL":  # The next member's name, where it is too long for its header or not ASCII.

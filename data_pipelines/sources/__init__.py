@@ -16,8 +16,8 @@ from data_pipelines.sources import (
     karpathy,
     parquet,
 )
-from data_pipelines.sources.folders import is_image, visible
-from data_pipelines.sources.record import Options, Source, choose_split
+from data_pipelines.sources.folders import is_image, split_folder, visible
+from data_pipelines.sources.record import SPLIT_NAMES, Options, Source, choose_split
 from data_pipelines.sources.text_files import read_json
 
 _FOLDER_READERS = {"class-folders": class_folders.read, "caption-files": caption_files.read}
@@ -33,7 +33,6 @@ FORMATS = (*_FOLDER_READERS, *_FILE_READERS, *_JSON_READERS, "datasets")
 
 _LISTING_STEMS = ("metadata", "captions")
 _LISTING_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".txt")
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def open_source(name: str, options: Options) -> Source:
@@ -63,20 +62,20 @@ def _open_folder(folder: Path, options: Options) -> Source:
         if len(listings) > 1:
             raise InputError(f"{folder} holds both {listings[0].name} and {listings[1].name}. Name the file to read.")
         return _open_file(listings[0], options)
-    inner = [path.name for path in visible(folder) if path.is_dir()]
-    if inner and {name.lower() for name in inner} <= _SPLIT_NAMES and not any(map(is_image, visible(folder))):
-        return _open_folder(folder / choose_split(folder, inner, options), replace(options, split=None))
-    if tables := [path for path in visible(folder) if path.suffix.lower() == ".parquet"]:
+    if split := split_folder(folder, options):
+        return _open_folder(split, replace(options, split=None))
+    layout = options.format or ("caption-files" if caption_files.is_layout(folder) else None)
+    if layout in (None, "parquet") and (tables := [p for p in visible(folder) if p.suffix.lower() == ".parquet"]):
         splits = {path.name.partition("-")[0] for path in tables}
-        if splits <= _SPLIT_NAMES:  # The Hub names them train-00000-of-00008.parquet.
-            split, options = choose_split(folder, sorted(splits), options), replace(options, split=None)
-            tables = [path for path in tables if path.name.partition("-")[0] == split]
+        if splits <= SPLIT_NAMES:  # The Hub names them train-00000-of-00008.parquet.
+            chosen = choose_split(folder, sorted(splits), options)
+            options = replace(options, split=None, usual_split=options.split or options.usual_split)
+            tables = [path for path in tables if path.name.partition("-")[0] == chosen]
         return parquet.read_files(tables, options)
     if options.format not in (None, *_FOLDER_READERS):
         raise InputError(f"{folder} is a folder. For --format {options.format}, name the file in it.")
     _refuse_split(folder, options)
-    layout = options.format or ("caption-files" if caption_files.is_layout(folder) else "class-folders")
-    return _FOLDER_READERS[layout](folder, options)
+    return _FOLDER_READERS[layout or "class-folders"](folder, options)
 
 
 def _open_file(path: Path, options: Options) -> Source:

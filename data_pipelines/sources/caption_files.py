@@ -12,6 +12,7 @@ from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.text_files import open_text
 
 _SUFFIXES = (".txt", ".TXT", ".Txt", ".caption")
+_NOTES = (".json", ".parquet")  # img2dataset writes them beside the images.
 _MAX_BYTES = 1 << 20
 
 
@@ -27,7 +28,7 @@ def read(root: Path, options: Options) -> Source:
             paired = {path: _caption_file(path) for path in files if is_image(path)}
             yield from (_record(root, image, caption, options) for image, caption in paired.items())
             used = {str(path).lower() for path in (*paired, *paired.values())}
-            for path in (path for path in files if str(path).lower() not in used):
+            for path in (path for path in files if str(path).lower() not in used and path.suffix not in _NOTES):
                 yield BadSample(str(path), "no image" if path.suffix in _SUFFIXES else "not an image file")
 
     return Source(records())

@@ -5,17 +5,18 @@ from pathlib import Path
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.folders import files_under, is_image, visible
+from data_pipelines.sources.folders import files_under, is_image, subfolders, visible
 from data_pipelines.sources.record import Options, Record, Source
 
 
-def read(root: Path, _options: Options) -> Source:
-    folders = [path for path in visible(root) if path.is_dir()]
-    if not folders:
+def read(root: Path, options: Options) -> Source:
+    folders = list(subfolders(root))
+    if not folders and not options.bare_images:
         raise InputError(f"{root} has no class folders, .txt captions, metadata table or shards.")
 
     def records() -> Iterator[Record | BadSample]:
-        yield from (BadSample(str(path), "outside any class folder") for path in visible(root) if is_image(path))
+        for path in filter(is_image, visible(root)):
+            yield Record(path.name, path) if options.bare_images else BadSample(str(path), "outside any class folder")
         for label, folder in enumerate(folders):
             for path in files_under(folder):
                 if is_image(path):

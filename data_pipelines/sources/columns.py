@@ -1,7 +1,9 @@
 """Rows with named columns to records, whichever kind of table they come from."""
 
+import ast
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import chain, islice
@@ -12,7 +14,7 @@ from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.progress import console
 from data_pipelines.sample import BadSample
 from data_pipelines.sources.folders import image_folder, image_path
-from data_pipelines.sources.record import Options, Record, Source
+from data_pipelines.sources.record import Options, Record, Source, choose_split, split_name
 
 # By preference, in the form that `plain` gives them.
 _IMAGE_NAMES = (
@@ -23,7 +25,7 @@ _CAPTION_NAMES = (
     "captions", "caption", "text", "txt", "sentences", "sentence", "alttext", "alt", "description", "comment",
     "prompt", "title",
 )  # fmt: skip
-_LABEL_NAMES = ("label", "finelabel", "class", "classname", "category", "cls")
+_LABEL_NAMES = ("label", "labels", "finelabel", "class", "classname", "category", "cls")
 
 # Where a row is, and its cells by column.
 Row = tuple[str, Mapping[str, Any]]
@@ -39,6 +41,8 @@ class Columns:
     image: str
     captions: list[str]
     label: str | None
+    usual: bool
+    """Whether the captions' columns were found by their names, not named by the user."""
 
     @staticmethod
     def find(header: Sequence[str], options: Options) -> "Columns | None":
@@ -54,7 +58,7 @@ class Columns:
             return None
         for usual in _CAPTION_NAMES:  # `caption_1` and `caption_2` are all captions.
             captions = captions or [column for name, column in named.items() if name.rstrip("0123456789") == usual]
-        return Columns(image, captions, label) if image and (captions or label) else None
+        return Columns(image, captions, label, not options.caption_columns) if image and (captions or label) else None
 
     @staticmethod
     def require(table: object, header: Sequence[str], options: Options) -> "Columns":
@@ -64,7 +68,7 @@ class Columns:
             problem = f"has no column {missing[0]!r}" if missing else "has no header with the usual column names"
             raise InputError(
                 f"{table} {problem}. It starts with: {', '.join(map(repr, header))[:300]}. "
-                "Name the columns with --image-column, and --caption-column or --label-column."
+                "Name the columns with vlp pack's --image-column, and --caption-column or --label-column."
             )
         for column in filter(None, (columns.image, *columns.captions, columns.label)):
             if sum(plain(other) == plain(column) for other in header) > 1:
@@ -73,29 +77,38 @@ class Columns:
 
 
 def read_rows(
-    table: Path, rows: Iterator[Row | BadSample], options: Options, classes: Mapping[str, Sequence[str]] | None = None
+    table: Path,
+    all_rows: Callable[[], Iterator[Row | BadSample]],
+    options: Options,
+    classes: Mapping[str, Sequence[str]] | None = None,
 ) -> Source:
     """`classes` has the names for each column that holds class numbers."""
+    rows = all_rows()
     start = list(islice(rows, 100))
     cells = [row[1] for row in start if not isinstance(row, BadSample)]
     if not cells:
         raise InputError(f"{table} has no rows that can be read." + "".join(f" {bad}" for bad in start[:1]))
     header = {plain(column): column for row in cells for column in row}
     columns = Columns.require(table, list(header.values()), options)
-    if options.split and "split" not in header:
+    split = None
+    if "split" in header:
+        written = (_by_plain_name(row[1]).get("split") for row in all_rows() if not isinstance(row, BadSample))
+        split = choose_split(table, sorted(set(map(split_name, filter(None, written)))) or ["train"], options)
+    elif options.split:
         raise InputError(f"{table} has no `split` column for --split to choose by.")
     roles = {"images": [columns.image], "captions": columns.captions, "labels": [columns.label] * bool(columns.label)}
     console.print(f"{table}: " + "; ".join(f"{role} from {str(used)[1:-1]}" for role, used in roles.items() if used))
     images = [_image(_by_plain_name(row).get(plain(columns.image))) for row in cells]
     folder = image_folder(table, [image for image in images if image and isinstance(image, str)], options)
     reader = _RowReader(columns, folder, (classes or {}).get(columns.label or ""))
-    return Source(reader.records(chain(start, rows), options.split), reader.classes)
+    return Source(reader.records(chain(start, rows), split), reader.classes)
 
 
 class _RowReader:
     def __init__(self, columns: Columns, folder: Path, numbered_classes: Sequence[str] | None) -> None:
         self._image, self._label = plain(columns.image), plain(columns.label or "") or None
         self._captions = [plain(column) for column in columns.captions]
+        self._numbered_as = self._captions[0].rstrip("0123456789") if columns.usual and self._captions else None
         self._folder = folder
         self._numbered = numbered_classes is not None
         self._labels: dict[str, int] = {}
@@ -107,25 +120,32 @@ class _RowReader:
                 yield row
                 continue
             cells = _by_plain_name(row[1])
-            if split is None or str(cells.get("split")).strip().lower() == split.lower():
+            if split is None or split_name(cells.get("split") or "train") == split:
                 try:
                     yield self._record(number, cells)
                 except UnusableSample as error:
                     yield BadSample(row[0], error.cause, error.detail)
 
     def _record(self, number: int, cells: Mapping[str, Any]) -> Record:
-        captions = tuple(text for column in self._captions for text in _texts(cells.get(column)))
-        image, label = _image(cells.get(self._image)), self._class_number(cells.get(self._label or "?"))
+        # In JSON Lines, a `caption_2` may first appear far down.
+        later = [
+            name for name in cells if name not in self._captions and name.rstrip("0123456789") == self._numbered_as
+        ]
+        captions = tuple(text for column in self._captions + later for text in _texts(cells.get(column)))
+        image, label, labels = _image(cells.get(self._image)), None, None
+        if isinstance(named := _listed(cells.get(self._label or "?")), list):
+            labels = tuple(sorted({number for number in map(self._class_number, named) if number is not None}))
+        else:
+            label = self._class_number(named)
         if not image:
             raise UnusableSample("no image")
         if isinstance(image, str):
             path = image_path(self._folder, image)
-            return Record(
-                str(path.relative_to(self._folder) if not Path(image).is_absolute() else path), path, captions, label
-            )
+            key = str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
+            return Record(key, path, captions, label, labels)
         # Rows that repeat an image for each of its captions are one sample. Labelled rows each count, as published.
-        key = blake2b(image, digest_size=12).hexdigest() if label is None else f"row {number + 1}"
-        return Record(key, image, captions, label)
+        key = blake2b(image, digest_size=12).hexdigest() if label is labels is None else f"row {number + 1}"
+        return Record(key, image, captions, label, labels)
 
     def _class_number(self, cell: object) -> int | None:
         if isinstance(cell, list | dict):
@@ -151,10 +171,18 @@ def _image(cell: object) -> str | bytes | None:
     return cell.strip() if isinstance(cell, str) else cell if isinstance(cell, bytes) else None
 
 
+def _listed(cell: object) -> object:
+    """pandas writes a list into a CSV cell as ['one', 'two']. Parsing a literal runs nothing."""
+    if isinstance(cell, str) and len(cell) < 20_000 and re.fullmatch(r"""\[(['"].*['"])?\]""", cell, re.DOTALL):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(cell)
+    return cell
+
+
 def _texts(cell: object) -> list[str]:
     if isinstance(cell, dict):
         return _texts(next((cell[key] for key in ("raw", "caption", "text") if key in cell), None))
-    if isinstance(cell, list):
+    if isinstance(cell := _listed(cell), list):
         return [text for item in cell for text in _texts(item)]
     if isinstance(cell, bytes):
         return [cell.decode(errors="replace")]

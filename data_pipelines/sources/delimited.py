@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from data_pipelines.errors import InputError
 from data_pipelines.images import IMAGE_EXTENSIONS
+from data_pipelines.progress import console
 from data_pipelines.sample import BadSample
 from data_pipelines.sources.columns import Columns, Row, plain, read_rows
 from data_pipelines.sources.record import Options, Source
@@ -17,6 +18,10 @@ from data_pipelines.sources.text_files import open_text
 
 _DELIMITERS = ",\t;|"
 _MOST_LINES_ABOVE_HEADER = 50
+
+
+class _BrokenQuote(InputError):
+    pass
 
 
 class _Header(NamedTuple):
@@ -30,11 +35,12 @@ def read(path: Path, options: Options) -> Source:
     try:
         for _ in _cells(path, options, header, quoted):
             pass
-    except InputError:
+    except _BrokenQuote as error:
         if header.delimiter in ",;":
             raise
         quoted = False  # Scripts write tab-separated files with no quoting, so a quote there is only a character.
-    return read_rows(path, _rows(path, options, header, quoted), options)
+        console.print(f"Warning: every quote in this file is read as plain text, because {error}")
+    return read_rows(path, lambda: _rows(path, options, header, quoted), options)
 
 
 def _find_header(path: Path, options: Options) -> _Header:
@@ -68,7 +74,9 @@ def _rows(path: Path, options: Options, header: _Header, quoted: bool) -> Iterat
 def _cells(path: Path, options: Options, header: _Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     """Each row below the header, with the number of its first line."""
     separator, extension = re.escape(header.delimiter), rf"\.(?:{'|'.join(IMAGE_EXTENSIONS)})"
-    swallowed_row = re.compile(rf"[\r\n].*{extension}{separator}|{separator}[^{separator}]*{extension}[\r\n]", re.I)
+    swallowed_row = re.compile(
+        rf"[\r\n].*{extension}{separator}(?! )|{separator}(?! )[^{separator}]*{extension}[\r\n]", re.I
+    )
     with open_text(path, options.encoding) as file:
         rows = csv.reader(
             islice(file, header.line, None),
@@ -86,7 +94,7 @@ def _cells(path: Path, options: Options, header: _Header, quoted: bool) -> Itera
                 yield line, cells
                 line = following
         except csv.Error as error:
-            raise InputError(
+            raise _BrokenQuote(
                 f"{path}: line {line} has a quote that is not closed where its cell ends ({error}). "
                 'Put the whole cell in quotes, and double each " inside it.'
             ) from error

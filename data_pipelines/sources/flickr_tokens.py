@@ -24,11 +24,18 @@ def read(path: Path, options: Options) -> Source:
         with open_text(path, options.encoding) as file:
             for number, line in enumerate(file, start=1):
                 if parsed := _LINE.fullmatch(line.rstrip()):
-                    yield Record(parsed[1], image_path(folder, parsed[1]), (parsed[2] or "",))
+                    yield Record(parsed[1], image_path(folder, parsed[1]), (_caption(parsed[2] or ""),))
                 elif line.strip():
                     yield BadSample(f"{path}: line {number}", "unreadable row", "expected NAME#0, a tab and a caption")
 
     return Source(records())
+
+
+def _caption(cells: str) -> str:
+    """A spreadsheet may have added columns, and quoted the caption."""
+    text = cells.strip().partition("\t")[0]
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', text)
+    return quoted[1].replace('""', '"') if quoted else text
 
 
 def _first_names(path: Path, options: Options) -> list[str]:

@@ -1,13 +1,16 @@
 """Finding image files on disk."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from data_pipelines.errors import InputError
+from data_pipelines.files import PACK_LOCK_NAME
 from data_pipelines.images import IMAGE_EXTENSIONS
-from data_pipelines.sources.record import Options
+from data_pipelines.progress import console
+from data_pipelines.sources.record import SPLIT_NAMES, Options, choose_split
 from data_pipelines.storage.urls import is_remote
 
 
@@ -20,12 +23,23 @@ def image_folder(listing: Path, names: Sequence[str], options: Options) -> Path:
     """The folder that holds the images of which a listing gives these first names."""
     if any(is_remote(name) for name in names):
         raise InputError(f"{listing} lists URLs, not files. Download them first, for example with img2dataset.")
-    split = listing.stem.rpartition("_")[2]  # COCO keeps annotations/captions_val2017.json beside val2017/.
-    here = listing.absolute().parent
-    nearby = [here / "images", here, here / split, here.parent / split, here.parent / "images" / split]
-    for folder in [options.images] if options.images else [*nearby, *islice(filter(Path.is_dir, visible(here)), 100)]:
-        if not names or any(os.path.isfile(image_path(folder, name)) for name in names):
-            return folder
+    here, words = listing.absolute().parent, re.split(r"[_\W]", listing.stem.lower())
+    # COCO keeps annotations/captions_val2017.json beside val2017/.
+    nearby = [here, *islice(subfolders(here), 100), here.parent / words[-1], here.parent / "images" / words[-1]]
+    if options.images or not names or all(map(os.path.isabs, names)):
+        nearby = [options.images or here]
+    found = {path.resolve(): sum(os.path.isfile(image_path(path, name)) for name in names) for path in nearby}
+    best = [folder for folder, count in found.items() if count == max(found.values())]
+    if any(found.values()) or not names:
+        usual = ([folder for folder in best if folder.name.lower() in words], [f for f in best if f == here.resolve()])
+        best = next(filter(None, usual), best)
+        if len(best) > 1:
+            raise InputError(
+                f"Both {best[0]} and {best[1]} hold the images that {listing} lists. Choose with --images."
+            )
+        if best[0] != nearby[0].resolve():
+            console.print(f"Reading images from {best[0]}.")
+        return best[0]
     where = f" in {options.images}" if options.images else ""
     raise InputError(
         f"Cannot find the images that {listing} lists, such as {names[0][:200]!r}{where}. "
@@ -39,10 +53,24 @@ def visible(folder: Path) -> Iterator[Path]:
     return (folder / name for name in sorted(os.listdir(folder)) if name[0] != "." and name.lower() not in clutter)
 
 
+def subfolders(folder: Path) -> Iterator[Path]:
+    """Without those that `pack` writes, which may lie inside the folder that it reads."""
+    return (path for path in visible(folder) if path.is_dir() and not (path / PACK_LOCK_NAME).exists())
+
+
+def split_folder(folder: Path, options: Options) -> Path | None:
+    """The split to read, if the folder holds splits. A lone `train` among other folders is a class."""
+    inner = [path.name for path in visible(folder) if path.is_dir()]
+    splits = [name for name in inner if name.lower() in SPLIT_NAMES]
+    if not splits or len(splits) < min(2, len(inner)) or any(map(is_image, visible(folder))):
+        return None
+    return folder / choose_split(folder, inner, options)
+
+
 def files_under(folder: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Every visible file, in a fixed order. Links are followed, except those that lead back up."""
     real = folder.resolve()
-    for path in visible(folder) if real not in parents else ():
+    for path in visible(folder) if real not in parents and not (parents and (folder / PACK_LOCK_NAME).exists()) else ():
         if path.is_dir():
             yield from files_under(path, parents | {real})
         else:

@@ -28,7 +28,8 @@ def read(name: str, options: Options) -> Source:
         else:  # Streamed, or every split would be downloaded.
             data = datasets.load_dataset(name, options.subset, streaming=True)
         if isinstance(data, dict):
-            data, options = data[choose_split(name, list(data), options)], replace(options, split=None)
+            data = data[choose_split(name, list(data), options)]
+            options = replace(options, split=None, usual_split=options.split or options.usual_split)
         features = data.features or {}
         images = [column for column, kind in features.items() if isinstance(kind, datasets.Image)]
         for column in images:
@@ -37,10 +38,11 @@ def read(name: str, options: Options) -> Source:
         raise
     except Exception as error:  # The library and its clients share no narrower error.
         raise _unreadable(name, error) from error
-    classes = {column: kind.names for column, kind in features.items() if isinstance(kind, datasets.ClassLabel)}
+    kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}  # A list's items.
+    classes = {column: kind.names for column, kind in kinds.items() if isinstance(kind, datasets.ClassLabel)}
     if len(images) == 1:
         options = replace(options, image_column=options.image_column or images[0])
-    return read_rows(Path(name), _rows(name, data, images), options, classes)
+    return read_rows(Path(name), lambda: _rows(name, data, images), options, classes)
 
 
 def _rows(name: str, data: Any, images: list[str]) -> Iterator[Row]:

@@ -29,11 +29,13 @@ def read_lines(path: Path, options: Options) -> Source:
                     except (ValueError, RecursionError) as error:
                         yield BadSample(f"{path}: line {number}", "unreadable row", f"not valid JSON: {error}")
 
-    return read_rows(path, rows(), options)
+    return read_rows(path, rows, options)
 
 
 def read_list(path: Path, content: list[Any], options: Options) -> Source:
-    return read_rows(path, (_row(f"{path}: entry {n}", entry) for n, entry in enumerate(content, start=1)), options)
+    return read_rows(
+        path, lambda: (_row(f"{path}: entry {n}", entry) for n, entry in enumerate(content, start=1)), options
+    )
 
 
 def _row(where: str, entry: object) -> Row | BadSample:

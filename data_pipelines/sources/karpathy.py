@@ -5,7 +5,7 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.sources.folders import image_folder, image_path
-from data_pipelines.sources.record import Options, Record, Source, choose_split
+from data_pipelines.sources.record import Options, Record, Source, choose_split, split_name
 
 
 def read(path: Path, content: Any, options: Options) -> Source:
@@ -13,8 +13,7 @@ def read(path: Path, content: Any, options: Options) -> Source:
     try:
         for image in content["images"]:
             captions = tuple(str(sentence["raw"]) for sentence in image["sentences"])
-            # `restval` is the part of COCO's validation set that the split gives to training.
-            split = "train" if image["split"] == "restval" else str(image["split"])
+            split = split_name(image["split"])
             splits.setdefault(split, []).append((str(image.get("filepath", "")), str(image["filename"]), captions))
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is not a Karpathy split file: it lacks {error}.") from error

@@ -29,10 +29,11 @@ def read_files(paths: Sequence[Path], options: Options) -> Source:
             except (pyarrow.ArrowException, OSError, UnicodeError) as error:
                 raise InputError(f"{path} cannot be read as Parquet: {error}") from error
 
-    return read_rows(paths[0], rows(), options, classes)
+    return read_rows(paths[0], rows, options, classes)
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
     """`datasets` keeps them in the file's metadata."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    return {name: kind["names"] for name, kind in features.items() if isinstance(kind, dict) and "names" in kind}
+    kinds = {name: kind.get("feature", kind) for name, kind in features.items() if isinstance(kind, dict)}
+    return {name: kind["names"] for name, kind in kinds.items() if "names" in kind}

@@ -8,6 +8,8 @@ from data_pipelines.errors import InputError
 from data_pipelines.progress import console
 from data_pipelines.sample import BadSample
 
+SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+
 
 @dataclass(frozen=True)
 class Record:
@@ -17,6 +19,7 @@ class Record:
     image: Path | bytes
     captions: tuple[str, ...] = ()
     label: int | None = None
+    labels: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Options:
     split: str | None = None
     usual_split: str = "train"
     """Taken where a source has several splits and none is named."""
+    bare_images: bool = False
+    """Whether an image with neither a caption nor a label is of use."""
     subset: str | None = None
     encoding: str | None = None
     image_column: str | None = None
@@ -42,9 +47,18 @@ class Options:
     label_column: str | None = None
 
 
+def split_name(written: object) -> str:
+    """`restval` is the part of COCO's validation set that Karpathy's split gives to training."""
+    name = str(written).strip().lower()
+    return "train" if name == "restval" else name
+
+
 def choose_split(name: object, splits: Collection[str], options: Options) -> str:
     """Never all of them: that would train on the test set."""
-    usual = [options.usual_split, *(["validation", "val"] if options.usual_split == "test" else [])]
+    usual = [
+        options.usual_split,
+        *(["testing", "validation", "val", "valid"] if options.usual_split == "test" else ["training"]),
+    ]
     wanted = [options.split] if options.split else list(splits) if len(splits) == 1 else usual
     chosen = next((split for want in wanted for split in splits if split.lower() == want.lower()), None)
     if chosen is None:

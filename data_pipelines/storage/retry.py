@@ -13,6 +13,7 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 300.0
 _LEAST_TRIES = 4
 _answered: set[str] = set()
+_ending = False
 
 
 def timeout() -> float:
@@ -21,6 +22,12 @@ def timeout() -> float:
     if not text.replace(".", "", 1).isdecimal() or not float(text):
         raise InputError(f"VLP_TIMEOUT must be a number of seconds above 0, not {text!r}.")
     return float(text)
+
+
+def give_up_soon(ending: bool = True) -> None:
+    """For a process that has been told to end: it no longer waits for a lost server."""
+    global _ending
+    _ending = ending
 
 
 def retried(url: str, ask: Callable[[str], T]) -> T:
@@ -74,10 +81,10 @@ class _Failures:
         self._count += 1
         # A server that never answered is more likely a typing mistake than an outage.
         patient = self._server in _answered and time.monotonic() < self._since + _PATIENCE_SECONDS
-        if self._count >= _LEAST_TRIES and not patient:
+        if _ending or (self._count >= _LEAST_TRIES and not patient):
             reason = self._without_secrets(str(error) or type(error).__name__)
             raise InputError(f"Cannot read {shown(self._url)} after {self._count} tries: {reason}") from None
-        time.sleep(min(20, 0.05 * 2**self._count) if self._count > 1 else 0)
+        time.sleep(min(5, 0.05 * 2 ** min(self._count, 10)) if self._count > 1 else 0)
 
     def _without_secrets(self, reason: str) -> str:
         reason = reason.replace(self._url, shown(self._url))

@@ -93,7 +93,7 @@ def test_other_captions_are_other_data_but_a_moved_shard_is_not(tmp_path):
 def test_class_names_beside_the_shards_make_the_captions(tmp_path):
     write_tar(tmp_path / "test/0.tar", {"a.png": jpeg(), "a.cls": "1"})
     (tmp_path / "classnames.txt").write_bytes(b"\xef\xbb\xbfcat\r\nsea lion\r\n\r\n")
-    assert captions(tmp_path / "test") == {"a": ("a photo of a sea lion.",)}
+    assert captions(tmp_path / "test") == captions(tmp_path) == {"a": ("a photo of a sea lion.",)}
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tgz"])
@@ -112,3 +112,25 @@ def test_only_so_many_unpacked_copies_are_kept(tmp_path, monkeypatch):
     for _ in range(2):
         assert list(captions(tmp_path)) == [f"{number:05d}" for number in range(6)]
         assert len(os.listdir(tmp_path / "cache/copies")) == 3
+
+
+def test_dots_in_names_lose_no_sample_and_mix_up_no_field(tmp_path):
+    stems = ("cat.1", "cat", "dog", "dog.v2", "dog.v3")
+    files = {f"{stem}.{kind}": data for stem in stems for kind, data in (("jpg", jpeg()), ("txt", stem))}
+    files |= {
+        "0.image.jpg": jpeg(),
+        "0.text.txt": "0.image",
+        "1.jpg": jpeg(),
+        "1.json": '{"caption": "1"}',
+        "1.url.txt": "x",
+    }
+    files |= {"2.jpg": jpeg(), "2.jpg.txt": "2"}
+    assert captions(write_tar(tmp_path / "a.tar", files)) == {key: (key,) for key in (*stems, "0.image", "1", "2")}
+
+
+def test_joined_tars_are_read_whole_and_a_tail_of_zeros_is_a_cut(tmp_path):
+    first, second = (write_tar(tmp_path / f"{n}.tar", pairs(range(n, n + 30))).read_bytes() for n in (0, 30))
+    (tmp_path / "joined.tar").write_bytes(first + second)
+    assert len(captions(tmp_path / "joined.tar")) == 60
+    (tmp_path / "zeros.tar").write_bytes(first[:10240].ljust(len(first), b"\0"))
+    assert entries(tmp_path / "zeros.tar")[-1].cause == "cut shard"

@@ -57,6 +57,8 @@ TABLES = {
     "joined.csv": table(rows=ROWS[:2]) + table(rows=ROWS[2:]),
     "wide.csv": table(("image", "caption_1", "caption_2"), [(name, *texts) for name, texts in EXPECTED.items()]),
     "rows.jsonl": "\ufeff" + json_lines().replace("\n", "\r\n\r\n"),
+    "lists.csv": table(rows=[(name, list(texts)) for name, texts in EXPECTED.items()]),
+    "splits.csv": table(("image", "text", "split"), [*((*row, "Train") for row in ROWS), ("café.jpg", "x", "test")]),
     "lines.json": json_lines(),
     "list.json": json.dumps([{"Image": name, "captions": texts} for name, texts in EXPECTED.items()], indent=1),
 }
@@ -71,7 +73,7 @@ def test_a_table_gives_the_same_captions_however_it_was_saved(folder, packed, na
     ("name", "content", "message"),
     [
         ("a.csv", table(rows=ROWS[3:]).encode("cp1252"), "--encoding cp1252"),
-        ("a.csv", table(("foto", "tekst")), "'foto', 'tekst'. Name the columns with --image-column"),
+        ("a.csv", table(("foto", "tekst")), "'foto', 'tekst'. Name the columns with vlp pack"),
         ("a.csv", table(("image", "caption", "Caption")), "more than one column named"),
         ("a.csv", 'image,caption\ncafé.jpg,"open\nsub/b.jpg,fine\n', "line 2 has a quote"),
         ("a.csv", 'image,caption\ncafé.jpg,"open\nsub/b.jpg,a nail of 3"\n', "line 2 has a quote"),
@@ -183,3 +185,43 @@ def test_datasets_saved_exported_or_loaded_by_name(packed, tmp_path, monkeypatch
         assert {sample.image: sample.label for sample in entries(out)} == {jpeg(0): 1, jpeg(1): 0, jpeg(2): 1}
         assert open_collection(str(out)).classes == ["dog", "cat"]
         assert len(entries(packed(source, "--split", "test"))) == 1
+
+
+def test_images_are_never_guessed_from_one_of_two_folders(vlp, tmp_path):
+    listing = 'image,caption\n0.jpg,"A dog.\nSource: dog.jpg, Wikimedia"'
+    files = {"train/0.jpg": jpeg(1), "test/0.jpg": jpeg(2), "train_captions.csv": listing, "a.csv": listing}
+    write_files(tmp_path, files)
+    assert [sample.image for sample in entries(tmp_path / "train_captions.csv")] == [jpeg(1)]
+    assert "Choose with --images" in vlp("inspect", tmp_path / "a.csv", status=2)
+
+
+def test_img2datasets_folders_of_files(tmp_path):
+    files = {
+        "00000/1.jpg": jpeg(),
+        "00000/1.txt": "a",
+        "00000/1.json": "{}",
+        "00000.parquet": "",
+        "00000_stats.json": "{}",
+    }
+    assert captions(write_files(tmp_path, files)) == {"00000/1.jpg": ("a",)}
+
+
+def test_neither_splits_nor_the_output_become_classes(vlp, tmp_path):
+    write_files(
+        tmp_path, {f"{split}/{name}/0.jpg": jpeg() for split in ("train", "test", "extra") for name in ("bus", "train")}
+    )
+    for _ in range(2):
+        vlp("pack", tmp_path, tmp_path / "train/shards")
+    assert open_collection(str(tmp_path / "train/shards")).classes == ["bus", "train"]
+    (tmp_path / "train/shards/shard-000000.tar").unlink()
+    assert "is missing or has changed" in vlp("pack", tmp_path, tmp_path / "train/shards", status=2)
+
+
+def test_a_late_caption_column_and_several_labels_are_kept(folder, packed):
+    rows = [{"image": "café.jpg", "caption": "a", "label": "x"}] * 100
+    rows += [{"image": "sub/b.jpg", "caption": "b", "caption_2": "c", "label": ["y", "x"]}, {**rows[0], "label": "z"}]
+    out = packed(write_files(folder, {"a.jsonl": "\n".join(map(json.dumps, rows))}) / "a.jsonl")
+    assert {sample.key: (sample.captions[-1], sample.labels) for sample in entries(out)} == {
+        "café.jpg": ("a", (0, 2)),
+        "sub/b.jpg": ("c", (0, 1)),
+    }

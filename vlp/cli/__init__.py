@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, explained
 from vlp.cli import data, models, training
 
 app = typer.Typer(
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:  # A full disk or a folder that cannot be written is the user's to mend.
         if error.filename is None and error.errno is None:
             raise
-        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+        _fail(explained(error))
 
 
 def _fail(message: str) -> None:

@@ -55,14 +55,14 @@ def save_checkpoint(folder: RunFolder, engine: Engine, method: DualEncoder, stat
 def is_whole(path: Path) -> bool:
     """We never leave half a checkpoint under its name, but a copy between machines can."""
     try:
-        for name in (_STATE_NAME, CONFIG_NAME):
-            json.loads((path / name).read_bytes())
+        for file in (path / _STATE_NAME, path / CONFIG_NAME, *(path / TOKENIZER_NAME).glob("*.json")):
+            json.loads(file.read_bytes())
         for name in (WEIGHTS_NAME, _OPTIMISER_NAME):
             with safe_open(path / name, "pt"):
                 pass
     except (FileNotFoundError, ValueError, SafetensorError):
         return False
-    return (path / TOKENIZER_NAME).is_dir()
+    return any((path / TOKENIZER_NAME).glob("*.json"))
 
 
 def read_state(path: Path) -> TrainerState:

@@ -63,5 +63,6 @@ class SkippedSteps:
             return None
         return (
             f"The {culprit} was not finite for {self.in_a_row} steps in a row, up to step {step:,}. Lower optim.lr or "
-            "use a wider train.precision, and run again to go on from the last checkpoint."
+            "use a wider train.precision, and run again. If its first step fails too, the newest checkpoint had "
+            "already diverged: delete that one."
         )

@@ -1,9 +1,12 @@
 """Notes a request to stop, so that all ranks can save at the end of the same step."""
 
+import multiprocessing
 import os
 import signal
 import threading
 from typing import Self
+
+from data_pipelines.storage.retry import give_up_soon
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -21,6 +24,7 @@ class Interruption:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._earlier.items():
             signal.signal(number, handler)
+        give_up_soon(False)
 
     @property
     def received(self) -> int:
@@ -35,3 +39,6 @@ class Interruption:
         if number == self._received == signal.SIGINT and self._launcher is None:  # A launcher repeats the first one.
             raise KeyboardInterrupt
         self._received = number
+        give_up_soon()
+        for worker in multiprocessing.active_children():  # A loader process takes it to mean the same.
+            worker.terminate()

@@ -11,7 +11,7 @@ from typing import Any
 from accelerate import Accelerator
 
 from data_pipelines.batch import Batch
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, explained
 from data_pipelines.files import atomic
 from data_pipelines.hashing import stable_hash
 from data_pipelines.storage.urls import shown
@@ -94,6 +94,7 @@ class Trainer:
             "samples_digest": sum(stable_hash(*placed) % 2**32 for placed in zip(slots, keys, strict=True)),
             "overdue": 0 < 60 * self.recipe.train.save_minutes < time.monotonic() - self._saved_at,
             "interrupted": self._interruption.received > 0,
+            "out_of_data": len(self.loader.failures),
         }
         return Readout(step, readings, on_host)
 
@@ -105,6 +106,8 @@ class Trainer:
         self._save_is_overdue |= values.pop("overdue") > 0
         if values.pop("interrupted"):
             self._stop = self._stop or self._interruption.exit()
+        if values.pop("out_of_data") and not self._stop:
+            self._stop = InputError(max(ranks.collect("".join(map(explained, self.loader.failures)))))
         if not self._stop and (problem := self._bad_samples.problem_after(int(values["bad_samples"]))):
             self._stop = InputError(problem)
         reporter.advance(step)

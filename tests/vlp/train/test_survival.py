@@ -8,7 +8,8 @@ import pytest
 
 import vlp
 from data_pipelines.errors import InputError
-from tests.support import runs
+from data_pipelines.scenes.splits import scene_shards
+from tests.support import runs, servers
 from tests.support.crashes import crash_test, family, logged_steps, wait_for
 from tests.support.files import pairs, write_files, write_tar
 from vlp.train import checkpoint
@@ -126,3 +127,23 @@ def test_a_finished_run_keeps_its_recipe_and_an_extended_one_loads_its_newest_we
         vlp.load(tmp_path / name).embed_texts("a") for name in ("", "checkpoints/step-00000006", "model-step-4")
     )
     assert found.equal(newest) and not found.equal(first)
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_lost_server_costs_no_step_even_if_sigterm_comes_meanwhile(tmp_path, status):
+    refused = []
+
+    def refuse():
+        if logged_steps(tmp_path) > 5:
+            refused.append(status)
+            return status
+
+    with servers.http_server(scene_shards("scenes:train:96").parent, refuse=refuse) as port:
+        data = f"data.train=http://127.0.0.1:{port}/{scene_shards('scenes:train:96').name}"
+        process = runs.start([sys.executable, "-m", "vlp.train", runs.TINY, f"out={tmp_path}", data, *ENDLESS])
+        if status == 503:
+            wait_for(lambda: len(refused) > 40, process)
+            process.terminate()
+        _, log = runs.finish(process, status=2 if status == 403 else 143)
+    assert saved_steps(tmp_path) == [logged_steps(tmp_path)]
+    assert ("Access is refused" in log) == (status == 403)
