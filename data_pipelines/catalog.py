@@ -75,8 +75,8 @@ class Catalog:
             self.fingerprint, key, captions, record.label, record.labels, _content_mark(record.image)
         )
         if earlier := database.execute("SELECT notes FROM samples WHERE key = ?", (key,)).fetchone():
-            path, known, *before = json.loads(earlier[0])
-            notes = [path, known + captions, *_joined_labels(*before, record)]
+            path, known, label, labels = json.loads(earlier[0])
+            notes = [path, known + captions, *_joined_labels(label, labels, record)]
             database.execute("UPDATE samples SET notes = ? WHERE key = ?", (json.dumps(notes), key))
             return False
         path = str(record.image.absolute()) if isinstance(record.image, Path) else None

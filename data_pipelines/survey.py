@@ -1,17 +1,17 @@
 """One pass over a collection that decodes every image, for `inspect`, `filter` and evaluation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.hashing import content_hash
 from data_pipelines.images import as_viewed, open_image, upright_size
-from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import BadSample, Collection, Field, Sample
 from data_pipelines.workers import map_in_workers
 
@@ -22,6 +22,8 @@ class Seen(NamedTuple):
     size: tuple[int, int]
     """(width, height)"""
     image_hash: int
+    place: tuple[int, int]
+    """(part, position)"""
 
 
 class Surveyed(NamedTuple):
@@ -41,31 +43,35 @@ class Surveyed(NamedTuple):
 def survey(
     collection: Collection,
     runs: Sequence[tuple[int, int, int]],
-    needs: Field,
+    needs: Field | None,
     workers: int,
-    preprocess: Preprocess | None = None,
+    preprocess: Callable[[Image.Image], Tensor] | None = None,
 ) -> Iterator[Surveyed]:
     """A result for each (part, start, stop) run, in order."""
     return map_in_workers(partial(_survey_run, collection, needs, preprocess), runs, workers)
 
 
 def _survey_run(
-    collection: Collection, needs: Field, preprocess: Preprocess | None, run: tuple[int, int, int]
+    collection: Collection,
+    needs: Field | None,
+    preprocess: Callable[[Image.Image], Tensor] | None,
+    run: tuple[int, int, int],
 ) -> Surveyed:
     entries, pixels = list[Seen | BadSample](), []
-    for entry in collection.read(*run):
+    for position, entry in enumerate(collection.read(*run), run[1]):
         if isinstance(entry, BadSample):
             entries.append(entry)
             continue
         try:
-            entry.require(needs)
+            if needs:
+                entry.require(needs)
             image = open_image(entry.image)
             size = upright_size(image)
             if preprocess:
                 pixels.append(preprocess(as_viewed(image)))
             else:
                 as_viewed(image, scale=1 / 8)
-            entries.append(Seen(replace(entry, image=b""), size, content_hash(entry.image)))
+            entries.append(Seen(replace(entry, image=b""), size, content_hash(entry.image), (run[0], position)))
         except UnusableSample as error:
             entries.append(BadSample(collection.locate(run[0], entry.key), error.cause, error.detail))
     return Surveyed(entries, torch.stack(pixels) if pixels else torch.empty(0))

@@ -114,6 +114,23 @@ class Model:
     def _preprocess(self) -> Preprocess:
         return self._method.preprocess
 
+    def _classify_each(
+        self,
+        files: Iterable[str],
+        labels: Sequence[str],
+        templates: str | Sequence[str],
+        multi_label: bool,
+        top_k: int | None,
+    ) -> Iterator[list[Prediction] | InputError]:
+        """Goes on past a file that cannot be read, and gives its error in its place."""
+        self._embed_labels(labels, templates)
+        for chunk in chunks(self._prepared(files), _IMAGES_AT_ONCE):
+            errors = [error if isinstance(error := one.exception(), InputError) else None for one in chunk]
+            pixels = [one.result() for one, error in zip(chunk, errors, strict=True) if not error]
+            vectors = self._joined([self._embed_pixels(torch.stack(pixels))] if pixels else [])
+            ranked = iter(self._ranked(vectors, labels, templates, multi_label, top_k))
+            yield from (error or next(ranked) for error in errors)
+
     def _embed_image_chunks(self, images: ImageInput | Iterable[ImageInput]) -> Iterator[Tensor]:
         many: Iterable[ImageInput] = [images] if is_one_image(images) else images  # type: ignore[assignment, list-item]
         for chunk in chunks(self._prepared(many), _IMAGES_AT_ONCE):

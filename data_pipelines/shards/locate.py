@@ -42,7 +42,7 @@ def locate(pattern: str) -> tuple[list[Shard], list[str]]:
         )
     folders = list(dict.fromkeys(map(parent, urls)))
     entries = {(folder, shard.name): shard for folder in folders for shard in manifests[folder].shards}
-    class_lists = {tuple(manifests[folder].classes or _class_names(folder)) for folder in folders} - {()}
+    class_lists = {tuple(manifests[folder].classes or lines_beside(folder, _CLASS_NAMES)) for folder in folders} - {()}
     if len(class_lists) > 1:
         raise InputError(f"{shown(pattern)} spans folders with different class names. List them as separate sources.")
     shards = [Shard(url, _still_true(url, entries.get((parent(url), file_name(url))))) for url in urls]
@@ -98,14 +98,14 @@ def _shards_at(path: str, manifests: _Manifests) -> list[str]:
     return [child(folder, name) for name in sorted(names) if is_shard(name)]
 
 
-def _class_names(folder: str) -> list[str]:
-    """One a line, beside the shards or (in CLIP_benchmark's layout) beside their folder."""
+def lines_beside(folder: str, name: str) -> list[str]:
+    """Of a text file beside the shards or (in CLIP_benchmark's layout) beside their folder."""
     above = parent(folder) if is_remote(folder) else os.path.dirname(os.path.abspath(folder))
     is_split = file_name(folder if is_remote(folder) else os.path.abspath(folder)) in ("train", "test", "val")
     for place in (folder, above) if is_split else (folder,):
-        if data := storage.read_if_there(child(place, _CLASS_NAMES)):
+        if data := storage.read_if_there(child(place, name)):
             # An empty line keeps its number: CLIP_benchmark's CLEVR has a class without a name.
-            return [name.strip() for name in data.decode("utf-8-sig", "replace").rstrip().splitlines()]
+            return [line.strip() for line in data.decode("utf-8-sig", "replace").rstrip().splitlines()]
     return []
 
 

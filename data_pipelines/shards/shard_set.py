@@ -13,12 +13,12 @@ from data_pipelines.progress import track
 from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample
 from data_pipelines.shards.copies import Copies
 from data_pipelines.shards.fields import is_data, split_name, to_sample
-from data_pipelines.shards.locate import Shard
+from data_pipelines.shards.locate import Shard, lines_beside
 from data_pipelines.shards.sample_cache import SampleCache
 from data_pipelines.shards.shard_file import ShardFile
 from data_pipelines.shards.tar import DamagedTar, members
 from data_pipelines.storage.http_files import CONNECTIONS
-from data_pipelines.storage.urls import is_remote, shown
+from data_pipelines.storage.urls import is_remote, parent, shown
 
 
 class ShardSet:
@@ -52,6 +52,9 @@ class ShardSet:
         except FileNotFoundError:
             return [BadSample(self.locate(part, f"sample {n}"), "missing shard") for n in range(start, stop)]
         return [self._sample(part, f"sample {number}", data) for number, data in enumerate(stored, start)]
+
+    def lines_beside(self, name: str) -> list[str]:
+        return lines_beside(parent(self._shards[0].url), name)
 
     def shuffled(self) -> Iterator[tuple[int, int]]:
         runs = Order(self.counts, seed=0, run_length=1).runs(0, sum(self.counts))

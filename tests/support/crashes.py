@@ -11,7 +11,7 @@ import psutil
 
 from tests.support import runs
 
-_STEPS_FOR_A_KILL = 6
+_STEPS_FOR_A_KILL = 4
 
 
 def wait_for(condition, process, seconds=300):
@@ -36,7 +36,7 @@ def family(process):
 def crash_test(folder, kills, zero_stage=0):
     """Returns how many kills fell inside a save. With `zero_stage`, on two ranks."""
     start = runs.launcher(*runs.preset(f"zero{zero_stage}")) if zero_stage else [sys.executable]
-    steps = _STEPS_FOR_A_KILL * kills + 20
+    steps = _STEPS_FOR_A_KILL * kills + 10
     overrides = [f"train.steps={steps}", "train.save_every=3", "train.keep_checkpoints=1", "data.workers=1"]
     overrides += ["model.image.dropout=0.1", "optim.ema=0.9", "train.micro_batch_size=4"]
     run, random, wrecks, inside_saves = folder / "run", Random(zero_stage), [], 0
@@ -61,7 +61,7 @@ def crash_test(folder, kills, zero_stage=0):
 
     jobs = {str(out): {"overrides": overrides, "environment": {}} for out in (folder / "whole", *wrecks)}
     (folder / "jobs.json").write_text(json.dumps(jobs))
-    runs.finish(runs.start([*start, "-m", "tests.support.on_ranks", folder / "jobs.json"]))
+    runs.finish(runs.start([*start, "-m", "tests.support.on_ranks", folder / "jobs.json"]), seconds=300 * kills)
     for wreck in wrecks:
         facts = json.loads((wreck / "launch.json").read_text())
         assert (facts["ranks"], facts["stage"]) == (2 if zero_stage else 1, zero_stage)

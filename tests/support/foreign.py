@@ -51,6 +51,8 @@ def transformers_model(kind):
             model = hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=image))
             processor = hf.SiglipImageProcessor(size=square)
         else:
+            words = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters, *string.punctuation]
+            tokenizer = hf.Siglip2Tokenizer({word: n for n, word in enumerate(words)}, [], padding_side="right")
             image = {**STACK, "num_patches": 36, "patch_size": 4}
             model = hf.Siglip2Model(hf.Siglip2Config(text_config=text, vision_config=image))
             processor = hf.Siglip2ImageProcessor(patch_size=4, max_num_patches=36)

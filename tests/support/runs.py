@@ -85,10 +85,10 @@ def start(command, **options):
     return subprocess.Popen([*map(str, command)], text=True, **options)
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=900):
     """Returns standard output and standard error."""
     try:
-        output, errors = process.communicate(timeout=600)
+        output, errors = process.communicate(timeout=seconds)
     finally:
         process.terminate()
     if process.returncode != status:

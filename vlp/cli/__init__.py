@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from data_pipelines.errors import InputError, explained
-from vlp.cli import data, models, training
+from vlp.cli import data, evaluation, models, training
 
 app = typer.Typer(
     help="Pretrain, evaluate and use vision-language models.",
@@ -25,7 +25,10 @@ for command, example in (
     (data.inspect, "vlp inspect shards/ --sheet samples.png"),
     (data.filter, "vlp filter shards/ clean/ --min-side 200 --min-characters 10 --unique"),
     (models.classify, "vlp classify runs/demo photo.jpg --label 'red circle' --label 'blue ring'"),
-    (models.eval, "vlp eval runs/demo classification scenes:classes"),
+    (models.embed, "vlp embed google/siglip-base-patch16-224 photos/ photos.parquet"),
+    (models.search, "vlp search photos.parquet --text 'a dog on a beach'"),
+    (models.serve, "vlp serve google/siglip-base-patch16-224 --port 8000"),
+    (evaluation.eval, "vlp eval runs/demo classification scenes:classes"),
 ):
     app.command(epilog=f"\b\nExample:\n  {example}")(command)
 

@@ -1,60 +1,165 @@
-"""`vlp classify` and `vlp eval`."""
+"""`vlp classify`, `vlp embed`, `vlp search` and `vlp serve`."""
 
+import csv
 import json
+import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from data_pipelines.errors import InputError
+from data_pipelines.progress import console, one_line, track
 from data_pipelines.sample import DEFAULT_TEMPLATE
-from vlp.cli.options import AsJson, Data, Images, ModelName, Split, Templates
+from vlp.cli.options import AsJson, Data, Images, ModelName, Precision, Split, Templates
+
+if TYPE_CHECKING:
+    from vlp import Prediction
+
+_LABELS_IN_A_TABLE = 5
 
 
 def classify(
     model: ModelName,
-    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Image files.")],
+    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
     label: Annotated[list[str] | None, Option(help="A candidate label; repeat it for each.")] = None,
     labels: Annotated[Path | None, Option(help="A text file with one label a line.")] = None,
     templates: Templates = None,
+    multi_label: Annotated[bool, Option("--multi-label", help="Score each label on its own.")] = False,
+    top_k: Annotated[
+        int | None, Option(min=1, help="Print only so many labels. [default: 5 in the table, else all]")
+    ] = None,
+    precision: Precision = "fp32",
     as_json: AsJson = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV: a row for each image and label.")] = False,
 ) -> None:
-    """Score images against labels of your choice."""
-    lines = labels.read_text(encoding="utf-8-sig", errors="replace").splitlines() if labels else []
-    names = [name.strip() for name in [*(label or []), *lines] if name.strip()]
-    if not names:
+    """Score images against labels of your choice. A file that cannot be read is named, and the status is then 2."""
+    from data_pipelines.sources.text_files import open_text
+
+    lines = []
+    if labels:
+        with open_text(labels, None) as file:
+            lines = file.read().splitlines()
+    if not (names := list(dict.fromkeys(filter(None, map(str.strip, [*(label or []), *lines]))))):
         raise InputError("Give labels with --label, or a file of them with --labels.")
+    if as_json and as_csv:
+        raise InputError("Choose --json or --csv, not both.")
     from vlp import load
 
-    ranked = load(model).classify(images, names, templates=templates or DEFAULT_TEMPLATE)
-    for image, predictions in zip(images, ranked, strict=True):
-        if as_json:
-            print(json.dumps({"image": image, "predictions": [asdict(prediction) for prediction in predictions]}))
+    files, unread = list(_image_files(images)), 0
+    top_k = top_k or (None if as_json or as_csv else _LABELS_IN_A_TABLE)
+    results = load(model, precision=precision)._classify_each(
+        files, names, templates or DEFAULT_TEMPLATE, multi_label, top_k
+    )
+    width = min(60, max(map(len, files), default=0))
+    if as_csv:
+        print("image,rank,label,score")
+    for image, result in zip(files, track(results, "Classifying", len(files), not sys.stdout.isatty()), strict=True):
+        if isinstance(result, InputError):
+            unread += 1
+            console.print(one_line(f"Skipped {result}"))
+        elif as_json:
+            print(json.dumps({"image": image, "predictions": [asdict(prediction) for prediction in result]}))
+        elif as_csv:
+            _print_csv(image, result)
         else:
-            print(image, *(f"{prediction.label} {prediction.score:.3f}" for prediction in predictions[:5]), sep="  ")
+            print(one_line("  ".join([image.ljust(width), *(f"{one.label} {_shown(one.score)}" for one in result)])))
+    if unread:
+        raise InputError(f"{unread:,} of {len(files):,} images could not be read.")
 
 
-def eval(
+def embed(
     model: ModelName,
-    task: Annotated[str, Argument(metavar="TASK", help="classification or retrieval.")],
     data: Data,
+    out: Annotated[Path, Argument(metavar="OUT", help="The .parquet file to write.")],
     images: Images = None,
     split: Split = None,
-    templates: Templates = None,
-    as_json: AsJson = False,
+    precision: Precision = "fp32",
 ) -> None:
-    """Evaluate a model zero-shot."""
+    """Write each image's vector to a Parquet file. A plain folder of images will do as DATA."""
+    if out.is_dir() or (out.exists() and out.suffix != ".parquet"):
+        raise InputError(f"{out} is in the way. Name a .parquet file to write.")
+    from data_pipelines.collection import open_collection
+    from data_pipelines.sources.record import Options
     from data_pipelines.workers import spare_workers
     from vlp import load
-    from vlp.evaluation.tasks import EvalSettings, Evaluation
-    from vlp.train.recipe import checked
+    from vlp.search import Embeddings, write_embeddings
 
-    tree = {"task": task, "data": data, "images": images, "split": split, "templates": templates or [DEFAULT_TEMPLATE]}
-    evaluation, loaded = Evaluation(checked(EvalSettings, tree)), load(model)
-    result = evaluation.run(loaded, spare_workers(loaded.device))
-    if as_json:
-        print(json.dumps(result._asdict()))
-    else:
-        print(*(f"{name:<24}{value:.4f}" for name, value in result.metrics.items()), sep="\n")
-        print(*(f"{name:<24}{value}" for name, value in result.protocol.items()), sep="\n")
+    if out.exists():
+        Embeddings(out)  # Only our own files are replaced.
+    collection = open_collection(data, Options(images=images, split=split, bare_images=True))
+    loaded = load(model, precision=precision)
+    rows, skipped = write_embeddings(out, loaded, model, collection, spare_workers(loaded.device))
+    for bad in skipped:
+        console.print(one_line(f"Skipped {bad}"))
+    print(f"Wrote {rows:,} vectors to {out}." + f" Skipped {len(skipped):,}." * bool(skipped))
+
+
+def search(
+    embeddings: Annotated[Path, Argument(metavar="EMBEDDINGS", help="A file that `vlp embed` wrote.")],
+    text: Annotated[str | None, Option(help="Find images that fit these words.")] = None,
+    image: Annotated[Path | None, Option(help="Find images like this one.")] = None,
+    top_k: Annotated[int, Option(min=1, help="How many to print.")] = 10,
+    model: Annotated[str | None, Option(help="The model that made the file, if it has moved.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find images by text or by image."""
+    if (text is None) == (image is None):
+        raise InputError("Give either --text or --image.")
+    from vlp import load
+    from vlp.search import Embeddings
+
+    stored = Embeddings(embeddings)
+    stored.check_model(loaded := load(model or stored.model_name))
+    query = loaded.embed_images(image) if image else loaded.embed_texts(text or "")
+    for match in stored.nearest(query[0], top_k):
+        print(
+            json.dumps(match._asdict())
+            if as_json
+            else one_line("  ".join([f"{match.score:.3f}", match.key, *match.captions[:1]]))
+        )
+
+
+def serve(
+    model: ModelName,
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    api_key: Annotated[str | None, Option(envvar="VLP_API_KEY", help="Clients must send it as a bearer token.")] = None,
+    max_queue: Annotated[int, Option(min=1, help="Requests in hand, past which the answer is 503.")] = 128,
+    precision: Precision = "fp32",
+) -> None:
+    """Serve a model over HTTP, with a page to try it on."""
+    from vlp.serve.server import run
+
+    run(model, precision, host, port, api_key, max_queue)
+
+
+def _image_files(names: list[str]) -> Iterator[str]:
+    from data_pipelines.sources.folders import files_under, is_image
+
+    for name in names:
+        if not Path(name).is_dir():
+            yield name
+            continue
+        files = list(files_under(Path(name)))
+        if not (found := [str(path) for path in files if is_image(path)]):
+            raise InputError(f"{name} holds no images.")
+        if others := [path for path in files if not is_image(path)]:
+            console.print(one_line(f"Passed over {len(others):,} files that are not images, such as {others[0]}."))
+        yield from found
+
+
+def _shown(score: float) -> str:
+    """A sigmoid model's scores can all be tiny, and still say which label is best."""
+    return f"{score:.3f}" if score >= 0.001 else f"{score:.0e}"
+
+
+def _print_csv(image: str, predictions: "list[Prediction]") -> None:
+    def as_text(cell: str) -> str:
+        """A spreadsheet would run a cell that starts like a formula."""
+        return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + one_line(cell)
+
+    rows = ((as_text(image), rank, as_text(one.label), one.score) for rank, one in enumerate(predictions, start=1))
+    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)

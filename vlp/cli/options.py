@@ -1,11 +1,14 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A run folder, a checkpoint or a model folder.")]
+ModelName = Annotated[
+    str,
+    Argument(metavar="MODEL", help="A run or model folder, a Hub name, or open_clip's ViT-B-32:TAG or ViT-B-32:FILE."),
+]
 Data = Annotated[str, Argument(metavar="DATA", help="Shards by path or URL, or anything that `vlp pack` takes.")]
 Split = Annotated[str | None, Option("--split", help="The split to read, where the data has several.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
@@ -13,6 +16,7 @@ Images = Annotated[Path | None, Option("--images", help="The folder of the image
 Templates = Annotated[
     list[str] | None,
     Option(
-        "--template", help="A prompt with {} for the label; repeat it to average several. [default: a photo of a {}.]"
+        "--template", help="A prompt with {} for the label; repeat it to average several. `imagenet` gives CLIP's 80."
     ),
 ]
+Precision = Annotated[Literal["fp32", "bf16"], Option(help="bf16 is faster on a GPU, and less exact.")]

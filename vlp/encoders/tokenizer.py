@@ -13,6 +13,7 @@ import tokenizers
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, cache_folder
 from vlp.encoders.settings import TokenizerSettings
+from vlp.quiet import quiet_transformers
 
 # Loader workers are forked, and parallel enough.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -65,7 +66,8 @@ class HubTokenizer:
         from transformers import AutoTokenizer
 
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            with quiet_transformers():
+                self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}") from error
         self._settings = settings

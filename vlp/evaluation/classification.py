@@ -1,45 +1,84 @@
 """Zero-shot classification: each image against the prompts of every class."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from data_pipelines.errors import InputError
 from data_pipelines.progress import console
 from data_pipelines.sample import Collection
 from vlp import ranks
-from vlp.evaluation.embedding import embed_collection
-from vlp.evaluation.ranking import best_ranks
-from vlp.evaluation.result import Result
-from vlp.model import Model
+from vlp.evaluation import multi_label
+from vlp.evaluation.embedding import Embedded, Embedder
+from vlp.evaluation.intervals import mean_per_class, share
+from vlp.evaluation.ranking import best_ranks, in_chunks
+from vlp.evaluation.result import MISTAKES_SHOWN, Confusion, Mistake, Result
+
+_MOST_UNNAMED_CLASSES = 100_000
 
 
-def evaluate(model: Model, collection: Collection, templates: Sequence[str], workers: int) -> Result:
-    embedded = embed_collection(model, collection, "label", workers)
-    labels = torch.tensor([sample.label for sample in embedded.samples])
-    names = collection.classes or [str(number) for number in range(int(labels.max()) + 1)]
+def evaluate(embedder: Embedder, collection: Collection, templates: Sequence[str]) -> Result:
+    embedded = embedder.images(collection, "label")
+    names = class_names(collection, embedded)
+    classes, several = embedder.classes(names, templates), any(s.labels is not None for s in embedded.samples)
     if not collection.classes and ranks.is_first():
         console.print(
             f"Warning: {collection.name} has no class names, so the prompts hold the labels' numbers. Put a "
             "classnames.txt, with one name a line, beside the shards."
         )
-    if not 0 <= labels.min() <= labels.max() < len(names):
-        raise InputError(
-            f"{collection.name} has labels {labels.min()} to {labels.max()}, but {len(names)} class names."
-        )
-    places = best_ranks(embedded.images, labels, model._embed_labels(names, templates), torch.arange(len(names)))
-    hits, sizes = labels[places == 0].bincount(minlength=len(names)), labels.bincount(minlength=len(names))
-    metrics = {
-        "top1": (places < 1).double().mean().item(),
-        "top5": (places < 5).double().mean().item(),
-        "mean_per_class_recall": (hits.double() / sizes)[sizes > 0].mean().item(),
-    }
+    result = multi_label.score(embedded, classes) if several else score(embedded, classes, names)
+    prompts = {"named_classes": bool(collection.classes), "templates": list(templates)}
+    return replace(result, protocol=result.protocol | prompts)
+
+
+def class_names(collection: Collection, embedded: Embedded) -> Sequence[str]:
+    used = [label for sample in embedded.samples for label in multi_label.labels_of(sample)] or [0]
+    names = collection.classes or [str(number) for number in range(min(max(used) + 1, _MOST_UNNAMED_CLASSES))]
+    if not 0 <= min(used) <= max(used) < len(names):
+        raise InputError(f"{collection.name} has labels {min(used)} to {max(used)}, but {len(names)} class names.")
+    return names
+
+
+def single_labels(embedded: Embedded) -> Tensor:
+    """(N,)"""
+    if several := [sample.key for sample in embedded.samples if sample.label is None]:
+        raise InputError(f"This task needs one label for each image, but {several[0]} has a list of them.")
+    return torch.tensor([sample.label for sample in embedded.samples])
+
+
+def score(embedded: Embedded, classes: Tensor, names: Sequence[str], images: Tensor | None = None) -> Result:
+    """An image's scores are its vector's products with the (classes, D) vectors. `images` replaces its vector."""
+    images, labels = embedded.images if images is None else images, single_labels(embedded)
+    # Classes of one name, as ImageNet has, tie for every image. The first wins, as in the published protocol.
+    firsts, namesakes_before = _namesakes(names, classes)
+    places = best_ranks(images, firsts[labels], classes, firsts) + namesakes_before[labels]
+    best = [(scores.max(1), scores.gather(1, own[:, None])[:, 0]) for scores, own in in_chunks(images, labels, classes)]
+    predictions = torch.cat([top.indices for top, _ in best])
+    margins = torch.cat([top.values - true for top, true in best])
+    worst = [number for number in margins.argsort(descending=True)[:MISTAKES_SHOWN].tolist() if margins[number] > 0]
     return Result(
-        metrics,
         {
-            **embedded.counts(),
-            "classes": len(names),
-            "named_classes": bool(collection.classes),
-            "templates": list(templates),
+            "top1": share(places < 1),
+            "top5": share(places < 5),
+            "mean_per_class_recall": mean_per_class(places < 1, labels),
         },
+        {**embedded.counts(), "classes": len(names)},
+        [
+            Mistake(embedded.seen[n].place, f"Is: {names[int(labels[n])]}\nTaken for: {names[int(predictions[n])]}")
+            for n in worst
+        ],
+        Confusion(names, labels, predictions),
     )
+
+
+def _namesakes(names: Sequence[str], classes: Tensor) -> tuple[Tensor, Tensor]:
+    """For each class, the first with its name and vector, and how many such come before it."""
+    alike: dict[tuple[str, bytes], list[int]] = {}
+    found = []
+    for number, (name, vector) in enumerate(zip(names, classes.numpy(), strict=True)):
+        group = alike.setdefault((name, vector.tobytes()), [])
+        group.append(number)
+        found.append((group[0], len(group) - 1))
+    return torch.tensor(found)[:, 0], torch.tensor(found)[:, 1]

@@ -1,49 +1,75 @@
 """Embeds a whole collection, each sample once, however many ranks share the work."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from data_pipelines.errors import InputError
 from data_pipelines.progress import track
 from data_pipelines.sample import BadSample, Collection, Field, Sample, stored_runs
-from data_pipelines.survey import survey
+from data_pipelines.survey import Seen, survey
 from vlp import ranks
 from vlp.model import Model
 
 
 @dataclass(frozen=True)
 class Embedded:
-    samples: list[Sample]
-    """In stored order, without their image files."""
+    seen: list[Seen]
+    """In stored order."""
     images: Tensor
     """(N, D)"""
     skipped: list[BadSample]
 
+    @property
+    def samples(self) -> list[Sample]:
+        return [seen.sample for seen in self.seen]
+
     def counts(self) -> dict[str, object]:
-        return {"images": len(self.samples), "skipped": dict(Counter(bad.cause for bad in self.skipped))}
+        return {"images": len(self.seen), "skipped": dict(Counter(bad.cause for bad in self.skipped))}
 
 
-def embed_collection(model: Model, collection: Collection, needs: Field, workers: int) -> Embedded:
-    runs = list(stored_runs(collection))
-    own = [runs[index] for index in ranks.own_share(len(runs))]
-    surveyed = survey(collection, own, needs, workers, model._preprocess)
-    samples, vectors, skipped = [], [], []
-    for run in track(surveyed, "Embedding", len(own), ranks.is_first()):
-        samples += [seen.sample for seen in run.seen]
-        skipped += run.bad
-        if run.seen:
-            vectors.append(model._embed_pixels(run.pixels))
-    everyone = ranks.collect((samples, vectors, skipped))
-    samples, vectors, skipped = (list(chain.from_iterable(parts)) for parts in zip(*everyone, strict=True))
-    if not samples:
-        raise InputError(f"{collection.name} has no usable sample. The first of them: {skipped[0]}")
-    return Embedded(samples, torch.cat(vectors), skipped)
+@dataclass(frozen=True)
+class Embedder:
+    model: Model
+    workers: int
 
+    def images(
+        self, collection: Collection, needs: Field, preprocess: Callable[[Image.Image], Tensor] | None = None
+    ) -> Embedded:
+        runs = list(stored_runs(collection))
+        own = [runs[index] for index in ranks.own_share(len(runs))]
+        surveyed = survey(collection, own, needs, self.workers, preprocess or self.model._preprocess)
+        seen, vectors, skipped = [], [], []
+        for run in track(surveyed, "Embedding images", len(own), ranks.is_first()):
+            seen += run.seen
+            skipped += run.bad
+            if run.seen:
+                vectors.append(self.model._embed_pixels(run.pixels))
+        everyone = ranks.collect((seen, vectors, skipped))
+        seen, vectors, skipped = (list(chain.from_iterable(parts)) for parts in zip(*everyone, strict=True))
+        if not seen:
+            raise InputError(f"{collection.name} has no usable sample. The first of them: {skipped[0]}")
+        return Embedded(seen, torch.cat(vectors), skipped)
 
-def embed_texts(model: Model, texts: list[str]) -> Tensor:
-    """(N, D)"""
-    return torch.cat(ranks.collect(model.embed_texts(texts[index] for index in ranks.own_share(len(texts)))))
+    def texts(self, texts: Sequence[str]) -> Tensor:
+        """(N, D). Equal texts get exactly equal vectors, so their ties do not depend on rounding or on the ranks."""
+        numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        own = self._own_share(list(numbers))
+        vectors = self.model.embed_texts(track(own, "Embedding texts", len(own), ranks.is_first()))
+        return torch.cat(ranks.collect(vectors))[[numbers[text] for text in texts]]
+
+    def classes(self, names: Sequence[str], templates: Sequence[str]) -> Tensor:
+        """(classes, D)"""
+        distinct = list(dict.fromkeys(names))
+        own = self._own_share(distinct)
+        vectors = self.model._embed_labels(own, templates) if own else self.model.embed_texts([])
+        return torch.cat(ranks.collect(vectors))[[distinct.index(name) for name in names]]
+
+    @staticmethod
+    def _own_share(texts: list[str]) -> list[str]:
+        return [texts[index] for index in ranks.own_share(len(texts))]

@@ -1,10 +1,44 @@
 """What an evaluation gives."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from torch import Tensor
 
-class Result(NamedTuple):
-    metrics: dict[str, float]
-    """Fractions."""
+from vlp.evaluation.intervals import Estimate
+
+MISTAKES_SHOWN = 24
+
+
+class Mistake(NamedTuple):
+    place: tuple[int, int]
+    """Of the image in its collection."""
+    note: str
+
+
+class Confusion(NamedTuple):
+    names: Sequence[str]
+    labels: Tensor
+    """(N,)"""
+    predictions: Tensor
+    """(N,)"""
+
+
+@dataclass(frozen=True)
+class Result:
+    estimates: dict[str, Estimate]
     protocol: dict[str, Any]
     """What was counted, and how."""
+    mistakes: Sequence[Mistake] = ()
+    """The worst first."""
+    confusion: Confusion | None = None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Fractions."""
+        return {name: estimate.value for name, estimate in self.estimates.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        intervals = {name: [low, high] for name, (_, low, high) in self.estimates.items()}
+        return {"metrics": self.metrics, "intervals": intervals, "protocol": self.protocol}

@@ -1,24 +1,34 @@
 """Retrieval both ways. An image is a hit if any one of its captions is in the top k."""
 
 import torch
+from torch import Tensor
 
 from data_pipelines.sample import Collection
-from vlp.evaluation.embedding import embed_collection, embed_texts
+from vlp.evaluation.embedding import Embedder
+from vlp.evaluation.intervals import Estimate, share
 from vlp.evaluation.ranking import best_ranks
-from vlp.evaluation.result import Result
-from vlp.model import Model
+from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
 
 
-def evaluate(model: Model, collection: Collection, workers: int) -> Result:
-    embedded = embed_collection(model, collection, "captions", workers)
-    texts = embed_texts(model, [caption for sample in embedded.samples for caption in sample.captions])
-    images = torch.arange(len(embedded.samples))
-    owners = images.repeat_interleave(torch.tensor([len(sample.captions) for sample in embedded.samples]))
-    directions = {
-        "text_to_image": best_ranks(texts, owners, embedded.images, images),
-        "image_to_text": best_ranks(embedded.images, images, texts, owners),
-    }
-    metrics = {
-        f"{way}_r{k}": (ranks < k).double().mean().item() for way, ranks in directions.items() for k in (1, 5, 10)
-    }
-    return Result(metrics, {**embedded.counts(), "captions": len(texts)})
+def evaluate(embedder: Embedder, collection: Collection, caption_on_each_line: bool) -> Result:
+    embedded = embedder.images(collection, "captions")
+    captions = [
+        [line for text in sample.captions for line in text.splitlines()] if caption_on_each_line else sample.captions
+        for sample in embedded.samples
+    ]
+    texts = [text for own in captions for text in own]
+    owners = torch.arange(len(captions)).repeat_interleave(torch.tensor([len(own) for own in captions]))
+    estimates, places = score(embedded.images, embedder.texts(texts), owners)
+    worst = [number for number in places.argsort(descending=True)[:MISTAKES_SHOWN].tolist() if places[number]]
+    mistakes = [Mistake(embedded.seen[owners[n]].place, f"Ranked {places[n] + 1:,} for: {texts[n]}") for n in worst]
+    return Result(estimates, {**embedded.counts(), "captions": len(texts)}, mistakes)
+
+
+def score(images: Tensor, texts: Tensor, owners: Tensor) -> tuple[dict[str, Estimate], Tensor]:
+    """From (N, D) and (T, D) vectors and each text's image. Also gives the (T,) rank of that image for each text."""
+    numbers = torch.arange(len(images))
+    to_image, to_text = best_ranks(texts, owners, images, numbers), best_ranks(images, numbers, texts, owners)
+    return {
+        **{f"text_to_image_r{k}": share(to_image < k, owners) for k in (1, 5, 10)},
+        **{f"image_to_text_r{k}": share(to_text < k) for k in (1, 5, 10)},
+    }, to_image

@@ -13,6 +13,7 @@ from vlp.hub.assembly import assemble, converted
 from vlp.hub.transformers_processor import to_preprocess
 from vlp.methods.dual import DualEncoder
 from vlp.methods.settings import DualSettings
+from vlp.quiet import quiet_transformers
 
 CONFIG_NAME = "config.json"
 MODEL_TYPES = ("clip", "siglip", "siglip2", "align", "vision-text-dual-encoder")
@@ -24,9 +25,9 @@ _LONGEST_TEXT = 512
 Tree = dict[str, Any]
 
 
+@quiet_transformers()
 def read(folder: Path, name: str) -> DualEncoder:
     from transformers import AutoImageProcessor, AutoModel
-    from transformers.utils import logging
 
     config = read_config(str(folder))
     if config.model_type not in MODEL_TYPES or getattr(config, "quantization_config", None):
@@ -36,8 +37,6 @@ def read(folder: Path, name: str) -> DualEncoder:
         (folder / file).exists() for file in ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json")
     ):
         raise InputError(f"{name} has no tokenizer. Save the processor there too, with its `save_pretrained`.")
-    had_bars = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
     try:
         processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         settings = DualSettings.model_validate(
@@ -48,9 +47,6 @@ def read(folder: Path, name: str) -> DualEncoder:
         )
     except Exception as error:  # Missing and damaged files fail in many ways.
         raise InputError(f"Cannot load {name}: {first_words(error)}") from error
-    finally:
-        if had_bars:
-            logging.enable_progress_bar()
     weights = model.state_dict()
     table = transformers_layout.weight_table(config.model_type, settings, weights)
     # transformers makes up the weights that a file lacks.

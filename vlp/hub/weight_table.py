@@ -67,7 +67,7 @@ def to_ours(table: Iterable[Row], weights: Mapping[str, Tensor]) -> dict[str, Te
 
 
 def to_theirs(table: Iterable[Row], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    theirs = {}
+    theirs: dict[str, Tensor] = {}
     for row in table:
         whole = row.change.to_theirs(weights[row.ours])
         parts = (

@@ -1,0 +1,90 @@
+"""`vlp eval`."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from data_pipelines.errors import InputError
+from data_pipelines.progress import one_line
+from vlp.cli.options import AsJson, Images, ModelName, Precision, Split, Templates
+
+if TYPE_CHECKING:
+    from vlp.evaluation.comparison import Scored
+
+
+def eval(
+    model: ModelName,
+    task: Annotated[
+        str,
+        Argument(
+            metavar="TASK",
+            help="classification, retrieval, linear-probe, knn, few-shot, caption-choice, robustness or suite.",
+        ),
+    ],
+    data: Annotated[
+        str, Argument(metavar="DATA", help="Shards, anything that `vlp pack` takes, benchmark:NAME, or a suite's name.")
+    ],
+    images: Images = None,
+    split: Split = None,
+    templates: Templates = None,
+    train_data: Annotated[
+        str | None, Option(help="What a probe is fitted on. [default: DATA's training split]")
+    ] = None,
+    shots: Annotated[int | None, Option(help="Training images of each class, for few-shot. [default: 5]")] = None,
+    compare: Annotated[list[str] | None, Option(help="Another model for the table; repeat it for each.")] = None,
+    report: Annotated[
+        Path | None, Option(help="Write an .html file with the confusions and the worst mistakes.")
+    ] = None,
+    precision: Precision = "fp32",
+    as_json: AsJson = False,
+) -> None:
+    """Score models on a task. Under `accelerate launch -m vlp eval`, the ranks share the work."""
+    if report and (report.suffix.lower() != ".html" or report.is_dir()):
+        raise InputError(f"{report}: a report's name ends in .html.")
+    from data_pipelines.workers import spare_workers
+    from vlp import load
+    from vlp.evaluation.comparison import Plan
+
+    accelerator = None
+    if "LOCAL_RANK" in os.environ or "ACCELERATE_MIXED_PRECISION" in os.environ:
+        from vlp.train import launch
+
+        accelerator = launch.start()
+    arguments = {"images": images, "split": split, "templates": templates, "train_data": train_data, "shots": shots}
+    plan, scored = Plan.of({"task": task, "data": data, **arguments}), []
+    for name in [model, *(compare or [])]:
+        loaded = load(name, device=accelerator and accelerator.device, precision=precision)
+        scored.append(plan.run(name, loaded, spare_workers(loaded.device)))
+        del loaded
+    if accelerator is None or accelerator.is_main_process:
+        _show(scored, as_json, report)
+    if accelerator:
+        accelerator.end_training()
+
+
+def _show(scored: "list[Scored]", as_json: bool, report: Path | None) -> None:
+    from vlp.evaluation.comparison import table
+    from vlp.evaluation.report import write_report
+
+    if as_json:
+        for one in scored:
+            print(json.dumps({"model": one.model, **one.result.to_json()}))
+    else:
+        rows = [list(map(one_line, row)) for row in table(scored)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print("In brackets: 95% confidence intervals. --json gives the whole protocol.")
+        for collection, result in scored[0].parts:
+            counts = [
+                f"{result.protocol[key]:,} {key}"
+                for key in ("images", "captions", "classes", "choices")
+                if key in result.protocol
+            ]
+            skipped = [f"{count:,} skipped ({cause})" for cause, count in result.protocol["skipped"].items()]
+            print(one_line(f"{collection.name}: {', '.join(counts + skipped)}"))
+    if report:
+        write_report(report, scored)

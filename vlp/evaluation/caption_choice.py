@@ -1,0 +1,68 @@
+"""Choosing between an image's true caption and a hard false one, in the files of SugarCrepe (Hsieh et al., 2023)."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from data_pipelines.catalog import Catalog
+from data_pipelines.errors import InputError
+from data_pipelines.sample import Collection
+from data_pipelines.sources.folders import image_folder, image_path, visible
+from data_pipelines.sources.record import Options, Record, Source
+from data_pipelines.sources.text_files import read_json
+from vlp.evaluation.embedding import Embedder
+from vlp.evaluation.intervals import share
+from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
+
+_KEYS = ("filename", "caption", "negative_caption")
+
+
+class Choice(NamedTuple):
+    kind: str
+    """The name of its file."""
+    image: str
+    true: str
+    false: str
+
+
+def read(data: str, options: Options) -> tuple[Collection, list[Choice]]:
+    """One JSON file, or a folder of them. Each image is in the collection once."""
+    path, choices = Path(data).expanduser(), []
+    files = [file for file in visible(path) if file.suffix.lower() == ".json"] if path.is_dir() else [path]
+    for file in files:
+        content = read_json(file, None)
+        entries = (
+            content.items()
+            if isinstance(content, dict)
+            else enumerate(content if isinstance(content, list) else [content])
+        )
+        for name, entry in entries:
+            if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in _KEYS):
+                raise InputError(f"{file}: entry {name} needs the texts {', '.join(_KEYS)}.")
+            choices.append(Choice(file.stem, *(entry[key].strip() for key in _KEYS)))
+    if not choices:
+        raise InputError(f"{data} holds no choices in SugarCrepe's format.")
+    folder = image_folder(files[0], [choice.image for choice in choices[:100]], options)
+    records = (Record(choice.image, image_path(folder, choice.image), (choice.true,)) for choice in choices)
+    return Catalog(data, Source(records)), choices
+
+
+def evaluate(embedder: Embedder, collection: Collection, choices: list[Choice]) -> Result:
+    embedded = embedder.images(collection, "captions")
+    numbers = {sample.key: number for number, sample in enumerate(embedded.samples)}
+    posed = [choice for choice in choices if choice.image in numbers]
+    images = torch.tensor([numbers[choice.image] for choice in posed])
+    texts = embedder.texts([text for choice in posed for text in (choice.true, choice.false)])
+    margins = (embedded.images[images] * (texts[0::2] - texts[1::2])).sum(1)
+    estimates, kinds = {"accuracy": share(margins > 0, images)}, dict.fromkeys(choice.kind for choice in posed)
+    for kind in kinds if len(kinds) > 1 else ():
+        own = torch.tensor([choice.kind == kind for choice in posed])
+        estimates[f"accuracy_{kind}"] = share(margins[own] > 0, images[own])
+    worst = [number for number in margins.argsort()[:MISTAKES_SHOWN].tolist() if not margins[number] > 0]
+    mistakes = [
+        Mistake(embedded.seen[images[n]].place, f"True: {posed[n].true}\nChose: {posed[n].false}") for n in worst
+    ]
+    return Result(
+        estimates, {**embedded.counts(), "choices": len(posed), "skipped_choices": len(choices) - len(posed)}, mistakes
+    )

@@ -1,0 +1,67 @@
+"""One or more models on a task or a suite."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from data_pipelines.errors import InputError
+from data_pipelines.sample import Collection
+from vlp.evaluation import suites
+from vlp.evaluation.intervals import Estimate
+from vlp.evaluation.result import Result
+from vlp.evaluation.tasks import EvalSettings, Evaluation
+from vlp.model import Model
+from vlp.train.recipe import checked
+
+
+class Scored(NamedTuple):
+    model: str
+    result: Result
+    parts: list[tuple[Collection, Result]]
+    """For each data set."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    evaluations: list[Evaluation]
+    suite: str | None
+
+    @staticmethod
+    def of(arguments: dict[str, Any]) -> "Plan":
+        """`arguments` are those of `EvalSettings`, and the task may also be `suite`."""
+        if arguments["task"] != "suite":
+            return Plan([Evaluation(checked(EvalSettings, arguments))], None)
+        if others := [key for key, value in arguments.items() if value and key not in ("task", "data")]:
+            raise InputError(f"A suite has its own protocol, so {others[0]} cannot be set.")
+        members = suites.members(arguments["data"])
+        return Plan(
+            [Evaluation(checked(EvalSettings, {"task": m.task, "data": m.data})) for m in members], arguments["data"]
+        )
+
+    def run(self, name: str, model: Model, workers: int) -> Scored:
+        parts = [(evaluation.collection, evaluation.run(model, workers)) for evaluation in self.evaluations]
+        return Scored(name, _summed_up(self.suite, [r for _, r in parts]) if self.suite else parts[0][1], parts)
+
+
+def table(scored: Sequence[Scored]) -> Iterator[list[str]]:
+    """A row for each metric and a column for each model, under a heading row."""
+    yield ["", *(one.model for one in scored)]
+    for name in scored[0].result.estimates:
+        found = (one.result.estimates[name] for one in scored)
+        yield [name, *(f"{value:.1%} ({100 * low:.1f} to {100 * high:.1f})" for value, low, high in found)]
+
+
+def _summed_up(suite: str, results: list[Result]) -> Result:
+    members = suites.members(suite)
+    by_name = {m.data.removeprefix(suites.PREFIX): result for m, result in zip(members, results, strict=True)}
+    estimates = {f"{name}/{key}": one for name, result in by_name.items() for key, one in result.estimates.items()}
+    if len(members) > 1:  # The sets are independent, so their errors add in squares.
+        main = [result.estimates[member.metric] for member, result in zip(members, results, strict=True)]
+        mean = sum(one.value for one in main) / len(main)
+        below, above = (math.hypot(*(one[end] - one.value for one in main)) / len(main) for end in (1, 2))
+        estimates["mean"] = Estimate(mean, mean - below, mean + above)
+    of = [f"{name}/{member.metric}" for name, member in zip(by_name, members, strict=True)]
+    return Result(
+        estimates, {"task": "suite", "data": suite, "mean_of": of, **{n: r.protocol for n, r in by_name.items()}}
+    )

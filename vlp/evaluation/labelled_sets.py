@@ -1,0 +1,41 @@
+"""A data set to evaluate on, with what CLIP_benchmark's layout keeps beside its shards."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from data_pipelines.collection import open_collection
+from data_pipelines.errors import InputError
+from data_pipelines.sample import Collection
+from data_pipelines.shards.shard_set import ShardSet
+from data_pipelines.sources.record import Options
+from vlp.evaluation.suites import PREFIX, benchmark_folder
+
+
+class LabelledSet(NamedTuple):
+    collection: Collection
+    templates: list[str]
+    """Its own, if it has any."""
+    caption_on_each_line: bool
+
+
+def open_set(data: str, options: Options) -> LabelledSet:
+    name = data
+    if data.startswith(PREFIX):
+        split = options.split or options.usual_split
+        data, options = str(benchmark_folder(data, split) / split), replace(options, split=None)
+        if not Path(data).is_dir():
+            raise InputError(f"{name} has no split {split!r}.")
+    collection = open_collection(data, options)
+    if not isinstance(collection, ShardSet):
+        return LabelledSet(collection, [], False)
+    if name != data:
+        collection.name = name
+    # A score on some of the shards would pass for the real one.
+    if (listed := "".join(collection.lines_beside("nshards.txt"))).isdecimal() and int(listed) != len(
+        collection.counts
+    ):
+        raise InputError(f"{collection.name} has {len(collection.counts)} shards, but its nshards.txt says {listed}.")
+    templates = [line.replace("{c}", "{}") for line in collection.lines_beside("zeroshot_classification_templates.txt")]
+    is_retrieval = "".join(collection.lines_beside("dataset_type.txt")).lower() == "retrieval"
+    return LabelledSet(collection, list(filter(None, templates)), is_retrieval)

@@ -1,0 +1,97 @@
+"""Image vectors in a Parquet file, and the search for the nearest ones."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow
+import pyarrow.parquet
+import torch
+from torch import Tensor
+
+from data_pipelines.errors import InputError, first_words
+from data_pipelines.files import atomic, parse_versioned_json, versioned_json
+from data_pipelines.progress import track
+from data_pipelines.sample import BadSample, Collection, stored_runs
+from data_pipelines.survey import survey
+from vlp.model import Model, chunks
+
+_FORMAT, _VERSION = "vlp-embeddings", 1
+_RUNS_IN_A_ROW_GROUP = 128
+_PROBE = "a photo of a thing."
+
+
+class Match(NamedTuple):
+    key: str
+    score: float
+    """The cosine."""
+    captions: list[str]
+
+
+def write_embeddings(
+    path: Path, model: Model, model_name: str, collection: Collection, workers: int
+) -> tuple[int, list[BadSample]]:
+    """Returns the number of rows, and what was skipped."""
+    probe = model.embed_texts(_PROBE)[0].tolist()
+    name = os.path.abspath(model_name) if os.path.exists(model_name) else model_name
+    notes = versioned_json(_FORMAT, _VERSION, {"model": name, "data": collection.name, "probe": probe})
+    types = {"key": pyarrow.string(), "captions": pyarrow.list_(pyarrow.string()), "label": pyarrow.int64()}
+    schema = pyarrow.schema({**types, "embedding": pyarrow.list_(pyarrow.float32(), len(probe))}, {"vlp": notes})
+    runs, rows, skipped = list(stored_runs(collection)), 0, list[BadSample]()
+
+    def batches() -> Iterator[Any]:
+        for run in track(survey(collection, runs, None, workers, model._preprocess), "Embedding", len(runs)):
+            skipped.extend(run.bad)
+            if samples := [seen.sample for seen in run.seen]:
+                vectors = model._embed_pixels(run.pixels).numpy().ravel()
+                columns = [
+                    [_storable(sample.key) for sample in samples],
+                    [list(map(_storable, sample.captions)) for sample in samples],
+                    [sample.label for sample in samples],
+                    pyarrow.FixedSizeListArray.from_arrays(vectors, len(probe)),
+                ]
+                yield pyarrow.record_batch(columns, schema=schema)
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as scratch, pyarrow.parquet.ParquetWriter(scratch, schema) as writer:
+        for group in chunks(batches(), _RUNS_IN_A_ROW_GROUP):
+            writer.write_table(table := pyarrow.Table.from_batches(group))
+            rows += len(table)
+        if not rows:
+            raise InputError(f"{collection.name} has no usable image. The first of them: {skipped[0]}")
+    return rows, skipped
+
+
+class Embeddings:
+    def __init__(self, path: Path) -> None:
+        path.stat()  # A missing file gets the usual message.
+        try:
+            self._file = pyarrow.parquet.ParquetFile(path, pre_buffer=False)
+        except (pyarrow.ArrowException, OSError) as error:
+            raise InputError(f"{path} cannot be read as Parquet: {first_words(error)}") from error
+        notes = parse_versioned_json(
+            (self._file.schema_arrow.metadata or {}).get(b"vlp", b"{}"), path, _FORMAT, _VERSION
+        )
+        self.model_name, self._probe, self._path = str(notes["model"]), torch.tensor(notes["probe"]), path
+
+    def check_model(self, model: Model) -> None:
+        """Another model's query would still find something, and it would mean nothing."""
+        probe = model.embed_texts(_PROBE)[0]
+        if probe.shape != self._probe.shape or probe @ self._probe < 0.998:
+            raise InputError(f"{self._path} was made with other weights than this model has. Run `vlp embed` again.")
+
+    def nearest(self, query: Tensor, count: int) -> list[Match]:
+        """Exact, in one pass over the file. `query` is (D,)."""
+        best: list[Match] = []
+        for batch in self._file.iter_batches(8192, columns=["key", "captions", "embedding"]):
+            scores = batch["embedding"].flatten().to_numpy().reshape(len(batch), -1) @ query.numpy()
+            for row in (-scores).argsort(kind="stable")[:count].tolist():
+                best.append(Match(batch["key"][row].as_py(), float(scores[row]), batch["captions"][row].as_py()))
+            best = sorted(best, key=lambda match: -match.score)[:count]
+        return best
+
+
+def _storable(text: str) -> str:
+    """A file's name need not be valid Unicode."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,48 @@
+"""Runs the items of concurrent requests through the model together."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Generic, TypeVar
+
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Batcher(Generic[T]):
+    """A lone request never waits: a batch is whatever arrived while the model was busy with the last one."""
+
+    def __init__(self, embed: Callable[[list[T]], Tensor], most_items: int, thread: Executor) -> None:
+        self._embed, self._most_items, self._thread = embed, most_items, thread
+        self._waiting: deque[tuple[Sequence[T], asyncio.Future[Tensor]]] = deque()
+        self._working: asyncio.Task[None] | None = None
+
+    async def __call__(self, items: Sequence[T]) -> Tensor:
+        """(items, D)"""
+        answer: asyncio.Future[Tensor] = asyncio.get_running_loop().create_future()
+        self._waiting.append((items, answer))
+        if self._working is None or self._working.done():
+            self._working = asyncio.create_task(self._work())
+        return await answer
+
+    async def _work(self) -> None:
+        while self._waiting:
+            batch, items = list[tuple[Sequence[T], asyncio.Future[Tensor]]](), list[T]()
+            while self._waiting and (not batch or len(items) + len(self._waiting[0][0]) <= self._most_items):
+                batch.append(self._waiting.popleft())
+                items += batch[-1][0]
+            outcomes: list[Tensor | Exception]
+            try:
+                vectors = await asyncio.wrap_future(self._thread.submit(self._embed, items))
+                outcomes = [*vectors.split([len(own) for own, _ in batch])]
+            except Exception as error:
+                outcomes = [error] * len(batch)
+            for (_, answer), outcome in zip(batch, outcomes, strict=True):
+                if answer.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    answer.set_exception(outcome)
+                else:
+                    answer.set_result(outcome)
