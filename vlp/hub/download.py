@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from data_pipelines.errors import InputError, first_words
 from vlp.hub import folder, from_open_clip, from_transformers
@@ -13,6 +14,14 @@ _NOT_NEEDED = ["*/*"]
 def download_model(name: str, only_open_clip: bool) -> Path:
     """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION. The first layout with weights in the repository is taken."""
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
+
+    class LateBar(tqdm):
+        """Shows nothing for files that are already in the cache."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options.pop("name", None)
+            super().__init__(*arguments, **{**options, "delay": 2, "disable": None, "leave": False})
 
     repository, _, revision = name.partition("@")
 
@@ -21,7 +30,11 @@ def download_model(name: str, only_open_clip: bool) -> Path:
             ignored = None if nested else _NOT_NEEDED
             return Path(
                 snapshot_download(
-                    repository, revision=revision or None, allow_patterns=list(patterns), ignore_patterns=ignored
+                    repository,
+                    revision=revision or None,
+                    allow_patterns=list(patterns),
+                    ignore_patterns=ignored,
+                    tqdm_class=LateBar,
                 )
             )
         except Exception as error:  # The client's errors share no narrower base.
