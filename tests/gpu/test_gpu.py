@@ -8,8 +8,10 @@ import warnings
 import pytest
 import torch
 
+import vlp
 from data_pipelines.batch import Tokens
-from tests.support import runs
+from tests.support import foreign, runs
+from tests.support.files import jpeg
 from vlp.encoders import attention
 from vlp.encoders.settings import TextSettings
 from vlp.encoders.text import TextTransformer
@@ -125,3 +127,16 @@ def test_batch_norm_and_bert_train_on_the_gpu(tmp_path, flags):
     command = [*runs.launcher(*flags, processes=1), "-m", "vlp.train", runs.TINY, f"out={tmp_path}", *settings]
     assert "in bf16" in runs.finish(runs.start(command, env=os.environ))[1]
     assert all(norm > 0 for norm in runs.column(tmp_path, "grad_norm"))
+
+
+@pytest.mark.parametrize("kind", ["clip", "siglip", "siglip2", "align"])
+def test_an_imported_model_gives_the_cpus_vectors(tmp_path, kind):
+    for part in foreign.transformers_model(kind)[:3]:
+        part.save_pretrained(tmp_path)
+
+    def vectors(**options):
+        model = vlp.load(tmp_path, **options)
+        return torch.cat([model.embed_images([jpeg(1), jpeg(2, (30, 90))]), model.embed_texts(["a cat", "a"])])
+
+    torch.testing.assert_close(vectors(device="cuda"), vectors(device="cpu"), atol=1e-4, rtol=0)
+    torch.testing.assert_close(vectors(device="cuda", precision="bf16"), vectors(device="cpu"), atol=0.05, rtol=0)

@@ -8,12 +8,13 @@ import numpy as np
 import open_clip
 import pytest
 import torch
+from huggingface_hub.utils import filter_repo_objects
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import vlp
 from tests.support import foreign, runs
-from tests.support.files import encoded
+from tests.support.files import encoded, write_files
 
 TEXTS = ["A Photo of a CAT, isn't it?!", "dog", "under_score &amp; more", "word " * 60]
 NOISE = np.random.default_rng(0).integers(256, size=(300, 300, 3), dtype=np.uint8)
@@ -124,3 +125,22 @@ def test_an_imported_model_trains_on(tmp_path, kind):
     saved_transformers(tmp_path / "theirs", kind)
     losses = runs.column(runs.train(tmp_path / "run", f"init={tmp_path / 'theirs'}", "train.steps=12"), "loss")
     assert sum(losses[-3:]) < sum(losses[:3])
+
+
+def test_from_the_hub_only_one_layouts_weights_are_fetched(tmp_path, monkeypatch):
+    expected = open_clip_embeddings(*foreign.open_clip_folder(tmp_path / "both", "vit"))
+    saved_transformers(tmp_path / "both", "clip")
+    vlp.load(f"local-dir:{tmp_path / 'both'}").save_pretrained(tmp_path / "ours")
+
+    def snapshot(repository, revision, allow_patterns, ignore_patterns, **_):
+        source, local = tmp_path / repository.partition("/")[2], tmp_path / "cache" / revision
+        names = [str(path.relative_to(source)) for path in source.rglob("*.*")]
+        wanted = filter_repo_objects(names, allow_patterns=allow_patterns, ignore_patterns=ignore_patterns)
+        return write_files(local, {name: (source / name).read_bytes() for name in wanted})
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    assert vlp.load("owner/both@a").embed_texts("a").shape == (1, 24)
+    for name in ("hf-hub:owner/both@b", "owner/ours@c"):
+        assert_matches(vlp.load(name, device="cpu"), *expected)
+    fetched = sorted(str(path.relative_to(tmp_path / "cache")) for path in tmp_path.glob("cache/*/*.safetensors"))
+    assert fetched == ["a/model.safetensors", "b/open_clip_model.safetensors", "c/model.safetensors"]
