@@ -6,6 +6,7 @@ from pathlib import Path
 
 from data_pipelines.catalog import Catalog
 from data_pipelines.errors import InputError
+from data_pipelines.files import user_path
 from data_pipelines.sample import BadSample, Collection, Field, Sample
 from data_pipelines.scenes.splits import SCENES_PREFIX, scene_shards
 from data_pipelines.shards.locate import Shard, is_shard, locate
@@ -25,7 +26,7 @@ def open_collection(
     shards, classes = list[Shard](), list[str]()
     if not (options.format or data.startswith(DATASETS_PREFIX)):
         shards, classes = locate(str(scene_shards(data)) if data.startswith(SCENES_PREFIX) else data)
-        if not shards and (folder := Path(data).expanduser()).is_dir() and _has_shard_splits(folder):
+        if not shards and (folder := user_path(data)).is_dir() and _has_shard_splits(folder):
             shards, classes = locate(str(split_folder(folder, options) or folder))
             options = replace(options, split=None)
     collection: Collection

@@ -15,6 +15,11 @@ PARTIAL_SUFFIX = ".partial"
 PACK_LOCK_NAME = ".vlp-pack.lock"
 
 
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """`Path.expanduser` raises on a name such as `~$draft.jpg`."""
+    return Path(os.path.expanduser(name))
+
+
 def cache_folder(name: str) -> Path:
     """A folder for things that can be made again, under $VLP_CACHE or else the user's cache folder."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlp"

@@ -1,14 +1,15 @@
 """The forms in which a program hands us an image."""
 
+import io
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
 from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.files import user_path
 from data_pipelines.images import as_viewed, check_size, decode
 from data_pipelines.sample import MAX_FILE_BYTES
 
@@ -16,7 +17,12 @@ ImageInput = str | os.PathLike | bytes | Image.Image | np.ndarray | Tensor
 
 
 def is_one_image(images: ImageInput | Iterable[ImageInput]) -> bool:
-    return images.ndim < 4 if isinstance(images, np.ndarray | Tensor) else isinstance(images, ImageInput)
+    """Also true of what is no image at all, so that `to_rgb` can say so."""
+    return (
+        images.ndim < 4
+        if isinstance(images, np.ndarray | Tensor)
+        else isinstance(images, ImageInput | io.IOBase) or not isinstance(images, Iterable)
+    )
 
 
 def to_rgb(image: ImageInput) -> Image.Image:
@@ -29,7 +35,7 @@ def to_rgb(image: ImageInput) -> Image.Image:
     if not isinstance(image, str | os.PathLike):
         raise InputError(f"An image is a path, bytes, a PIL image or an array, not {type(image).__name__}.")
     try:
-        path = Path(image).expanduser()
+        path = user_path(image)
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UnusableSample("too large", f"the limit is {MAX_FILE_BYTES:,} bytes")
         return decode(path.read_bytes())
@@ -48,7 +54,7 @@ def _from_array(array: np.ndarray | Tensor) -> Image.Image:
         array = array.transpose(1, 2, 0)
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
         raise InputError(f"An image array is (H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels, not {shape}.")
-    if array.dtype == np.uint16:
+    if array.dtype == np.uint16 and array.max() > 255:
         array = array >> 8
     white = 1 if array.dtype.kind in "fb" else 255
     if not 0 <= array.min() <= array.max() <= white:

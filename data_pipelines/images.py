@@ -85,7 +85,11 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips 16-bit grey at 255, which turns most of a photo white."""
     values = np.asarray(image)
-    levels = np.nan_to_num(values) * 255 if image.mode == "F" else values >> 8
+    # Only I;16 says what white is. The wider modes are used for any range.
+    if image.mode == "F":
+        levels = np.nan_to_num(values) * (255 if np.nanmax(values) <= 1 else 1)
+    else:
+        levels = values >> 8 if image.mode != "I" or values.max() > 255 else values
     grey = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))

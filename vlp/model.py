@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import TypeVar, overload
 
 import torch
@@ -16,7 +15,7 @@ from torch.nn.functional import normalize
 
 from data_pipelines.batch import Tokens
 from data_pipelines.errors import InputError
-from data_pipelines.files import atomic
+from data_pipelines.files import atomic, user_path
 from data_pipelines.image_inputs import ImageInput, is_one_image, to_rgb
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import DEFAULT_TEMPLATE, fill_template
@@ -104,7 +103,7 @@ class Model:
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Writes a complete model folder. An earlier model there is replaced; other files are never touched."""
-        path = Path(folder).expanduser().resolve()
+        path = user_path(folder).resolve()
         if path.exists() and not set(os.listdir(path)) <= {CONFIG_NAME, WEIGHTS_NAME, TOKENIZER_NAME}:
             raise InputError(f"{folder} holds other files. Choose a new or empty folder.")
         with atomic(path) as scratch:
@@ -163,9 +162,7 @@ class Model:
 
     @torch.no_grad()
     def _embed_text_chunk(self, texts: list[str]) -> Tensor:
-        if wrong := [text for text in texts if not isinstance(text, str)]:
-            raise InputError(f"Texts and labels are strings, but one is {wrong[0]!r}.")
-        tokens = Tokens.pack(self._method.tokenizer(texts)).map(lambda tensor: tensor.to(self.device))
+        tokens = Tokens.pack(self._method.tokenizer(_checked_texts(texts))).map(lambda tensor: tensor.to(self.device))
         with self._autocast():
             return self._method.embed_texts(tokens).cpu()
 
@@ -178,7 +175,7 @@ class Model:
         """(labels, D): the mean of each label's prompts, made a unit vector again. The latest sets are remembered."""
         if not labels:
             raise InputError("Give at least one label.")
-        key = tuple(map(str, labels)), expanded_templates(templates)
+        key = tuple(_checked_texts(labels)), expanded_templates(templates)
         if (vectors := self._label_sets.pop(key, None)) is None:
             prompts = (self.embed_texts([fill_template(template, label) for label in key[0]]) for template in key[1])
             vectors = normalize(sum(prompts, torch.zeros(())), dim=1)
@@ -216,6 +213,12 @@ class Model:
 
     def _joined(self, embeddings: Iterable[Tensor]) -> Tensor:
         return torch.cat([torch.empty(0, self._method.settings.embed_dim), *embeddings])
+
+
+def _checked_texts(texts: Sequence[str]) -> Sequence[str]:
+    if wrong := [text for text in texts if not isinstance(text, str)]:
+        raise InputError(f"Texts and labels are strings, but one is {wrong[0]!r}.")
+    return texts
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

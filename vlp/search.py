@@ -19,7 +19,6 @@ from vlp.model import Model, chunks
 
 _FORMAT, _VERSION = "vlp-embeddings", 1
 _RUNS_IN_A_ROW_GROUP = 128
-_PROBE = "a photo of a thing."
 
 
 class Match(NamedTuple):
@@ -33,11 +32,12 @@ def write_embeddings(
     path: Path, model: Model, model_name: str, collection: Collection, workers: int
 ) -> tuple[int, list[BadSample]]:
     """Returns the number of rows, and what was skipped."""
-    probe = model.embed_texts(_PROBE)[0].tolist()
-    name = os.path.abspath(model_name) if os.path.exists(model_name) else model_name
-    notes = versioned_json(_FORMAT, _VERSION, {"model": name, "data": collection.name, "probe": probe})
+    probes = _probes(model).tolist()
+    width = len(probes[0])
+    name = ":".join(os.path.abspath(part) if os.path.exists(part) else part for part in model_name.split(":"))
+    notes = versioned_json(_FORMAT, _VERSION, {"model": name, "data": collection.name, "probes": probes})
     types = {"key": pyarrow.string(), "captions": pyarrow.list_(pyarrow.string()), "label": pyarrow.int64()}
-    schema = pyarrow.schema({**types, "embedding": pyarrow.list_(pyarrow.float32(), len(probe))}, {"vlp": notes})
+    schema = pyarrow.schema({**types, "embedding": pyarrow.list_(pyarrow.float32(), width)}, {"vlp": notes})
     runs, rows, skipped = list(stored_runs(collection)), 0, list[BadSample]()
 
     def batches() -> Iterator[Any]:
@@ -49,7 +49,7 @@ def write_embeddings(
                     [_storable(sample.key) for sample in samples],
                     [list(map(_storable, sample.captions)) for sample in samples],
                     [sample.label for sample in samples],
-                    pyarrow.FixedSizeListArray.from_arrays(vectors, len(probe)),
+                    pyarrow.FixedSizeListArray.from_arrays(vectors, width),
                 ]
                 yield pyarrow.record_batch(columns, schema=schema)
 
@@ -73,12 +73,12 @@ class Embeddings:
         notes = parse_versioned_json(
             (self._file.schema_arrow.metadata or {}).get(b"vlp", b"{}"), path, _FORMAT, _VERSION
         )
-        self.model_name, self._probe, self._path = str(notes["model"]), torch.tensor(notes["probe"]), path
+        self.model_name, self._probes, self._path = str(notes["model"]), torch.tensor(notes["probes"]), path
 
     def check_model(self, model: Model) -> None:
         """Another model's query would still find something, and it would mean nothing."""
-        probe = model.embed_texts(_PROBE)[0]
-        if probe.shape != self._probe.shape or probe @ self._probe < 0.998:
+        probes = _probes(model)
+        if probes.shape != self._probes.shape or (probes * self._probes).sum(1).min() < 0.998:
             raise InputError(f"{self._path} was made with other weights than this model has. Run `vlp embed` again.")
 
     def nearest(self, query: Tensor, count: int) -> list[Match]:
@@ -90,6 +90,13 @@ class Embeddings:
                 best.append(Match(batch["key"][row].as_py(), float(scores[row]), batch["captions"][row].as_py()))
             best = sorted(best, key=lambda match: -match.score)[:count]
         return best
+
+
+def _probes(model: Model) -> Tensor:
+    """(2, D): the vectors of a fixed text and a fixed image."""
+    rows, columns = torch.meshgrid(torch.arange(256), torch.arange(256), indexing="ij")
+    image = torch.stack([rows, columns, rows ^ columns]).byte()
+    return torch.cat([model.embed_texts("a photo of a thing."), model.embed_images(image)])
 
 
 def _storable(text: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_pipelines.errors import InputError
+from data_pipelines.files import user_path
 from data_pipelines.sources import (
     caption_files,
     class_folders,
@@ -37,9 +38,9 @@ _LISTING_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".txt")
 
 def open_source(name: str, options: Options) -> Source:
     _check(options)
-    path = Path(name).expanduser()
+    path = user_path(name)
     if name.startswith(hosted.DATASETS_PREFIX) or options.format == "datasets" or hosted.is_saved(path):
-        return hosted.read(str(Path(name.removeprefix(hosted.DATASETS_PREFIX)).expanduser()), options)
+        return hosted.read(str(user_path(name.removeprefix(hosted.DATASETS_PREFIX))), options)
     if not path.exists():
         raise InputError(f"{name}: no such file or folder.")
     return _open_folder(path, options) if path.is_dir() else _open_file(path, options)

@@ -126,7 +126,9 @@ def open_clip_folder(folder, kind):
     (folder / "open_clip_config.json").write_text(
         json.dumps({"model_cfg": config, "preprocess_cfg": squashed if kind == "siglip" else {}})
     )
-    bert_tokenizer().save_pretrained(folder)
+    tokenizer = bert_tokenizer()
+    tokenizer.add_tokens([f"<extra_id_{number}>" for number in range(100)])  # Past the table, as SigLIP's are.
+    tokenizer.save_pretrained(folder)
     hf.BertConfig(**STACK, vocab_size=150).save_pretrained(folder / "bert")
     model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}", pretrained_text=False)
     save_file(

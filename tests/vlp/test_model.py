@@ -36,6 +36,9 @@ def test_every_form_of_an_image_gives_one_vector(model, tmp_path):
         (np.full((5, 5, 3), -1.5), "before any normalisation"),
         (np.zeros((5, 5, 7)), "channels"),
         ([7], "not int"),
+        (None, "not NoneType"),
+        (io.BytesIO(jpeg()), "not BytesIO"),
+        ("~$draft.jpg", "No such file"),
     ],
 )
 def test_a_wrong_image_is_named(model, image, message):
@@ -75,3 +78,16 @@ def test_multi_label_scores_do_not_depend_on_the_other_labels(model):
 def test_bf16_is_close_to_fp32(model, tiny_run):
     found, exact = vlp.load(tiny_run, precision="bf16").embed_images(jpeg()), model.embed_images(jpeg())
     assert found.dtype == torch.float32 and 0 < (found - exact).abs().max() < 0.05
+
+
+def test_wide_types_that_hold_ordinary_levels_are_not_taken_for_black_or_white(model):
+    grey = picture().convert("L")
+    forms = [grey.convert("I"), grey.convert("F"), np.array(grey, np.uint16), np.array(grey, np.uint16) * 257]
+    torch.testing.assert_close(model.embed_images(forms), model.embed_images([grey] * 4))
+
+
+def test_a_wrong_label_or_device_is_named(model, tiny_run):
+    with pytest.raises(vlp.InputError, match="one is None"):
+        model.classify(jpeg(), ["cat", None])
+    with pytest.raises(vlp.InputError, match="device 'gpu'"):
+        vlp.load(tiny_run, device="gpu")

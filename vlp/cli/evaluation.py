@@ -53,6 +53,8 @@ def eval(
         from vlp.train import launch
 
         accelerator = launch.start()
+    for name in compare or []:  # A mistake in the last name must not show only after hours of work.
+        load(name, device="cpu")
     arguments = {"images": images, "split": split, "templates": templates, "train_data": train_data, "shots": shots}
     plan, scored = Plan.of({"task": task, "data": data, **arguments}), []
     for name in [model, *(compare or [])]:

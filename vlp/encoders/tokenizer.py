@@ -73,6 +73,7 @@ class HubTokenizer:
         self._settings = settings
         self._tokenizer.padding_side = "right"
         self.vocabulary = len(self._tokenizer)
+        """May be lowered to a model's own. Tokens past it then count as unknown."""
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
         encodable = [text[:_MAX_CHARACTERS].encode(errors="replace").decode() for text in texts]
@@ -80,7 +81,9 @@ class HubTokenizer:
             encodable = [_CLEANERS[self._settings.clean](text) for text in encodable]
         padding = "max_length" if self._settings.pad else False
         rows = self._tokenizer(encodable, padding=padding, truncation=True, max_length=self._settings.length)
-        return [self._ended(row) or [0] for row in rows["input_ids"]]  # A text can have no token to pool.
+        unknown = self._tokenizer.unk_token_id or 0
+        known = ([token if token < self.vocabulary else unknown for token in row] for row in rows["input_ids"])
+        return [self._ended(row) or [0] for row in known]  # A text can have no token to pool.
 
     def save(self, folder: Path) -> None:
         self._tokenizer.save_pretrained(folder)

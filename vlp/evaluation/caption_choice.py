@@ -1,12 +1,12 @@
 """Choosing between an image's true caption and a hard false one, in the files of SugarCrepe (Hsieh et al., 2023)."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from data_pipelines.catalog import Catalog
 from data_pipelines.errors import InputError
+from data_pipelines.files import user_path
 from data_pipelines.sample import Collection
 from data_pipelines.sources.folders import image_folder, image_path, visible
 from data_pipelines.sources.record import Options, Record, Source
@@ -28,7 +28,7 @@ class Choice(NamedTuple):
 
 def read(data: str, options: Options) -> tuple[Collection, list[Choice]]:
     """One JSON file, or a folder of them. Each image is in the collection once."""
-    path, choices = Path(data).expanduser(), []
+    path, choices = user_path(data), []
     files = [file for file in visible(path) if file.suffix.lower() == ".json"] if path.is_dir() else [path]
     for file in files:
         content = read_json(file, None)

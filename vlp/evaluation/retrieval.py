@@ -1,13 +1,25 @@
 """Retrieval both ways. An image is a hit if any one of its captions is in the top k."""
 
+from itertools import islice
+
 import torch
 from torch import Tensor
 
-from data_pipelines.sample import Collection
+from data_pipelines.errors import InputError
+from data_pipelines.sample import Collection, Sample, label_captions, stored_entries
 from vlp.evaluation.embedding import Embedder
 from vlp.evaluation.intervals import Estimate, share
 from vlp.evaluation.ranking import best_ranks
 from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
+
+
+def require_own_captions(collection: Collection) -> None:
+    """Captions made from labels tie within each class, so that any model would score 0."""
+    samples = [
+        entry for entry in islice(stored_entries(collection), 64) if isinstance(entry, Sample) and entry.captions
+    ]
+    if samples and all(one.captions == label_captions(one.label, one.labels, collection.classes) for one in samples):
+        raise InputError(f"{collection.name} has labels but no captions. Its task is classification, not retrieval.")
 
 
 def evaluate(embedder: Embedder, collection: Collection, caption_on_each_line: bool) -> Result:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_pipelines.errors import InputError, first_words
+from data_pipelines.files import user_path
 
 PREFIX = "benchmark:"
 _RETRIEVAL = ("flickr30k", "mscoco_captions")
@@ -50,7 +51,7 @@ def benchmark_folder(data: str, split: str) -> Path:
     """The copy under $VLP_BENCHMARKS if that is set, or else the split as downloaded to the Hub's cache."""
     name = data.removeprefix(PREFIX).replace("/", "-")
     if root := os.environ.get("VLP_BENCHMARKS"):
-        if not (folder := Path(root).expanduser() / f"wds_{name}").is_dir():
+        if not (folder := user_path(root) / f"wds_{name}").is_dir():
             raise InputError(f"VLP_BENCHMARKS is set, but {folder} is not there.")
         return folder
     from huggingface_hub import snapshot_download

@@ -36,6 +36,8 @@ class EvalSettings(Settings):
     @model_validator(mode="after")
     def _apply_to_the_task(self) -> Self:
         tasks = {"templates": ("classification", "robustness"), "train_data": _PROBES, "shots": ("few-shot",)}
+        if self.split and self.task == "caption-choice":
+            raise ValueError("caption-choice has no splits")
         for key, fitting in tasks.items():
             if getattr(self, key) and self.task not in fitting:
                 raise ValueError(f"{key} applies to {' and '.join(fitting)}, not to {self.task}")
@@ -51,6 +53,8 @@ class Evaluation:
             return
         self.collection, own_templates, self._caption_on_each_line = open_set(settings.data, options)
         require_field(self.collection, "captions" if task == "retrieval" else "label", task)
+        if task == "retrieval":
+            retrieval.require_own_captions(self.collection)
         self._templates = expanded_templates(settings.templates or own_templates or DEFAULT_TEMPLATE)
         if task in _PROBES:
             self._train = open_set(settings.train_data or settings.data, Options(images=settings.images)).collection

@@ -7,6 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from data_pipelines.errors import InputError, first_words
+from data_pipelines.files import user_path
 from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub import open_clip_layout
 from vlp.hub.assembly import assemble, converted
@@ -32,13 +33,13 @@ def read_named(architecture: str, weights: str) -> DualEncoder:
     import open_clip
 
     if os.path.isfile(os.path.expanduser(architecture)):
-        stored = _read_json(Path(architecture).expanduser())
+        stored = _read_json(user_path(architecture))
     elif config := open_clip.get_model_config(architecture := architecture.replace("/", "-")):
         stored = {"model_cfg": config}
     else:
         raise InputError(f"open_clip has no architecture {architecture!r}. Name one such as ViT-B-32, or a JSON file.")
     if os.path.isfile(os.path.expanduser(weights)):
-        return _build(stored, Path(weights).expanduser())
+        return _build(stored, user_path(weights))
     if not (tag := open_clip.get_pretrained_cfg(architecture, weights)):
         tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture)) or "none"
         raise InputError(f"{weights} is neither a file nor a tag of {architecture}. Its tags: {tags}.")
@@ -47,7 +48,7 @@ def read_named(architecture: str, weights: str) -> DualEncoder:
     except Exception as error:  # The Hub's client and urllib share no narrower error.
         raise InputError(f"Cannot download {architecture}:{weights}: {first_words(error)}") from error
     # open_clip only warns if the tag was trained with QuickGELU and the name does not say so.
-    config = {**stored["model_cfg"], "quick_gelu": tag.get("quick_gelu", False)}
+    config = {**stored["model_cfg"], "quick_gelu": True} if tag.get("quick_gelu") else stored["model_cfg"]
     return _build({"model_cfg": config, "preprocess_cfg": tag}, Path(file))
 
 

@@ -2,12 +2,12 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Literal
 
 import torch
 
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, first_words
+from data_pipelines.files import user_path
 from vlp.hub import from_open_clip, from_transformers
 from vlp.hub.download import download_model, is_transformers
 from vlp.hub.folder import CONFIG_NAME, read_model
@@ -30,14 +30,16 @@ def load(
     """
     if precision not in ("fp32", "bf16"):
         raise InputError(f"The precision is fp32 or bf16, not {precision!r}.")
-    return Model(
-        load_method(os.fspath(model)).to(device or ("cuda" if torch.cuda.is_available() else "cpu")), precision
-    )
+    try:
+        device = torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use the device {device!r}: {first_words(error)}") from error
+    return Model(load_method(os.fspath(model)).to(device), precision)
 
 
 def load_method(name: str) -> DualEncoder:
     plain = name.removeprefix("local-dir:").removeprefix("hf-hub:")
-    path, only_open_clip = Path(plain).expanduser(), plain != name
+    path, only_open_clip = user_path(plain), plain != name
     if path.is_file():
         raise InputError(f"{name} is a file. Name a model's folder or, for an open_clip checkpoint, ViT-B-32:{name}.")
     if not path.exists() and ":" in plain:

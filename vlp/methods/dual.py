@@ -12,7 +12,7 @@ from vlp.encoders.open_clip_towers import OpenClipImageTower, OpenClipTextTower
 from vlp.encoders.settings import OpenClipSettings, TextSettings, TimmSettings, TowerSettings, VitSettings
 from vlp.encoders.text import TextTransformer
 from vlp.encoders.timm_tower import TimmTower
-from vlp.encoders.tokenizer import Tokenizer
+from vlp.encoders.tokenizer import HubTokenizer, Tokenizer
 from vlp.encoders.tower import Tower
 from vlp.encoders.transformers_towers import TransformersImageTower, TransformersTextTower
 from vlp.encoders.vit import VisionTransformer
@@ -32,6 +32,8 @@ class DualEncoder(Method):
         self.preprocess = settings.preprocess
         self.tokenizer = tokenizer
         self.image = _image_tower(settings, fresh)
+        if not fresh and isinstance(tokenizer, HubTokenizer):  # SigLIP's has 100 spare tokens that its table lacks.
+            tokenizer.vocabulary = min(tokenizer.vocabulary, _table_rows(settings) or tokenizer.vocabulary)
         self.text = _text_tower(settings, tokenizer.vocabulary)
         self.image_projection = _projection("image", settings.image, self.image.width, settings.embed_dim)
         self.text_projection = _projection("text", settings.text, self.text.width, settings.embed_dim)
@@ -85,6 +87,11 @@ def _image_tower(settings: DualSettings, fresh: bool) -> Tower:
     if isinstance(settings.image, OpenClipSettings):
         return OpenClipImageTower(settings.image, settings.preprocess, settings.embed_dim)
     return TransformersImageTower(settings.image, settings.preprocess)
+
+
+def _table_rows(settings: DualSettings) -> int | None:
+    text = settings.text
+    return text.vocabulary if isinstance(text, TextSettings) else text.config.get("vocab_size")
 
 
 def _text_tower(settings: DualSettings, vocabulary: int) -> Tower:

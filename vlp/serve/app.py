@@ -43,6 +43,10 @@ class Classifications(BaseModel):
     results: list[Classified]
 
 
+class Refusal(BaseModel):
+    detail: str
+
+
 class Texts(BaseModel):
     texts: list[Annotated[str, Field(max_length=MAX_CHARACTERS)]] = Field(min_length=1, max_length=MAX_TEXTS)
 
@@ -52,7 +56,7 @@ class Embeddings(BaseModel):
 
 
 def create_app(model: Model, api_key: str | None = None, max_queue: int = 128) -> FastAPI:
-    app = FastAPI(title="vlp", description=_DESCRIPTION, redoc_url=None)
+    app = FastAPI(title="vlp", description=_DESCRIPTION, redoc_url=None, responses={"4XX": {"model": Refusal}})
     app.add_middleware(Gate, api_key=api_key, max_queue=max_queue)
     keyed = [Depends(HTTPBearer(auto_error=False))] if api_key else []  # For the docs; the gate does the check.
     # Few decoders, because each can hold a whole photo. One thread owns the model and its tokenizer.

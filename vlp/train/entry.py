@@ -1,9 +1,9 @@
 """Starts a run in this process, whichever launcher started the process."""
 
 from importlib.util import find_spec
-from pathlib import Path
 
 from data_pipelines.errors import InputError
+from data_pipelines.files import user_path
 from vlp.train import launch
 from vlp.train.settings import Recipe
 from vlp.train.trainer import Trainer
@@ -13,7 +13,7 @@ def train(recipe: Recipe) -> None:
     for tracker in recipe.train.trackers:
         if not find_spec(tracker):
             raise InputError(f"train.trackers names {tracker}, which is not installed. Run: pip install {tracker}")
-    logs = Path(recipe.out).expanduser() / "tensorboard"
+    logs = user_path(recipe.out) / "tensorboard"
     accelerator = launch.start(recipe.train.precision, log_with=list(recipe.train.trackers) or None, project_dir=logs)
     Trainer(recipe, accelerator).run()
     accelerator.end_training()

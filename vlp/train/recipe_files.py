@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from data_pipelines.errors import InputError
+from data_pipelines.files import user_path
 
 Tree = dict[str, Any]
 
@@ -25,7 +26,7 @@ def find_recipe(name: str, beside: Path = Path()) -> Path:
     shipped = shipped_recipes()
     if name in shipped:
         return shipped[name]
-    if (path := beside / Path(name).expanduser()).is_file():
+    if (path := beside / user_path(name)).is_file():
         return path
     raise InputError(f"{name} is neither a file nor a shipped recipe.{suggestion(name, shipped)} See `vlp recipes`.")
 

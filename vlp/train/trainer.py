@@ -5,14 +5,13 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from accelerate import Accelerator
 
 from data_pipelines.batch import Batch
 from data_pipelines.errors import InputError, explained
-from data_pipelines.files import atomic
+from data_pipelines.files import atomic, user_path
 from data_pipelines.hashing import stable_hash
 from data_pipelines.storage.urls import shown
 from data_pipelines.workers import leave_cores_to
@@ -37,7 +36,7 @@ from vlp.train.settings import Recipe
 class Trainer:
     def __init__(self, recipe: Recipe, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
-        self.folder = RunFolder(Path(recipe.out).expanduser())
+        self.folder = RunFolder(user_path(recipe.out))
         stream = setup.open_stream(recipe)
         ranks.on_first(self._lock_folder)
         checkpoint, self.state = find_start(self.folder, recipe, stream)

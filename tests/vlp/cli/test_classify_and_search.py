@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import vlp as library
-from tests.support import runs
 from tests.support.files import jpeg, write_files
 from vlp.cli import main
 
@@ -45,7 +44,8 @@ def test_embed_then_search_by_text_and_by_image(vlp, tiny_run, photos, tmp_path)
         (pytest.approx(s, abs=1e-5), key) for s, key in scores[:2]
     ]
     assert vlp("search", out, "--image", photos / "z.png").startswith("1.000  z.png")
-    other = runs.train(tmp_path / "other", "seed=1")
+    model._method.image_projection.weight.data.normal_()  # The text tower stays as it was.
+    model.save_pretrained(other := tmp_path / "other")
     assert "other weights" in vlp("search", out, "--text=a", "--model", other, status=2)
 
 

@@ -63,6 +63,7 @@ def test_open_clip_folders(tmp_path, kind):
     expected = open_clip_embeddings(*foreign.open_clip_folder(tmp_path / "theirs", kind))
     model = vlp.load(tmp_path / "theirs", device="cpu")
     assert_matches(model, *expected)
+    assert model.embed_texts("<extra_id_99>").isfinite().all()
     model.save_pretrained(tmp_path / "ours")
     (tmp_path / "theirs").rename(tmp_path / "gone")
     assert_matches(vlp.load(tmp_path / "ours", device="cpu"), *expected)
@@ -81,8 +82,10 @@ def test_an_open_clip_tag_sets_the_activation_and_a_checkpoint_needs_its_archite
     monkeypatch.setitem(
         open_clip.pretrained._PRETRAINED, "tiny", {"mine": {"file": str(checkpoint), "quick_gelu": True}}
     )
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "tiny-quickgelu", {"silent": {"file": str(checkpoint)}})
     for name in (
         "tiny:mine",
+        "tiny-quickgelu:silent",
         f"tiny-quickgelu:{checkpoint}",
         f"{tmp_path}/open_clip_config.json:{checkpoint}",
         f"local-dir:{tmp_path}",
