@@ -58,18 +58,24 @@ def resume(work):
     return resumed - fresh < 10 and opened.call_count == 16
 
 
+def own_mebibytes(process):
+    """Heap and shared memory. Libraries' pages are left out: their share depends on what else the machine runs."""
+    lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem"))) / 1024
+
+
 def memory(work):
-    """The proportional set size of a real run, loader process included, as its samples go by."""
+    """That of a real run, loader processes included, as its samples go by."""
     small = "model.preprocess.size=8", "model.image.layers=1", "model.text.layers=1", "model.tokenizer.length=8"
     settings = "train.batch_size=250", "train.steps=4100", "data.workers=2", "train.save_every=200", *small
     data = f"data.train={linked_shards(work / 'shards', 1000)}"
     process = runs.start([sys.executable, "-m", "vlp.train", runs.TINY, f"out={work / 'run'}", data, *settings])
     sizes = {}
-    for step in (400, 2000, 4000):
+    for step in (400, 1000, 2000, 3000, 4000):
         while logged_steps(work / "run") < step + 20:
             assert process.poll() is None
             time.sleep(0.5)
-        sizes[step * 250] = sum(member.memory_full_info().pss for member in family(process)) / 2**20
+        sizes[step * 250] = sum(map(own_mebibytes, family(process)))
     runs.finish(process)
     print("memory:", ", ".join(f"{size:.0f} MiB at {samples:,} samples" for samples, size in sizes.items()))
     return max(sizes.values()) < 1.05 * min(sizes.values())

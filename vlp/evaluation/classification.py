@@ -13,7 +13,7 @@ from vlp import ranks
 from vlp.evaluation import multi_label
 from vlp.evaluation.embedding import Embedded, Embedder
 from vlp.evaluation.intervals import mean_per_class, share
-from vlp.evaluation.ranking import best_ranks, in_chunks
+from vlp.evaluation.ranking import best_ranks, in_pieces
 from vlp.evaluation.result import MISTAKES_SHOWN, Confusion, Mistake, Result
 
 _MOST_UNNAMED_CLASSES = 100_000
@@ -54,9 +54,10 @@ def score(embedded: Embedded, classes: Tensor, names: Sequence[str], images: Ten
     # Classes of one name, as ImageNet has, tie for every image. The first wins, as in the published protocol.
     firsts, namesakes_before = _namesakes(names, classes)
     places = best_ranks(images, firsts[labels], classes, firsts) + namesakes_before[labels]
-    best = [(scores.max(1), scores.gather(1, own[:, None])[:, 0]) for scores, own in in_chunks(images, labels, classes)]
-    predictions = torch.cat([top.indices for top, _ in best])
-    margins = torch.cat([top.values - true for top, true in best])
+    predictions, margins = torch.empty_like(labels), torch.empty(len(labels))
+    for rows, scores in in_pieces(images, classes):
+        best, predictions[rows] = scores.max(1)
+        margins[rows] = best - scores.gather(1, labels[rows, None])[:, 0]
     worst = [number for number in margins.argsort(descending=True)[:MISTAKES_SHOWN].tolist() if margins[number] > 0]
     return Result(
         {

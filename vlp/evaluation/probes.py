@@ -14,7 +14,7 @@ from data_pipelines.sample import Collection
 from vlp.evaluation import classification
 from vlp.evaluation.embedding import Embedded, Embedder
 from vlp.evaluation.intervals import mean_of_draws
-from vlp.evaluation.ranking import in_chunks
+from vlp.evaluation.ranking import in_pieces
 from vlp.evaluation.result import Result
 
 _PENALTIES = (10.0, 1.0, 0.1, 0.01, 0.001, 0.0001)
@@ -89,14 +89,12 @@ def few_shot(problem: Problem, shots: int, device: torch.device) -> Result:
 
 def nearest_neighbours(problem: Problem) -> Result:
     """Each neighbour votes with the weight exp(cosine / temperature), as in Wu et al. (2018)."""
-    votes, neighbours = [], min(_NEIGHBOURS, len(problem.labels))
-    for scores, _ in in_chunks(problem.test.images, problem.test.images, problem.examples):
+    neighbours = min(_NEIGHBOURS, len(problem.labels))
+    votes = torch.zeros(len(problem.test.images), len(problem.names))
+    for rows, scores in in_pieces(problem.test.images, problem.examples):
         near = scores.topk(neighbours)
-        empty = torch.zeros(len(scores), len(problem.names))
-        votes.append(empty.scatter_add(1, problem.labels[near.indices], (near.values / _TEMPERATURE).softmax(1)))
-    return problem.scored(
-        torch.eye(len(problem.names)), torch.cat(votes), neighbours=neighbours, temperature=_TEMPERATURE
-    )
+        votes[rows].scatter_add_(1, problem.labels[near.indices], (near.values / _TEMPERATURE).softmax(1))
+    return problem.scored(torch.eye(len(problem.names)), votes, neighbours=neighbours, temperature=_TEMPERATURE)
 
 
 def fit_logistic(inputs: Tensor, labels: Tensor, classes: int, penalty: float, start: Tensor | None = None) -> Tensor:

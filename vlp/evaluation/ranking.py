@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-_SCORES_AT_ONCE = 1 << 25
+_SCORES_IN_A_PRODUCT, _SCORES_IN_A_PIECE = 1 << 25, 1 << 20
 
 
 def best_ranks(queries: Tensor, query_groups: Tensor, candidates: Tensor, candidate_groups: Tensor) -> Tensor:
@@ -14,16 +14,23 @@ def best_ranks(queries: Tensor, query_groups: Tensor, candidates: Tensor, candid
     `queries` is (Q, D) and `candidates` is (C, D). A candidate is right where its group equals the query's. Ties and
     NaNs count against the model, or a collapsed one would look perfect.
     """
-    found = []
-    for scores, groups in in_chunks(queries, query_groups, candidates):
-        right = groups[:, None] == candidate_groups
+    found = torch.empty(len(queries), dtype=torch.long)
+    for rows, scores in in_pieces(queries, candidates):
+        right = query_groups[rows, None] == candidate_groups
         best = scores.where(right, -torch.inf).amax(1, keepdim=True)
-        found.append(len(candidates) - torch.count_nonzero((scores < best) | right, dim=1))
-    return torch.cat(found)
+        found[rows] = len(candidates) - torch.count_nonzero((scores < best) | right, dim=1)
+    return found
 
 
-def in_chunks(queries: Tensor, query_groups: Tensor, candidates: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The (q, C) scores and the (q,) groups of a few queries at a time."""
-    rows = max(1, _SCORES_AT_ONCE // len(candidates))
-    for chunk, groups in zip(queries.split(rows), query_groups.split(rows), strict=True):
-        yield chunk @ candidates.T, groups
+def in_pieces(queries: Tensor, candidates: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """A few queries' rows, and their (q, C) scores, which last only until the next piece.
+
+    Write results into a tensor made beforehand. A list of small ones pins the gaps between the large temporaries, and
+    the heap then grows by gigabytes.
+    """
+    in_product, in_piece = (max(1, size // len(candidates)) for size in (_SCORES_IN_A_PRODUCT, _SCORES_IN_A_PIECE))
+    buffer, start = queries.new_empty(min(in_product, len(queries)), len(candidates)), 0
+    for chunk in queries.split(in_product):
+        for scores in torch.mm(chunk, candidates.T, out=buffer[: len(chunk)]).split(in_piece):
+            yield slice(start, start + len(scores)), scores
+            start += len(scores)
