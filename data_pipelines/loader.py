@@ -1,8 +1,9 @@
 """Feeds one rank: its micro-batches of each step, decoded in workers and copied while the last step computes."""
 
+import gc
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -23,6 +24,16 @@ def micro_batch_slots(batch_size: int, rank: int, ranks: int, micro_batch_size: 
     return [own[-(-n * len(own) // passes) : -(-(n + 1) * len(own) // passes)] for n in range(passes)]
 
 
+@contextmanager
+def _frozen_heap() -> Iterator[None]:
+    """A full collection writes to every object, and so would copy all the pages that forked workers share."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 @dataclass(frozen=True)
 class Loader:
     stream: Stream
@@ -37,7 +48,8 @@ class Loader:
         """The micro-batches of steps `first` to `last`, inclusive, on the device."""
         per_step, on_gpu = len(self.slots), self.device.type == "cuda"
         jobs = range(first * per_step, (last + 1) * per_step)
-        with closing(map_in_workers(self._micro_batch, jobs, self.workers, pin_memory=on_gpu)) as batches:
+        batches = map_in_workers(self._micro_batch, jobs, self.workers, pin_memory=on_gpu)
+        with _frozen_heap(), closing(batches):
             steps = self._read_ahead(list(islice(batches, per_step)) for _ in range(first, last + 1))
             yield from self._copy_aside(steps) if on_gpu else steps
 
