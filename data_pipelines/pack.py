@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 from PIL import Image
 
+from data_pipelines.boxes import check_boxes, scaled
 from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.files import PACK_LOCK_NAME, atomic, remove, remove_partial
 from data_pipelines.hashing import stable_hash
@@ -104,7 +105,7 @@ class Packer:
         if isinstance(sample, BadSample):
             return sample
         try:
-            sample.require("captions")
+            sample.require("captions" if sample.boxes is None else "boxes")
             return to_members(*self._with_portable_image(sample))
         except UnusableSample as error:
             return BadSample(data.locate(part, sample.key), error.cause, error.detail)
@@ -113,13 +114,14 @@ class Packer:
         """The file's own bytes where every reader takes them and they are small enough; else encoded anew."""
         image = open_image(sample.image)
         width, height = upright_size(image)
+        check_boxes(sample, width, height)
         scale = min(1.0, self.resize / min(width, height)) if self.resize else 1.0
         extension = _PORTABLE_EXTENSIONS.get(image.format or "")
         encoded = io.BytesIO()
         if scale < 1:
             size = round(width * scale), round(height * scale)
             as_viewed(image, 2 * scale).resize(size, Image.Resampling.LANCZOS).save(encoded, "JPEG", quality=95)
-            boxes = tuple(box._replace(corners=tuple(edge * scale for edge in box.corners)) for box in sample.boxes)
+            boxes = sample.boxes and scaled(sample.boxes, size[0] / width, size[1] / height)
             return replace(sample, image=encoded.getvalue(), boxes=boxes), "jpg"
         if extension is None:
             as_viewed(image).save(encoded, "PNG", icc_profile=None)

@@ -25,7 +25,11 @@ class Box(NamedTuple):
     """An object, as (x0, y0, x1, y1) in pixels of the upright image, with the words that name it."""
 
     corners: tuple[float, ...]
-    spans: tuple[Span, ...]
+    spans: tuple[Span, ...] = ()
+    label: int | None = None
+    """In detection data, its class stands in the place of words."""
+    crowd: bool = False
+    """Covers many objects. Training leaves it out, and a detection on it is neither right nor wrong."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,17 +39,26 @@ class Sample:
     """The image file, still encoded."""
     captions: tuple[str, ...] = ()
     label: int | None = None
-    boxes: tuple[Box, ...] = ()
+    boxes: tuple[Box, ...] | None = None
+    """Empty where the image was looked at, and nothing in it has a box."""
     labels: tuple[int, ...] | None = None
     """In the place of `label`, where an image can be of several classes, or of none."""
+    absent: tuple[str, ...] = ()
+    """Phrases that are known to name nothing in the image."""
+    classes: Sequence[str] = ()
+    """Of detection data, which has `boxes` and `labels`: every class that was looked for."""
+    boxes_by_model: str | None = None
+    """The model that drew the boxes, if one did."""
 
     def has(self, field: Field) -> bool:
-        return getattr(self, field) not in (None, ()) or (field == "label" and self.labels is not None)
+        if field == "captions":
+            return bool(self.captions)
+        return getattr(self, field) is not None or (field == "label" and self.labels is not None)
 
     def keeping_captions(self, kept: Sequence[int]) -> "Sample":
         """Only the captions with these numbers, and only the spans in them."""
-        boxes = tuple(
-            Box(box.corners, tuple(s._replace(caption=kept.index(s.caption)) for s in box.spans if s.caption in kept))
+        boxes = self.boxes and tuple(
+            box._replace(spans=tuple(s._replace(caption=kept.index(s.caption)) for s in box.spans if s.caption in kept))
             for box in self.boxes
         )
         return replace(self, captions=tuple(self.captions[number] for number in kept), boxes=boxes)

@@ -78,20 +78,34 @@ def to_sample(files: dict[str, bytes], classes: Sequence[str]) -> Sample:
         label = int(by_extension["cls"]) if "cls" in by_extension else None
         labels = _labels(by_extension, notes, classes) if label is None else None
         captions = _captions(by_extension, notes)
-        boxes = boxes_from_json(notes.get("grounded_boxes", ()))
+        boxes = boxes_from_json(notes["grounded_boxes"]) if "grounded_boxes" in notes else None
     except UnicodeDecodeError as error:
         raise UnusableSample("text is not UTF-8", str(error)) from error
     except (ValueError, TypeError, KeyError, RecursionError, MemoryError) as error:
         raise UnusableSample("unreadable annotation", str(error)) from error
     captions = captions or label_captions(label, labels, classes)
-    return Sample(str(notes.get("source_key", key)), image, captions, label, boxes, labels)
+    return Sample(
+        str(notes.get("source_key", key)),
+        image,
+        captions,
+        label,
+        boxes,
+        labels,
+        absent=_texts(notes.get("absent_phrases")),
+        classes=classes if boxes is not None and labels is not None else (),
+        boxes_by_model=next(iter(_texts(notes.get("model_labelled"))), None),
+    )
 
 
 def to_members(sample: Sample, image_extension: str) -> dict[str, bytes]:
     """Contents by extension. `.txt` holds the first caption, for readers that know nothing of our JSON."""
     notes: dict[str, Any] = {"source_key": sample.key, "captions": sample.captions}
-    if sample.boxes:
+    if sample.boxes is not None:
         notes["grounded_boxes"] = boxes_to_json(sample.boxes)
+    if sample.absent:
+        notes["absent_phrases"] = sample.absent
+    if sample.boxes_by_model:
+        notes["model_labelled"] = sample.boxes_by_model
     if sample.labels is not None:
         notes["class_numbers"] = sample.labels
     files = {image_extension: sample.image, "json": json.dumps(notes).encode()}
@@ -103,11 +117,24 @@ def to_members(sample: Sample, image_extension: str) -> dict[str, bytes]:
 
 
 def boxes_to_json(boxes: Iterable[Box]) -> list[dict[str, Any]]:
-    return [{"box": box.corners, "spans": box.spans} for box in boxes]
+    return [
+        {"box": box.corners, "spans": box.spans}
+        | ({} if box.label is None else {"class_number": box.label})
+        | ({"crowd": True} if box.crowd else {})
+        for box in boxes
+    ]
 
 
 def boxes_from_json(entries: Iterable[dict[str, Any]]) -> tuple[Box, ...]:
-    return tuple(Box(tuple(entry["box"]), tuple(Span(*span) for span in entry["spans"])) for entry in entries)
+    return tuple(
+        Box(
+            tuple(map(float, entry["box"])),
+            tuple(Span(*map(int, span)) for span in entry["spans"]),
+            int(entry["class_number"]) if "class_number" in entry else None,
+            bool(entry.get("crowd")),
+        )
+        for entry in entries
+    )
 
 
 def _labels(by_extension: dict[str, bytes], notes: dict[str, Any], classes: Sequence[str]) -> tuple[int, ...] | None:
