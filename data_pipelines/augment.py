@@ -1,6 +1,7 @@
 """The random crop for training: faster than a model's exact rule, because JPEGs are decoded at reduced scale."""
 
 import math
+from collections.abc import Sequence
 from random import Random
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
+from data_pipelines.boxes import clipped
 from data_pipelines.images import as_viewed, open_image, upright_size
 from data_pipelines.preprocess import Preprocess, resized
 from data_pipelines.settings import Settings
@@ -26,17 +28,39 @@ class Augment(Settings):
     def __call__(self, data: bytes, preprocess: Preprocess, random: Random) -> Tensor:
         """An image file to (size, size, 3) uint8."""
         image = open_image(data)
-        width, height = upright_size(image)
-        left, top, crop_width, crop_height = self._crop(width, height, preprocess, random)
-        image = as_viewed(image, scale=preprocess.size / min(crop_width, crop_height))
+        return self._cut(image, self._crop(*upright_size(image), preprocess, random), preprocess, random)[0]
+
+    def with_boxes(
+        self, image: Image.Image, boxes: Sequence[Sequence[float]], preprocess: Preprocess, random: Random
+    ) -> tuple[Tensor, list[tuple[float, ...]]]:
+        """The crop grows to keep every box whole. Their corners go from pixels to shares of the result."""
+        left, top, width, height = self._crop(*upright_size(image), preprocess, random)
+        lefts, tops, rights, bottoms = zip((left, top, left + width, top + height), *boxes, strict=True)
+        crop = min(lefts), min(tops), max(rights) - min(lefts), max(bottoms) - min(tops)
+        pixels, (left, top, width, height), flipped = self._cut(image, crop, preprocess, random)
+        across, down, moved = *preprocess.extent(width, height), []
+        for box in boxes:
+            x0, y0, x1, y1 = clipped((box[0] - left, box[1] - top, box[2] - left, box[3] - top), width, height)
+            x0, x1 = (width - x1, width - x0) if flipped else (x0, x1)
+            moved.append((x0 / across, y0 / down, x1 / across, y1 / down))
+        return pixels, moved
+
+    def _cut(
+        self, image: Image.Image, crop: tuple[float, ...], preprocess: Preprocess, random: Random
+    ) -> tuple[Tensor, tuple[float, ...], bool]:
+        """Also gives the crop after rounding to decoded pixels, and whether it was mirrored."""
+        (width, height), (left, top, crop_width, crop_height) = upright_size(image), crop
+        image = as_viewed(image, scale=preprocess.size / min(preprocess.extent(crop_width, crop_height)))
         shrink_x, shrink_y = image.width / width, image.height / height
         rows = _pixel_range(top * shrink_y, crop_height * shrink_y)
         columns = _pixel_range(left * shrink_x, crop_width * shrink_x)
-        pixels = np.asarray(image)[rows, columns]
-        pixels = np.array(pixels[:, ::-1] if self.flip and random.random() < 0.5 else pixels)
-        if preprocess.resize == "patches":
-            return preprocess(Image.fromarray(pixels))
-        return resized(torch.from_numpy(pixels), preprocess.size, preprocess.size, preprocess.interpolation)
+        pixels, flipped = np.asarray(image)[rows, columns], self.flip and random.random() < 0.5
+        pixels = np.array(pixels[:, ::-1] if flipped else pixels)
+        crop = columns.start / shrink_x, rows.start / shrink_y, pixels.shape[1] / shrink_x, len(pixels) / shrink_y
+        if preprocess.resize in ("patches", "pad"):
+            return preprocess(Image.fromarray(pixels)), crop, flipped
+        side = preprocess.size
+        return resized(torch.from_numpy(pixels), side, side, preprocess.interpolation), crop, flipped
 
     def _crop(self, width: int, height: int, preprocess: Preprocess, random: Random) -> tuple[float, ...]:
         """(left, top, width, height), shaped like what the model's resize rule would keep."""

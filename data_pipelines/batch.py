@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch.utils.data import default_collate
 from data_pipelines.augment import Augment
 from data_pipelines.hashing import stable_hash
 from data_pipelines.preprocess import Preprocess
-from data_pipelines.sample import BadSample, Field, Sample
+from data_pipelines.sample import BadSample, Sample
 
 
 class Tokens(NamedTuple):
@@ -39,6 +39,24 @@ class Tokens(NamedTuple):
         return Tokens(move(self.ids), move(self.positions), move(self.offsets), self.longest)
 
 
+class Targets(NamedTuple):
+    """Up to P phrases and M boxes for each of B images."""
+
+    phrases: Tensor
+    """(B, P, L) bool, the tokens of each phrase. A spare row has none."""
+    corners: Tensor
+    """(B, M, 4), as shares of the model's input."""
+    names: Tensor
+    """(B, M, P) bool, the phrases that name each box. A spare row has none."""
+    seeds: list[int]
+    """For what a model draws at random for each sample, so that it does not depend on how the batch is split."""
+    lost_spans: int
+    """Phrases with a box that the token limit cut."""
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Targets":
+        return self._replace(phrases=move(self.phrases), corners=move(self.corners), names=move(self.names))
+
+
 @dataclass(frozen=True)
 class Batch:
     keys: list[str]
@@ -48,13 +66,21 @@ class Batch:
     identities: Tensor
     """(B, 2) int64, hashes of each image file and each tokenized caption: equal where one repeats."""
     replaced: list[BadSample]
+    targets: Targets | None = None
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
-        return replace(self, images=move(self.images), text=self.text.map(move), identities=move(self.identities))
+        images, identities, targets = move(self.images), move(self.identities), self.targets and self.targets.map(move)
+        return replace(self, images=images, text=self.text.map(move), identities=identities, targets=targets)
 
     def pin_memory(self) -> "Batch":
         """Called by torch's DataLoader."""
         return self.map(Tensor.pin_memory)
+
+
+class Batcher(Protocol):
+    def prepare(self, sample: Sample, random: Random) -> Any: ...
+
+    def collate(self, examples: Sequence[Any], replaced: list[BadSample]) -> Batch: ...
 
 
 def random_caption(sample: Sample, random: Random) -> str:
@@ -69,14 +95,13 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batcher:
+class PairBatcher:
     preprocess: Preprocess
     augment: Augment
     tokenize: Callable[[Sequence[str]], list[list[int]]]
-    needs: frozenset[Field]
 
     def prepare(self, sample: Sample, random: Random) -> Example:
-        sample.require(*sorted(self.needs))
+        sample.require("captions")
         image = self.augment(sample.image, self.preprocess, random)
         identity = stable_hash(zlib.crc32(sample.image), zlib.adler32(sample.image), len(sample.image))
         return Example(sample.key, image, identity, random_caption(sample, random))

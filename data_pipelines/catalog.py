@@ -11,16 +11,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.files import PARTIAL_SUFFIX
 from data_pipelines.hashing import stable_hash
+from data_pipelines.merging import Notes, merge
 from data_pipelines.progress import track
-from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample, label_captions
+from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample
 from data_pipelines.sources.record import Record, Source
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
-CREATE TABLE samples (number INTEGER PRIMARY KEY, key BLOB UNIQUE, shuffled INTEGER, notes TEXT, problem TEXT);
+CREATE TABLE samples (number INTEGER PRIMARY KEY, key BLOB UNIQUE, shuffled INTEGER, path TEXT, problem TEXT);
+CREATE TABLE notes (sample INTEGER, notes TEXT);
+CREATE INDEX notes_by_sample ON notes (sample);
 CREATE TABLE contents (number INTEGER PRIMARY KEY, image BLOB);
 """
 
@@ -50,10 +53,10 @@ class Catalog:
         return f"{self.name}: {key}"
 
     def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
-        query = "SELECT key, notes, problem, image FROM samples LEFT JOIN contents USING (number)"
+        query = "SELECT number, key, path, problem, image FROM samples LEFT JOIN contents USING (number)"
         with closing(sqlite3.connect(self._path)) as database:
             rows = database.execute(f"{query} WHERE number >= ? AND number < ? ORDER BY number", (start, stop))
-            return [self._sample(*row) for row in rows]
+            return [self._sample(database, *row) for row in rows]
 
     def shuffled(self) -> Iterator[tuple[int, int]]:
         """The order depends on the keys alone."""
@@ -70,26 +73,28 @@ class Catalog:
             database.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", bad)
             return True
         key = json.dumps(record.key)
-        captions = [caption.strip().replace("\r\n", "\n") for caption in record.captions if caption.strip()]
-        self.fingerprint = stable_hash(
-            self.fingerprint, key, captions, record.label, record.labels, _content_mark(record.image)
-        )
-        if earlier := database.execute("SELECT notes FROM samples WHERE key = ?", (key,)).fetchone():
-            path, known, label, labels = json.loads(earlier[0])
-            notes = [path, known + captions, *_joined_labels(label, labels, record)]
-            database.execute("UPDATE samples SET notes = ? WHERE key = ?", (json.dumps(notes), key))
+        notes = Notes.of(record)
+        text = json.dumps(notes)
+        marks = key, notes.captions, record.label, record.labels, _content_mark(record.image)
+        self.fingerprint = stable_hash(self.fingerprint, *marks, *[text] * (record.boxes is not None))
+        # Each row is kept as it came and joined when read, so an image with many rows is never rewritten.
+        earlier = database.execute("SELECT number FROM samples WHERE key = ?", (key,)).fetchone()
+        database.execute("INSERT INTO notes VALUES (?, ?)", (earlier[0] if earlier else number, text))
+        if earlier:
             return False
         path = str(record.image.absolute()) if isinstance(record.image, Path) else None
-        row = (number, key, stable_hash(key), json.dumps([path, captions, record.label, record.labels]), None)
+        row = (number, key, stable_hash(key), json.dumps(path), None)
         database.execute("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", row)
         if path is None:
             database.execute("INSERT INTO contents VALUES (?, ?)", (number, record.image))
         return True
 
-    def _sample(self, key: str, notes: str, problem: str | None, image: bytes) -> Sample | BadSample:
+    def _sample(
+        self, database: sqlite3.Connection, number: int, key: str, path: str, problem: str | None, image: bytes
+    ) -> Sample | BadSample:
         if problem:
             return BadSample(*json.loads(problem))
-        path, captions, label, labels = json.loads(notes)
+        key, path = json.loads(key), json.loads(path)
         if path is not None:
             try:
                 if os.path.getsize(path) > MAX_FILE_BYTES:
@@ -99,14 +104,11 @@ class Catalog:
                 return BadSample(path, "missing image")
             except OSError as error:
                 return BadSample(path, "unreadable image", str(error.strerror))
-        texts = tuple(captions) or label_captions(label, labels, self.classes)
-        return Sample(json.loads(key), image, texts, label, labels=None if labels is None else tuple(labels))
-
-
-def _joined_labels(label: int | None, labels: list[int] | None, record: Record) -> tuple[int | None, list[int] | None]:
-    """An image that is listed with several labels has them all."""
-    found = sorted({n for n in (label, record.label, *(labels or ()), *(record.labels or ())) if n is not None})
-    return (next(iter(found), None), None) if labels is record.labels is None and len(found) < 2 else (None, found)
+        rows = database.execute("SELECT notes FROM notes WHERE sample = ? ORDER BY rowid", (number,))
+        try:
+            return merge(key, image, [Notes.from_json(text) for (text,) in rows], self.classes)
+        except UnusableSample as error:
+            return BadSample(self.locate(0, key), error.cause, error.detail)
 
 
 def _remove(folder: str, owner: int) -> None:

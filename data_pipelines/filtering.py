@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -41,6 +41,8 @@ class Rules:
             return "small image", []
         if self.max_aspect and long > self.max_aspect * short:
             return "elongated image", []
+        if not _has_own_captions(seen.sample):
+            return "", list(range(len(seen.sample.captions)))
         lengths = enumerate(map(len, seen.sample.captions))
         fitting = [n for n, length in lengths if self.min_characters <= length <= (self.max_characters or length)]
         kept = [number for number in fitting if not self.scorer or scores[number] >= self.scorer.least]
@@ -59,7 +61,7 @@ class Filtered:
         for place, seen, scores in self._scored(rules.scorer, workers):
             cause, kept = rules.judge(seen, scores)
             self._causes[place] = _CAUSES.index(cause)
-            if kept:
+            if not cause:
                 places.append(place)
                 hashes.append(seen.image_hash)
                 dropped_captions.append(len(seen.sample.captions) - len(kept))
@@ -85,12 +87,12 @@ class Filtered:
     def _judged(self, part: int, place: int, sample: Sample) -> Sample | BadSample:
         if self._causes[place]:
             return BadSample(self.locate(part, sample.key), _CAUSES[self._causes[place]])
-        return sample.keeping_captions(self._kept_captions[place]) if place in self._kept_captions else sample
+        return _keeping(sample, self._kept_captions[place]) if place in self._kept_captions else sample
 
     def _scored(self, scorer: Scorer | None, workers: int) -> Iterator[tuple[int, Seen, list[float]]]:
         """Each usable sample, with its place in stored order and a score for each caption."""
         runs = list(stored_runs(self._collection))
-        surveyed = survey(self._collection, runs, "captions", workers, scorer.preprocess if scorer else None)
+        surveyed = survey(self._collection, runs, "captions or boxes", workers, scorer.preprocess if scorer else None)
         for (part, start, _), run in zip(runs, track(surveyed, "Judging", len(runs)), strict=True):
             scores = iter(_scores(run, scorer))
             for place, entry in enumerate(run.entries, self._firsts[part] + start):
@@ -98,5 +100,19 @@ class Filtered:
                     yield place, entry, list(islice(scores, len(entry.sample.captions)))
 
 
+def _has_own_captions(sample: Sample) -> bool:
+    """Those of detection data are made from its class names, and say nothing about the worth of its boxes."""
+    return bool(sample.captions) and (sample.boxes is None or sample.labels is None)
+
+
+def _keeping(sample: Sample, captions: list[int]) -> Sample:
+    """A box goes with the last caption that names it."""
+    sample = sample.keeping_captions(captions)
+    return replace(sample, boxes=sample.boxes and tuple(b for b in sample.boxes if b.spans or b.label is not None))
+
+
 def _scores(run: Surveyed, scorer: Scorer | None) -> list[float]:
-    return scorer.similarities(run.pixels, [seen.sample.captions for seen in run.seen]) if scorer and run.seen else []
+    captions = [seen.sample.captions for seen in run.seen]
+    if not scorer or not any(captions):
+        return []
+    return scorer.similarities(run.pixels[[bool(texts) for texts in captions]], list(filter(None, captions)))

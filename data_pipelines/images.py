@@ -41,7 +41,7 @@ def check_size(image: Image.Image, most_pixels: int = MAX_PIXELS) -> Image.Image
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """(width, height) after EXIF rotation."""
     with _as_unusable():
-        return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
+        return (image.height, image.width) if orientation(image) in (5, 6, 7, 8) else image.size
 
 
 def as_viewed(image: Image.Image, scale: float = 1.0) -> Image.Image:
@@ -49,7 +49,7 @@ def as_viewed(image: Image.Image, scale: float = 1.0) -> Image.Image:
     with _as_unusable():
         if scale <= 0.5:
             image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-        turn = _UPRIGHTING.get(_orientation(image))
+        turn = _UPRIGHTING.get(orientation(image))
         image.load()
         rgb = _to_rgb(image)
         return rgb if turn is None else rgb.transpose(turn)
@@ -59,7 +59,8 @@ def decode(data: bytes) -> Image.Image:
     return as_viewed(open_image(data))
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation(image: Image.Image) -> int:
+    """The EXIF code of the turn that makes it upright."""
     if image.format == "TIFF":  # Pillow turns these itself.
         return 1
     try:

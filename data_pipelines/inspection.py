@@ -20,7 +20,8 @@ def inspect(collection: Collection, workers: int) -> dict[str, Any]:
     image_hashes, caption_hashes = array("q"), array("q")
     words, characters, widths, heights = (Counter[int]() for _ in range(4))
     causes, examples, runs = Counter[str](), list[str](), list(stored_runs(collection))
-    for run in track(survey(collection, runs, "captions", workers), "Inspecting", len(runs)):
+    grounding = Counter[str]()
+    for run in track(survey(collection, runs, "captions or boxes", workers), "Inspecting", len(runs)):
         for bad in run.bad:
             causes[bad.cause] += 1
             examples += [str(bad)] * (causes[bad.cause] <= _EXAMPLES)
@@ -31,10 +32,14 @@ def inspect(collection: Collection, workers: int) -> dict[str, Any]:
             characters.update(map(len, sample.captions))
             widths[width] += 1
             heights[height] += 1
+            if sample.boxes is not None:
+                by_model = int(bool(sample.boxes_by_model))
+                grounding.update(boxes=len(sample.boxes), absent_phrases=len(sample.absent), model_labelled=by_model)
     return {
         "samples": len(image_hashes),
         "captions": len(caption_hashes),
         "classes": len(collection.classes),
+        **grounding,
         "skipped": causes.total(),
         "skipped_by_cause": dict(causes.most_common()),
         "skipped_examples": examples,

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from data_pipelines.settings import Settings
 
-_MAX_ELONGATION = 64
+_MAX_ELONGATION, _MAX_SHRINKING = 64, 5
 
 
 class Preprocess(Settings):
     """It travels with the weights."""
 
     size: PositiveInt = 224
-    resize: Literal["crop", "squash", "patches"] = "crop"
-    """`patches` keeps the image's shape, in about size x size pixels (SigLIP 2's NaFlex)."""
+    resize: Literal["crop", "squash", "pad", "patches"] = "crop"
+    """`pad` adds black below or on the right (OWLv2). `patches` keeps the shape, in about size x size pixels (NaFlex)."""
     resize_to: PositiveInt | None = None
     """Resize to this first, then cut `size` from the centre."""
     patch_size: PositiveInt | None = None
@@ -42,6 +42,8 @@ class Preprocess(Settings):
         """An RGB image to (size, size, 3) uint8, or to what `_patches` gives."""
         if self.patch_size:
             return self._patches(image, self.patch_size)
+        if self.resize == "pad":
+            return self._padded(image)
         side, (short, long) = self.resize_to or self.size, sorted(image.size)
         if self.resize == "squash":
             width, height = side, side
@@ -53,6 +55,24 @@ class Preprocess(Settings):
         rounded = round if self.like == "open_clip" else int
         left, top = rounded((width - self.size) / 2), rounded((height - self.size) / 2)
         return self._resized(image, width, height)[top : top + self.size, left : left + self.size]
+
+    def extent(self, width: float, height: float) -> tuple[float, float]:
+        """How many of an image's pixels the model's input spans, across and down, if none is cut off."""
+        return (max(width, height),) * 2 if self.resize == "pad" else (width, height)
+
+    def _padded(self, image: Image.Image) -> Tensor:
+        """OWLv2's rule: a Gaussian blur in the place of antialiasing."""
+        from torchvision.transforms.v2.functional import gaussian_blur
+
+        # The square of a huge photo would take gigabytes.
+        image = image.reduce(-(-max(image.size) // (_MAX_SHRINKING * self.size)))
+        side = max(image.size)
+        square = torch.zeros(1, 3, side, side)
+        square[0, :, : image.height, : image.width] = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+        if (sigma := (side / self.size - 1) / 2) > 0:
+            square = gaussian_blur(square, [2 * math.ceil(3 * sigma) + 1] * 2, [sigma] * 2)
+        planes = torch.nn.functional.interpolate(square, self.size, mode=self.interpolation)
+        return planes[0].permute(1, 2, 0).round().clamp(0, 255).to(torch.uint8)
 
     def _resized(self, image: Image.Image, width: int, height: int) -> Tensor:
         if self.like == "open_clip":

@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from data_pipelines.boxes import check_boxes
 from data_pipelines.errors import UnusableSample
 from data_pipelines.hashing import content_hash
 from data_pipelines.images import as_viewed, open_image, upright_size
 from data_pipelines.sample import BadSample, Collection, Field, Sample
 from data_pipelines.workers import map_in_workers
+
+Need = Field | Literal["captions or boxes"]
 
 
 class Seen(NamedTuple):
@@ -43,7 +46,7 @@ class Surveyed(NamedTuple):
 def survey(
     collection: Collection,
     runs: Sequence[tuple[int, int, int]],
-    needs: Field | None,
+    needs: Need | None,
     workers: int,
     preprocess: Callable[[Image.Image], Tensor] | None = None,
 ) -> Iterator[Surveyed]:
@@ -53,7 +56,7 @@ def survey(
 
 def _survey_run(
     collection: Collection,
-    needs: Field | None,
+    needs: Need | None,
     preprocess: Callable[[Image.Image], Tensor] | None,
     run: tuple[int, int, int],
 ) -> Surveyed:
@@ -63,10 +66,13 @@ def _survey_run(
             entries.append(entry)
             continue
         try:
-            if needs:
-                entry.require(needs)
+            field = ("captions" if entry.boxes is None else "boxes") if needs == "captions or boxes" else needs
+            if field:
+                entry.require(field)
             image = open_image(entry.image)
             size = upright_size(image)
+            if field == "boxes":
+                check_boxes(entry, *size)
             if preprocess:
                 pixels.append(preprocess(as_viewed(image)))
             else:

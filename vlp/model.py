@@ -1,13 +1,10 @@
 """A loaded model, and what it can do. Evaluation, the server and the commands depend on these abilities alone."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import islice
-from typing import TypeVar, overload
+from typing import overload
 
 import torch
 from torch import Tensor
@@ -16,17 +13,17 @@ from torch.nn.functional import normalize
 from data_pipelines.batch import Tokens
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, user_path
-from data_pipelines.image_inputs import ImageInput, is_one_image, to_rgb
+from data_pipelines.image_inputs import ImageInput, is_one_image
+from data_pipelines.input_batches import chunks, each_image, for_each, prepared_chunks
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import DEFAULT_TEMPLATE, fill_template
-from data_pipelines.workers import own_cores
 from vlp.hub.folder import CONFIG_NAME, TOKENIZER_NAME, WEIGHTS_NAME, write_model
+from vlp.locator import Detection, Locator
 from vlp.methods.dual import DualEncoder
+from vlp.methods.grounded import Grounder
+from vlp.methods.method import Method
 from vlp.prompts import expanded_templates
 
-T = TypeVar("T")
-
-_IMAGES_AT_ONCE = 64
 # A CPU is fastest on pieces whose activations stay in its caches.
 _PIXELS_IN_A_PASS_ON_CPU, _TEXTS_AT_ONCE_ON_CPU, _TEXTS_AT_ONCE = 8 * 224 * 224, 32, 512
 _REMEMBERED_LABEL_SETS = 16
@@ -42,14 +39,14 @@ class Prediction:
 class Model:
     """Get one from `vlp.load`. An image is a path, a file's bytes, a PIL image or an array."""
 
-    def __init__(self, method: DualEncoder, precision: str = "fp32") -> None:
+    def __init__(self, method: Method, precision: str = "fp32") -> None:
         self._method = method.eval()
         self._precision = precision
         self._label_sets: dict[tuple[tuple[str, ...], tuple[str, ...]], Tensor] = {}
 
     @property
     def device(self) -> torch.device:
-        return self._method.log_scale.weight.device
+        return next(self._method.parameters()).device
 
     def embed_images(self, images: ImageInput | Iterable[ImageInput]) -> Tensor:
         """(N, D) unit vectors, in fp32 on the CPU."""
@@ -101,6 +98,28 @@ class Model:
         ranked = [row for vectors in embedded for row in self._ranked(vectors, labels, templates, multi_label, top_k)]
         return ranked[0] if is_one_image(images) else ranked
 
+    @overload
+    def ground(  # type: ignore[overload-overlap]
+        self, images: ImageInput, phrases: Sequence[str], *, threshold: float | None = ...
+    ) -> list[Detection]: ...
+    @overload
+    def ground(
+        self, images: Iterable[ImageInput], phrases: Sequence[str], *, threshold: float | None = ...
+    ) -> list[list[Detection]]: ...
+    def ground(
+        self, images: ImageInput | Iterable[ImageInput], phrases: Sequence[str], *, threshold: float | None = None
+    ) -> list[Detection] | list[list[Detection]]:
+        """The boxes that the phrases name, best first, and perhaps none; for several images, such a list for each.
+
+        A box must score `threshold`, which is by default the model's own.
+        """
+        found = []
+        for result in self._ground_each(each_image(images), phrases, threshold):
+            if isinstance(result, InputError):
+                raise result
+            found.append(result)
+        return found[0] if is_one_image(images) else found
+
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Writes a complete model folder. An earlier model there is replaced; other files are never touched."""
         path = user_path(folder).resolve()
@@ -113,6 +132,28 @@ class Model:
     def _preprocess(self) -> Preprocess:
         return self._method.preprocess
 
+    @property
+    def _dual(self) -> DualEncoder:
+        if not isinstance(self._method, DualEncoder):
+            raise InputError("This is a grounding model: it finds boxes with `ground`, and cannot classify or embed.")
+        return self._method
+
+    @property
+    def _locator(self) -> Locator:
+        if not isinstance(self._method, Grounder):
+            raise InputError("This model cannot find boxes. One that can is google/owlvit-base-patch32.")
+        return Locator(self._method, self._autocast)
+
+    def _ground_each(
+        self, images: Iterable[ImageInput], phrases: Sequence[str], threshold: float | None
+    ) -> Iterator[list[Detection] | InputError]:
+        if not (phrases := list(dict.fromkeys(_checked_texts([phrases] if isinstance(phrases, str) else list(phrases))))):
+            raise InputError("Give at least one phrase.")
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"The threshold is from 0 to 1, not {threshold}.")
+        self._locator.split(phrases)  # A mistake in them shows before any image is read.
+        return for_each(images, self._preprocess, lambda *batch: self._locator.ground(*batch, phrases, threshold))
+
     def _classify_each(
         self,
         files: Iterable[str],
@@ -123,34 +164,15 @@ class Model:
     ) -> Iterator[list[Prediction] | InputError]:
         """Goes on past a file that cannot be read, and gives its error in its place."""
         self._embed_labels(labels, templates)
-        for chunk in chunks(self._prepared(files), _IMAGES_AT_ONCE):
-            errors = [error if isinstance(error := one.exception(), InputError) else None for one in chunk]
-            pixels = [one.result() for one, error in zip(chunk, errors, strict=True) if not error]
-            vectors = self._joined([self._embed_pixels(torch.stack(pixels))] if pixels else [])
-            ranked = iter(self._ranked(vectors, labels, templates, multi_label, top_k))
-            yield from (error or next(ranked) for error in errors)
+        return for_each(
+            files,
+            self._preprocess,
+            lambda pixels, _: self._ranked(self._embed_pixels(pixels), labels, templates, multi_label, top_k),
+        )
 
     def _embed_image_chunks(self, images: ImageInput | Iterable[ImageInput]) -> Iterator[Tensor]:
-        many: Iterable[ImageInput] = [images] if is_one_image(images) else images  # type: ignore[assignment, list-item]
-        for chunk in chunks(self._prepared(many), _IMAGES_AT_ONCE):
-            yield self._embed_pixels(torch.stack([pixels.result() for pixels in chunk]))
-
-    def _prepared(self, images: Iterable[ImageInput]) -> Iterator[Future[Tensor]]:
-        """Decodes in threads, with only a few images at their full size at once. Each future is done."""
-        threads, pending = min(8, own_cores()), deque[Future[Tensor]]()
-        with ThreadPoolExecutor(threads) as pool:
-            for image in images:
-                pending.append(pool.submit(self._pixels, image))
-                if not isinstance(image, str | os.PathLike | bytes):
-                    wait(pending)  # The caller may use its array again, or pass one lazily loaded image twice.
-                if len(pending) > 2 * threads:
-                    wait([pending[0]])
-                    yield pending.popleft()
-        yield from pending
-
-    def _pixels(self, image: ImageInput) -> Tensor:
-        """uint8, by the model's own resize rule."""
-        return self._preprocess(to_rgb(image))
+        for chunk in prepared_chunks(each_image(images), self._preprocess):
+            yield self._embed_pixels(torch.stack([one.result()[0] for one in chunk]))
 
     @torch.no_grad()
     def _embed_pixels(self, pixels: Tensor) -> Tensor:
@@ -158,13 +180,13 @@ class Model:
             max(1, _PIXELS_IN_A_PASS_ON_CPU // self._preprocess.size**2) if self.device.type == "cpu" else len(pixels)
         )
         with self._autocast():
-            return torch.cat([self._method.embed_images(part) for part in pixels.to(self.device).split(size)]).cpu()
+            return torch.cat([self._dual.embed_images(part) for part in pixels.to(self.device).split(size)]).cpu()
 
     @torch.no_grad()
     def _embed_text_chunk(self, texts: list[str]) -> Tensor:
         tokens = Tokens.pack(self._method.tokenizer(_checked_texts(texts))).map(lambda tensor: tensor.to(self.device))
         with self._autocast():
-            return self._method.embed_texts(tokens).cpu()
+            return self._dual.embed_texts(tokens).cpu()
 
     def _own_similarities(self, pixels: Tensor, captions: Sequence[Sequence[str]]) -> list[float]:
         """The cosine of each caption in turn with its own image."""
@@ -192,12 +214,12 @@ class Model:
         top_k: int | None,
     ) -> list[list[Prediction]]:
         """From (N, D) image vectors."""
-        scaled = images * self._method.scale().cpu()
+        scaled = images * self._dual.scale().cpu()
         logits = scaled @ self._embed_labels(labels, templates).T
         if not logits.isfinite().all():
             raise InputError("The model gives numbers that are not finite. Its training may have diverged.")
-        if self._method.bias is not None:
-            scores = (logits + self._method.bias().cpu()).sigmoid()
+        if self._dual.bias is not None:
+            scores = (logits + self._dual.bias().cpu()).sigmoid()
         elif multi_label:
             scores = (logits - scaled @ self._embed_labels([_NO_LABEL], templates).T).sigmoid()
         else:
@@ -212,16 +234,10 @@ class Model:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._precision == "bf16")
 
     def _joined(self, embeddings: Iterable[Tensor]) -> Tensor:
-        return torch.cat([torch.empty(0, self._method.settings.embed_dim), *embeddings])
+        return torch.cat([torch.empty(0, self._dual.settings.embed_dim), *embeddings])
 
 
 def _checked_texts(texts: Sequence[str]) -> Sequence[str]:
     if wrong := [text for text in texts if not isinstance(text, str)]:
         raise InputError(f"Texts and labels are strings, but one is {wrong[0]!r}.")
     return texts
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
-        yield chunk

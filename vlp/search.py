@@ -15,7 +15,8 @@ from data_pipelines.files import atomic, parse_versioned_json, versioned_json
 from data_pipelines.progress import track
 from data_pipelines.sample import BadSample, Collection, stored_runs
 from data_pipelines.survey import survey
-from vlp.model import Model, chunks
+from data_pipelines.input_batches import chunks
+from vlp.model import Model
 
 _FORMAT, _VERSION = "vlp-embeddings", 1
 _RUNS_IN_A_ROW_GROUP = 128

@@ -16,6 +16,7 @@ from data_pipelines.progress import track
 from data_pipelines.sample import Sample
 from data_pipelines.scenes.captions import describe
 from data_pipelines.scenes.drawing import COLOURS, SHAPES, arrange, draw
+from data_pipelines.scenes.references import refer
 from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest, ShardEntry
 from data_pipelines.shards.writer import write_manifest, write_shard
@@ -32,15 +33,20 @@ _SHARD_SIZE = 2000
 class Split(NamedTuple):
     size: int
     kinds: list[tuple[str, str]]
-    labelled: bool
-    """One thing in each scene, the kinds in turn, with its class. Otherwise one to four things."""
+    labelled: bool = False
+    """One thing in each scene, the kinds in turn, with its class."""
+    things: tuple[int, ...] = (1, 1, 1, 1, 1, 2, 2, 3, 4)
+    """Otherwise, how many is drawn from these."""
+    referring: bool = False
 
 
 SPLITS = {
-    "train": Split(30_000, _SEEN, labelled=False),
-    "test": Split(1000, _SEEN, labelled=False),
+    "train": Split(30_000, _SEEN),
+    "test": Split(1000, _SEEN),
     "classes": Split(1500, KINDS, labelled=True),
     "held-out": Split(500, HELD_OUT, labelled=True),
+    "refs": Split(40_000, KINDS, things=(1, 2, 2, 3, 3, 3, 4, 4, 4), referring=True),
+    "refs-test": Split(500, KINDS, things=(2, 3, 4), referring=True),
 }
 
 
@@ -49,13 +55,15 @@ def scene(split_name: str, number: int) -> Sample:
     if split.labelled:
         kinds = [split.kinds[number % len(split.kinds)]]
     else:
-        kinds = random.choices(split.kinds, k=random.choice((1, 1, 1, 1, 1, 2, 2, 3, 4)))
+        kinds = random.choices(split.kinds, k=random.choice(split.things))
+    if split.referring and random.random() < 0.3:  # Twins, which only their places tell apart.
+        kinds[-1] = kinds[0]
     things = arrange(kinds, random)
     image = io.BytesIO()
     draw(things, random).save(image, "JPEG", quality=90, subsampling=0)
-    captions, boxes = describe(things, random)
+    captions, boxes, absent = refer(things, random) if split.referring else (*describe(things, random), ())
     label = KINDS.index(kinds[0]) if split.labelled else None
-    return Sample(f"{split_name}-{number}", image.getvalue(), captions, label, boxes)
+    return Sample(f"{split_name}-{number}", image.getvalue(), captions, label, boxes, absent=absent)
 
 
 def scene_shards(name: str) -> Path:

@@ -17,15 +17,15 @@ from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source, choose_split, split_name
 
 # By preference, in the form that `plain` gives them.
-_IMAGE_NAMES = (
+IMAGE_NAMES = (
     "image", "img", "filename", "filepath", "imagepath", "imgpath", "imagefile", "imagefilename", "imagename", "file",
     "path", "photo", "picture", "jpg", "png", "webp", "imageurl", "url",
 )  # fmt: skip
-_CAPTION_NAMES = (
+CAPTION_NAMES = (
     "captions", "caption", "text", "txt", "sentences", "sentence", "alttext", "alt", "description", "comment",
     "prompt", "title",
 )  # fmt: skip
-_LABEL_NAMES = ("label", "labels", "finelabel", "class", "classname", "category", "cls")
+LABEL_NAMES = ("label", "labels", "finelabel", "class", "classname", "category", "cls")
 
 # Where a row is, and its cells by column.
 Row = tuple[str, Mapping[str, Any]]
@@ -51,12 +51,12 @@ class Columns:
         def first(names: Iterable[str]) -> str | None:
             return next((named[plain(name)] for name in names if plain(name) in named), None)
 
-        image = first([options.image_column] if options.image_column else _IMAGE_NAMES)
-        label = first([options.label_column] if options.label_column else _LABEL_NAMES)
+        image = first([options.image_column] if options.image_column else IMAGE_NAMES)
+        label = first([options.label_column] if options.label_column else LABEL_NAMES)
         captions = [column for name in options.caption_columns if (column := first([name]))]
         if len(captions) < len(options.caption_columns) or (options.label_column and not label):
             return None
-        for usual in _CAPTION_NAMES:  # `caption_1` and `caption_2` are all captions.
+        for usual in CAPTION_NAMES:  # `caption_1` and `caption_2` are all captions.
             captions = captions or [column for name, column in named.items() if name.rstrip("0123456789") == usual]
         return Columns(image, captions, label, not options.caption_columns) if image and (captions or label) else None
 
@@ -92,13 +92,13 @@ def read_rows(
     columns = Columns.require(table, list(header.values()), options)
     split = None
     if "split" in header:
-        written = (_by_plain_name(row[1]).get("split") for row in all_rows() if not isinstance(row, BadSample))
+        written = (by_plain_name(row[1]).get("split") for row in all_rows() if not isinstance(row, BadSample))
         split = choose_split(table, sorted(set(map(split_name, filter(None, written)))) or ["train"], options)
     elif options.split:
         raise InputError(f"{table} has no `split` column for --split to choose by.")
     roles = {"images": [columns.image], "captions": columns.captions, "labels": [columns.label] * bool(columns.label)}
     console.print(f"{table}: " + "; ".join(f"{role} from {str(used)[1:-1]}" for role, used in roles.items() if used))
-    images = [_image(_by_plain_name(row).get(plain(columns.image))) for row in cells]
+    images = [_image(by_plain_name(row).get(plain(columns.image))) for row in cells]
     folder = image_folder(table, [image for image in images if image and isinstance(image, str)], options)
     reader = _RowReader(columns, folder, (classes or {}).get(columns.label or ""))
     return Source(reader.records(chain(start, rows), split), reader.classes)
@@ -119,7 +119,7 @@ class _RowReader:
             if isinstance(row, BadSample):
                 yield row
                 continue
-            cells = _by_plain_name(row[1])
+            cells = by_plain_name(row[1])
             if split is None or split_name(cells.get("split") or "train") == split:
                 try:
                     yield self._record(number, cells)
@@ -160,7 +160,7 @@ class _RowReader:
         return self._labels[name]
 
 
-def _by_plain_name(cells: Mapping[str, Any]) -> dict[str, Any]:
+def by_plain_name(cells: Mapping[str, Any]) -> dict[str, Any]:
     return {plain(column): cell for column, cell in cells.items()}
 
 

@@ -19,8 +19,13 @@ def image_path(folder: Path, name: str) -> Path:
     return folder / (name if "\\" not in name or os.path.exists(folder / name) else name.replace("\\", "/"))
 
 
-def image_folder(listing: Path, names: Sequence[str], options: Options) -> Path:
-    """The folder that holds the images of which a listing gives these first names."""
+def image_folder(
+    listing: Path, names: Sequence[str], options: Options, usual: Sequence[str] = (), origin: str = ""
+) -> Path:
+    """The folder that holds the images of which a listing gives these first names.
+
+    `usual` are the format's own folders, tried below --images or else near the listing. `origin` settles a tie.
+    """
     if any(is_remote(name) for name in names):
         raise InputError(f"{listing} lists URLs, not files. Download them first, for example with img2dataset.")
     here, words = listing.absolute().parent, re.split(r"[_\W]", listing.stem.lower())
@@ -28,11 +33,18 @@ def image_folder(listing: Path, names: Sequence[str], options: Options) -> Path:
     nearby = [here, *islice(subfolders(here), 100), here.parent / words[-1], here.parent / "images" / words[-1]]
     if options.images or not names or all(map(os.path.isabs, names)):
         nearby = [options.images or here]
-    found = {path.resolve(): sum(os.path.isfile(image_path(path, name)) for name in names) for path in nearby}
+    roots = [options.images] if options.images else [here, here.parent]
+    found = _count_images(nearby, names)
+    if names and (origin or not any(found.values())):
+        found |= _count_images([root / folder for root in roots for folder in usual], names)
     best = [folder for folder, count in found.items() if count == max(found.values())]
     if any(found.values()) or not names:
-        usual = ([folder for folder in best if folder.name.lower() in words], [f for f in best if f == here.resolve()])
-        best = next(filter(None, usual), best)
+        likely = (
+            [folder for folder in best if origin and origin in folder.parts[-2:]],
+            [folder for folder in best if folder.name.lower() in words],
+            [folder for folder in best if folder == here.resolve()],
+        )
+        best = next(filter(None, likely), best)
         if len(best) > 1:
             raise InputError(
                 f"Both {best[0]} and {best[1]} hold the images that {listing} lists. Choose with --images."
@@ -47,10 +59,18 @@ def image_folder(listing: Path, names: Sequence[str], options: Options) -> Path:
     )
 
 
+def _count_images(folders: Sequence[Path], names: Sequence[str]) -> dict[Path, int]:
+    return {path.resolve(): sum(os.path.isfile(image_path(path, name)) for name in names) for path in folders}
+
+
 def visible(folder: Path) -> Iterator[Path]:
     """A folder's entries by name, without what file browsers and archivers leave there."""
     clutter = ("__macosx", "thumbs.db", "desktop.ini")
     return (folder / name for name in sorted(os.listdir(folder)) if name[0] != "." and name.lower() not in clutter)
+
+
+def by_lower_name(folder: Path) -> dict[str, Path]:
+    return {path.name.lower(): path for path in visible(folder)}
 
 
 def subfolders(folder: Path) -> Iterator[Path]:

@@ -6,20 +6,28 @@ from pathlib import Path
 
 from data_pipelines.errors import InputError
 from data_pipelines.progress import console
-from data_pipelines.sample import BadSample
+from data_pipelines.sample import BadSample, Box
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
 @dataclass(frozen=True)
 class Record:
-    """Records with one key are one sample: their captions are joined."""
+    """Records with one key are one sample: their captions and boxes are joined."""
 
     key: str
     image: Path | bytes
     captions: tuple[str, ...] = ()
     label: int | None = None
     labels: tuple[int, ...] | None = None
+    boxes: tuple[Box, ...] | None = None
+    absent: tuple[str, ...] = ()
+    stated_size: tuple[float, float] | None = None
+    """(width, height) of the image on which the boxes were drawn, if the annotation says."""
+    in_fractions: bool = False
+    """The corners are fractions of the upright image, not pixels."""
+    joins_captions: bool = False
+    """A caption that the image already has gains these boxes, where otherwise it would be listed again."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,11 @@ def split_name(written: object) -> str:
     """`restval` is the part of COCO's validation set that Karpathy's split gives to training."""
     name = str(written).strip().lower()
     return "train" if name == "restval" else name
+
+
+def refuse_split(path: Path, options: Options) -> None:
+    if options.split:
+        raise InputError(f"{path} has no splits for --split to choose from.")
 
 
 def choose_split(name: object, splits: Collection[str], options: Options) -> str:

@@ -23,9 +23,13 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
         ) from error
 
 
-def read_json(path: Path, encoding: str | None) -> Any:
+def read_text(path: Path, encoding: str | None) -> str:
     with open_text(path, encoding) as file:
-        text = file.read()
+        return file.read()
+
+
+def read_json(path: Path, encoding: str | None) -> Any:
+    text = read_text(path, encoding)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

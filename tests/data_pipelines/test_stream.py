@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipelines.augment import Augment
-from data_pipelines.batch import Batcher
+from data_pipelines.batch import PairBatcher
 from data_pipelines.collection import open_collection
 from data_pipelines.errors import InputError
 from data_pipelines.loader import Loader, micro_batch_slots
@@ -133,7 +133,7 @@ def code_points(texts):
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_workers_change_no_pixel_and_no_token():
     stream = Stream([(open_collection("scenes:train:96"), 1)], 0, 12)
-    batcher = Batcher(Preprocess(size=16), Augment(crop_area=0.3, flip=True), code_points, frozenset({"captions"}))
+    batcher = PairBatcher(Preprocess(size=16), Augment(crop_area=0.3, flip=True), code_points)
 
     def tensors(first, workers, micro_batch_size):
         loader = Loader(stream, batcher, micro_batch_slots(12, 0, 1, micro_batch_size), workers, torch.device("cpu"))

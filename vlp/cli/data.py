@@ -23,7 +23,8 @@ def pack(
         Argument(
             metavar="SOURCE",
             help="Class folders, images with .txt captions, a CSV, TSV, JSON Lines or Parquet table, a COCO, Karpathy "
-            "or Flickr file, shards, or datasets:NAME.",
+            "or Flickr file, boxes (COCO, YOLO, MDETR, ODVG, RefCOCO, Flickr30k Entities or phrases), shards, or "
+            "datasets:NAME.",
         ),
     ],
     out: Out,

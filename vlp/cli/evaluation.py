@@ -21,7 +21,8 @@ def eval(
         str,
         Argument(
             metavar="TASK",
-            help="classification, retrieval, linear-probe, knn, few-shot, caption-choice, robustness or suite.",
+            help="classification, retrieval, linear-probe, knn, few-shot, caption-choice, robustness, refexp, "
+            "phrases, detection or suite.",
         ),
     ],
     data: Annotated[
@@ -83,7 +84,7 @@ def _show(scored: "list[Scored]", as_json: bool, report: Path | None) -> None:
         for collection, result in scored[0].parts:
             counts = [
                 f"{result.protocol[key]:,} {key}"
-                for key in ("images", "captions", "classes", "choices")
+                for key in ("images", "captions", "classes", "choices", "phrases", "boxes")
                 if key in result.protocol
             ]
             skipped = [f"{count:,} skipped ({cause})" for cause, count in result.protocol["skipped"].items()]

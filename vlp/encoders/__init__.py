@@ -1,1 +1,1 @@
-"""Towers: each turns its input into one pooled vector, and any of them fits any method."""
+"""Towers: each turns its input into a pooled vector, tokens or feature maps, and any of them fits any method."""

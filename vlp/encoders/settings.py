@@ -46,6 +46,8 @@ class TimmSettings(TowerSettings):
     kind: Literal["timm"] = "timm"
     name: str
     pretrained: bool = False
+    frozen_statistics: bool = False
+    """BatchNorm keeps the statistics that it starts with, so the result does not depend on the batch."""
 
 
 class TransformersSettings(TowerSettings):
@@ -54,6 +56,8 @@ class TransformersSettings(TowerSettings):
     """Arguments of a transformers configuration, `model_type` among them."""
     pool: Literal["first", "mean", "pooler"] = "first"
     """`pooler` is the model's own pooled output, which an image tower always takes."""
+    pretrained: str | None = None
+    """A Hub name or folder whose configuration and weights a fresh tower starts from. `config` changes the former."""
 
 
 class OpenClipSettings(TowerSettings):

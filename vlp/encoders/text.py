@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from data_pipelines.batch import Tokens
-from vlp.encoders.attention import Layout
+from vlp.encoders.attention import Grid, Layout
 from vlp.encoders.settings import TextSettings
 from vlp.encoders.tower import Tower
 from vlp.encoders.transformer import Transformer, working_dtype
@@ -27,7 +27,17 @@ class TextTransformer(Tower):
         self.stack.compile_blocks()
 
     def forward(self, tokens: Tokens) -> Tensor:
+        return self._encode(tokens, pooled=tokens.offsets[1:].long() - 1)
+
+    def _encode(self, tokens: Tokens, pooled: Tensor | None) -> Tensor:
         x = self.words(tokens.ids) + self.positions(tokens.positions)
         dtype, head_width = working_dtype(x), self.width // self.settings.heads
         layout = Layout.of(tokens, self.positions.num_embeddings, self.settings.causal, dtype, head_width)
-        return self.stack(x.to(dtype), layout, pooled=tokens.offsets[1:].long() - 1)
+        return self.stack(x.to(dtype), layout, pooled)
+
+
+class TextTokens(TextTransformer):
+    """Gives (B, longest, width). What lies past a text's end is meaningless."""
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        return self._encode(tokens, None).index_select(0, Grid.of(tokens).tokens).unflatten(0, (-1, tokens.longest))

@@ -28,6 +28,9 @@ class Tokenizer(Protocol):
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]: ...
 
+    def with_places(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """Also gives each token's characters, so the texts are neither mended nor padded."""
+
     def save(self, folder: Path) -> None: ...
 
 
@@ -56,6 +59,12 @@ class ClipTokenizer:
         rows = [[self._start, *text.ids[: length - 2], self._end] for text in encoded]
         return [row + [0] * (length - len(row)) for row in rows] if self._settings.pad else rows
 
+    def with_places(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        # The dotted capital I is the one letter whose lower case is longer.
+        encoded = self._bpe.encode_batch([_encodable(text).replace("\u0130", "I").lower() for text in texts])
+        kept, nowhere = self._settings.length - 2, (0, 0)
+        return [([self._start, *t.ids[:kept], self._end], [nowhere, *t.offsets[:kept], nowhere]) for t in encoded]
+
     def save(self, folder: Path) -> None:
         folder.mkdir()
         (folder / _CLIP_FILE).write_text(self._bpe.to_str(), encoding="utf-8")
@@ -76,17 +85,29 @@ class HubTokenizer:
         """May be lowered to a model's own. Tokens past it then count as unknown."""
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
-        encodable = [text[:_MAX_CHARACTERS].encode(errors="replace").decode() for text in texts]
+        encodable = list(map(_encodable, texts))
         if self._settings.clean:
             encodable = [_CLEANERS[self._settings.clean](text) for text in encodable]
         padding = "max_length" if self._settings.pad else False
         rows = self._tokenizer(encodable, padding=padding, truncation=True, max_length=self._settings.length)
-        unknown = self._tokenizer.unk_token_id or 0
-        known = ([token if token < self.vocabulary else unknown for token in row] for row in rows["input_ids"])
-        return [self._ended(row) or [0] for row in known]  # A text can have no token to pool.
+        return list(map(self._finished, rows["input_ids"]))
+
+    def with_places(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        if not self._tokenizer.is_fast:
+            raise InputError(f"The tokenizer {self._settings.name} cannot say which characters make a token.")
+        rows = self._tokenizer(
+            list(map(_encodable, texts)), truncation=True, max_length=self._settings.length, return_offsets_mapping=True
+        )
+        pairs = zip(map(self._finished, rows["input_ids"]), rows["offset_mapping"], strict=True)
+        return [(ids, places[: len(ids)] or [(0, 0)]) for ids, places in pairs]
 
     def save(self, folder: Path) -> None:
         self._tokenizer.save_pretrained(folder)
+
+    def _finished(self, row: list[int]) -> list[int]:
+        unknown = self._tokenizer.unk_token_id or 0
+        known = [token if token < self.vocabulary else unknown for token in row]
+        return self._ended(known) or [0]  # A text can have no token to pool.
 
     def _ended(self, row: list[int]) -> list[int]:
         if self._settings.end == "blank":
@@ -95,6 +116,10 @@ class HubTokenizer:
         if self._settings.end == "first" and (end := self._tokenizer.eos_token_id) in row[1:]:
             return row[: row.index(end, 1) + 1]
         return row
+
+
+def _encodable(text: str) -> str:
+    return text[:_MAX_CHARACTERS].encode(errors="replace").decode()
 
 
 def _mended(text: str) -> str:

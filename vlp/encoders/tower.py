@@ -7,7 +7,7 @@ from data_pipelines.preprocess import Preprocess
 
 
 class Tower(nn.Module):
-    """`forward` takes (B, H, W, 3) uint8 images or `Tokens`, and gives (B, width)."""
+    """`forward` takes (B, H, W, 3) uint8 images or `Tokens`, and gives (B, width) unless its class says otherwise."""
 
     width: int
 
@@ -17,6 +17,15 @@ class Tower(nn.Module):
 
     def compile_blocks(self) -> None:
         """Does nothing in towers from other libraries."""
+
+
+def at_stride(plane: Tensor, image_size: int, stride: int) -> Tensor:
+    """A (B, H, W, channels) map, resampled if its cells are not `stride` pixels."""
+    side = -(-image_size // stride)
+    if plane.shape[1] in (side, image_size // stride):
+        return plane
+    mode = "area" if side < plane.shape[1] else "bilinear"
+    return nn.functional.interpolate(plane.permute(0, 3, 1, 2), side, mode=mode).permute(0, 2, 3, 1)
 
 
 class Normalise(nn.Module):

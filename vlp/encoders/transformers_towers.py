@@ -67,9 +67,18 @@ class TransformersTextTower(_TransformersTower):
         self.pool = settings.pool
 
     def forward(self, tokens: Tokens) -> Tensor:
-        grid = Grid.of(tokens)
-        output = self.network(input_ids=tokens.ids[grid.tokens].view_as(grid.filled), attention_mask=grid.filled)
+        output = self._encode(tokens, grid := Grid.of(tokens))
         if self.pool == "mean":
             return (output.last_hidden_state * grid.filled[..., None]).sum(1) / grid.filled.sum(1, keepdim=True)
         pooled = output.get("pooler_output") if self.pool == "pooler" else None
         return output.last_hidden_state[:, 0] if pooled is None else pooled
+
+    def _encode(self, tokens: Tokens, grid: Grid) -> Any:
+        return self.network(input_ids=tokens.ids[grid.tokens].view_as(grid.filled), attention_mask=grid.filled)
+
+
+class TransformersTextTokens(TransformersTextTower):
+    """Gives (B, longest, width). What lies past a text's end is meaningless."""
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        return self._encode(tokens, Grid.of(tokens)).last_hidden_state

@@ -1,5 +1,7 @@
 """The vision transformer (Dosovitskiy et al., 2021), in CLIP's layout or SigLIP's."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
@@ -8,7 +10,7 @@ from data_pipelines.batch import Tokens
 from data_pipelines.preprocess import Preprocess, patch_grids
 from vlp.encoders.attention import Layout, attend
 from vlp.encoders.settings import VitSettings
-from vlp.encoders.tower import Normalise, Tower
+from vlp.encoders.tower import Normalise, Tower, at_stride
 from vlp.encoders.transformer import FeedForward, QueryKeyValue, Transformer, working_dtype
 
 
@@ -92,3 +94,17 @@ class VisionTransformer(Tower):
         if self.pool is not None:
             return self.pool(self.stack(x, layout), layout)
         return self.stack(x, layout, pooled=torch.arange(0, len(x), len(x) // len(images), device=x.device))
+
+
+class VitMaps(VisionTransformer):
+    """Gives the last layer's patches as a (B, H, W, width) map for each stride."""
+
+    def __init__(self, settings: VitSettings, preprocess: Preprocess, strides: Sequence[int], owl: bool) -> None:
+        """For `owl`, each patch is multiplied by the class token."""
+        super().__init__(settings, preprocess)
+        self.pool, self.strides, self.owl, self.channels = None, strides, owl, [self.width] * len(strides)
+
+    def forward(self, images: Tensor) -> list[Tensor]:  # type: ignore[override]
+        side, tokens = self.embed.side, self.stack(self.embed(images), Layout(len(images))).unflatten(0, (len(images), -1))
+        patches = tokens[:, 1:] * tokens[:, :1] if self.owl else tokens[:, -side * side :]
+        return [at_stride(patches.unflatten(1, (side, side)), images.shape[1], stride) for stride in self.strides]

@@ -11,7 +11,8 @@ from data_pipelines.errors import InputError
 from data_pipelines.sample import DEFAULT_TEMPLATE
 from data_pipelines.settings import Settings
 from data_pipelines.sources.record import Options
-from vlp.evaluation import caption_choice, classification, intervals, probes, retrieval, robustness
+from vlp.evaluation import caption_choice, classification, detection, intervals, phrase_grounding, probes, retrieval, robustness
+from vlp.evaluation.asking import Asker
 from vlp.evaluation.embedding import Embedder
 from vlp.evaluation.labelled_sets import open_set
 from vlp.evaluation.result import Result
@@ -20,10 +21,15 @@ from vlp.prompts import expanded_templates
 
 _PROBES = ("linear-probe", "knn", "few-shot")
 _USUAL_SHOTS = 5
+GROUNDING_TASKS = {
+    "refexp": phrase_grounding.referring_expressions,
+    "phrases": phrase_grounding.sentence_phrases,
+    "detection": detection.evaluate,
+}
 
 
 class EvalSettings(Settings):
-    task: Literal["classification", "retrieval", "linear-probe", "knn", "few-shot", "caption-choice", "robustness"]
+    task: Literal["classification", "retrieval", "linear-probe", "knn", "few-shot", "caption-choice", "robustness", "refexp", "phrases", "detection"]
     data: str
     images: Path | None = None
     split: str | None = None
@@ -52,6 +58,9 @@ class Evaluation:
             self.collection, self._choices = caption_choice.read(settings.data, options)
             return
         self.collection, own_templates, self._caption_on_each_line = open_set(settings.data, options)
+        if task in GROUNDING_TASKS:
+            require_field(self.collection, "boxes", task)
+            return
         require_field(self.collection, "captions" if task == "retrieval" else "label", task)
         if task == "retrieval":
             retrieval.require_own_captions(self.collection)
@@ -62,8 +71,16 @@ class Evaluation:
             if self._train.fingerprint == self.collection.fingerprint:
                 raise InputError(f"{task} would be fitted on its own test set. Name other images with --train-data.")
 
+    def check(self, model: Model) -> None:
+        """Raises if the model lacks the ability."""
+        _ = model._locator if self.settings.task in GROUNDING_TASKS else model._dual
+
     def run(self, model: Model, workers: int) -> Result:
-        result = self._score(Embedder(model, workers))
+        self.check(model)
+        if evaluate := GROUNDING_TASKS.get(self.settings.task):
+            result = evaluate(Asker(model._locator, workers), self.collection)
+        else:
+            result = self._score(Embedder(model, workers))
         protocol = {
             "task": self.settings.task,
             "data": self.collection.name,

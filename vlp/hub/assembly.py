@@ -1,4 +1,4 @@
-"""A dual encoder from its settings and stored weights."""
+"""A model from its settings and stored weights."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,12 +10,19 @@ from data_pipelines.errors import InputError, first_words
 from vlp.encoders.tokenizer import Tokenizer
 from vlp.hub.weight_table import Row, to_ours
 from vlp.methods.dual import DualEncoder
-from vlp.methods.settings import DualSettings
+from vlp.methods.grounded import Grounder
+from vlp.methods.method import Method
+from vlp.methods.settings import ModelSettings
 
 
-def assemble(settings: DualSettings, tokenizer: Tokenizer, weights: Mapping[str, Tensor], where: object) -> DualEncoder:
+def build(settings: ModelSettings, tokenizer: Tokenizer, fresh: bool) -> Method:
+    """`fresh` is false when saved weights will follow."""
+    return DualEncoder(settings, tokenizer, fresh) if settings.method == "dual" else Grounder(settings, tokenizer, fresh)
+
+
+def assemble(settings: ModelSettings, tokenizer: Tokenizer, weights: Mapping[str, Tensor], where: object) -> Method:
     with _WithoutStartingWeights():
-        method = DualEncoder(settings, tokenizer, fresh=False)
+        method = build(settings, tokenizer, fresh=False)
     try:
         method.load_state_dict(weights)
     except RuntimeError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -12,14 +12,14 @@ from data_pipelines.errors import InputError
 from data_pipelines.files import parse_versioned_json, versioned_json
 from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub.assembly import assemble
-from vlp.methods.dual import DualEncoder
-from vlp.methods.settings import DualSettings
+from vlp.methods.method import Method
+from vlp.methods.settings import ModelSettings
 
 CONFIG_NAME, WEIGHTS_NAME, TOKENIZER_NAME = "vlp.json", "model.safetensors", "tokenizer"
 _FORMAT, _VERSION = "vlp-model", 1
 
 
-def write_model(folder: Path, method: DualEncoder, weights: Mapping[str, Tensor]) -> None:
+def write_model(folder: Path, method: Method, weights: Mapping[str, Tensor]) -> None:
     """`weights` are passed apart, because under ZeRO the method does not hold them whole."""
     folder.mkdir(parents=True)
     write_tensors(folder / WEIGHTS_NAME, weights)
@@ -28,10 +28,10 @@ def write_model(folder: Path, method: DualEncoder, weights: Mapping[str, Tensor]
     (folder / CONFIG_NAME).write_text(config, encoding="utf-8")
 
 
-def read_model(folder: Path) -> DualEncoder:
+def read_model(folder: Path) -> Method:
     path = folder / CONFIG_NAME
     try:
-        settings = DualSettings.model_validate(
+        settings: ModelSettings = TypeAdapter(ModelSettings).validate_python(
             parse_versioned_json(path.read_bytes(), path, _FORMAT, _VERSION).get("model")
         )
     except ValidationError as error:

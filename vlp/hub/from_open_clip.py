@@ -13,13 +13,13 @@ from vlp.hub import open_clip_layout
 from vlp.hub.assembly import assemble, converted
 from vlp.hub.from_transformers import OWN_TOKENIZER
 from vlp.hub.open_clip_settings import Tree, to_settings
-from vlp.methods.dual import DualEncoder
+from vlp.methods.method import Method
 
 CONFIG_NAME = "open_clip_config.json"
 WEIGHT_NAMES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 
 
-def read_folder(folder: Path) -> DualEncoder:
+def read_folder(folder: Path) -> Method:
     stored = _read_json(folder / CONFIG_NAME)
     others = (path for suffix in ("safetensors", "bin", "pth", "pt") for path in sorted(folder.glob(f"*.{suffix}")))
     files = [folder / name for name in WEIGHT_NAMES if (folder / name).exists()][:1] or list(others)
@@ -28,7 +28,7 @@ def read_folder(folder: Path) -> DualEncoder:
     return _build(stored, files[0], folder if (folder / "tokenizer_config.json").exists() else None)
 
 
-def read_named(architecture: str, weights: str) -> DualEncoder:
+def read_named(architecture: str, weights: str) -> Method:
     """`architecture` is one of open_clip's names or a JSON file; `weights` is one of its tags or a checkpoint."""
     import open_clip
 
@@ -52,7 +52,7 @@ def read_named(architecture: str, weights: str) -> DualEncoder:
     return _build({"model_cfg": config, "preprocess_cfg": tag}, Path(file))
 
 
-def _build(stored: Tree, file: Path, tokenizer_folder: Path | None = None) -> DualEncoder:
+def _build(stored: Tree, file: Path, tokenizer_folder: Path | None = None) -> Method:
     weights = _read_weights(file)
     try:
         settings = to_settings(stored, has_bias="logit_bias" in weights)

@@ -1,4 +1,4 @@
-"""Reads transformers' dual encoders. Their library opens the files, and never runs code from them."""
+"""Reads transformers' dual encoders and OWL-ViT. Their library opens the files, and never runs code from them."""
 
 import json
 from pathlib import Path
@@ -11,12 +11,12 @@ from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub import transformers_layout
 from vlp.hub.assembly import assemble, converted
 from vlp.hub.transformers_processor import to_preprocess
-from vlp.methods.dual import DualEncoder
-from vlp.methods.settings import DualSettings
+from vlp.methods.method import Method
+from vlp.methods.settings import DualSettings, GroundedSettings
 from vlp.quiet import quiet_transformers
 
 CONFIG_NAME = "config.json"
-MODEL_TYPES = ("clip", "siglip", "siglip2", "align", "vision-text-dual-encoder")
+MODEL_TYPES = ("clip", "siglip", "siglip2", "align", "vision-text-dual-encoder", "owlvit", "owlv2")
 OWN_TOKENIZER = "saved-with-the-model"
 """In the place of a tokenizer's name, where that would be a path on the user's machine."""
 _ACTIVATIONS = {"gelu": "gelu", "quick_gelu": "quick_gelu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
@@ -26,8 +26,8 @@ Tree = dict[str, Any]
 
 
 @quiet_transformers()
-def read(folder: Path, name: str) -> DualEncoder:
-    from transformers import AutoImageProcessor, AutoModel
+def read(folder: Path, name: str) -> Method:
+    from transformers import AutoImageProcessor, AutoModel, AutoModelForZeroShotObjectDetection
 
     config = read_config(str(folder))
     if config.model_type not in MODEL_TYPES or getattr(config, "quantization_config", None):
@@ -39,10 +39,9 @@ def read(folder: Path, name: str) -> DualEncoder:
         raise InputError(f"{name} has no tokenizer. Save the processor there too, with its `save_pretrained`.")
     try:
         processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        settings = DualSettings.model_validate(
-            {"preprocess": to_preprocess(processor), "max_scale": None, **_towers(config)}
-        )
-        model, report = AutoModel.from_pretrained(
+        owl, tree = config.model_type.startswith("owl"), {"preprocess": to_preprocess(processor), **_towers(config)}
+        settings = GroundedSettings(**tree) if owl else DualSettings(max_scale=None, **tree)
+        model, report = (AutoModelForZeroShotObjectDetection if owl else AutoModel).from_pretrained(
             folder, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:  # Missing and damaged files fail in many ways.
@@ -52,7 +51,7 @@ def read(folder: Path, name: str) -> DualEncoder:
     # transformers makes up the weights that a file lacks.
     if missing := sorted({name for row in table for name in row.their_names} & set(report["missing_keys"])):
         raise InputError(f"{name} lacks the weight {missing[0]}.")
-    ours = converted(table, weights, name, unused=("text_model.pooler.",))
+    ours = converted(table, weights, name, unused=transformers_layout.UNUSED)
     return assemble(settings, open_tokenizer(settings.tokenizer, folder), ours, name)
 
 
@@ -105,6 +104,9 @@ def _towers(config: Any) -> Tree:
         }
     vit = {"kind": "vit", "patch_size": image.patch_size, **_stack(image)}
     words = {"kind": "transformer", "vocabulary": text.vocab_size, **_stack(text)}
+    if config.model_type.startswith("owl"):
+        shared = {"image": vit, "text": words, "tokenizer": {**tokenizer, "end": "first"}}
+        return {**shared, "head": {"kind": "owl"}, "phrases": 128, "threshold": 0.1}
     if config.model_type == "clip":
         return {
             "embed_dim": config.projection_dim,

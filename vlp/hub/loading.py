@@ -11,7 +11,7 @@ from data_pipelines.files import user_path
 from vlp.hub import from_open_clip, from_transformers
 from vlp.hub.download import download_model, is_transformers
 from vlp.hub.folder import CONFIG_NAME, read_model
-from vlp.methods.dual import DualEncoder
+from vlp.methods.method import Method
 from vlp.model import Model
 from vlp.train.run_folder import RunFolder
 
@@ -37,7 +37,7 @@ def load(
     return Model(load_method(os.fspath(model)).to(device), precision)
 
 
-def load_method(name: str) -> DualEncoder:
+def load_method(name: str) -> Method:
     plain = name.removeprefix("local-dir:").removeprefix("hf-hub:")
     path, only_open_clip = user_path(plain), plain != name
     if path.is_file():

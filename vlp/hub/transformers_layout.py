@@ -1,15 +1,20 @@
-"""The weights of transformers' CLIP, SigLIP, SigLIP 2, ALIGN and VisionTextDualEncoder, by our names."""
+"""The weights of transformers' CLIP, SigLIP, SigLIP 2, ALIGN, VisionTextDualEncoder and OWL-ViT, by our names."""
 
 from collections.abc import Collection, Iterator
 
 from vlp.encoders.settings import TextSettings, VitSettings
 from vlp.hub.weight_table import SAME, SCALAR, Change, Row, convolution, joined_layer, layer, renamed, under_axes
-from vlp.methods.settings import DualSettings
+from vlp.methods.settings import ModelSettings
 
+UNUSED = (
+    "text_model.pooler.",
+    "objectness_head.",
+    *(f"{owl}.{name}" for owl in ("owlvit", "owlv2") for name in ("logit_scale", "visual_projection.")),
+)
 _TEMPERATURE = Change(lambda value: -value.log().reshape(1), lambda log_scale: (-log_scale).exp().reshape(()))
 
 
-def weight_table(model_type: str, settings: DualSettings, names: Collection[str] = ()) -> list[Row]:
+def weight_table(model_type: str, settings: ModelSettings, names: Collection[str] = ()) -> list[Row]:
     """`names` are those of their weights. They are needed for towers that we use as they are."""
     if model_type == "align":
         used = [name for name in names if not name.startswith("text_model.pooler.")]
@@ -38,8 +43,11 @@ def weight_table(model_type: str, settings: DualSettings, names: Collection[str]
         *_blocks("text", "text_model", text.layers),
         *layer("text.stack.norm", "text_model.final_layer_norm"),
     ]
+    class_token = Row("image.embed.class_token", "vision_model.embeddings.class_embedding")
+    if model_type.startswith("owl"):
+        towers = [*shared, class_token, *layer("image.embed.norm", "vision_model.pre_layernorm")]
+        return [*(row.under(model_type) for row in towers), *_owl_head(model_type)]
     if model_type == "clip":
-        class_token = Row("image.embed.class_token", "vision_model.embeddings.class_embedding")
         return [*shared, class_token, *layer("image.embed.norm", "vision_model.pre_layrnorm"), *projections]
     head = "vision_model.head"
     return [
@@ -53,6 +61,15 @@ def weight_table(model_type: str, settings: DualSettings, names: Collection[str]
         Row("log_scale.weight", "logit_scale"),
         Row("bias.weight", "logit_bias"),
     ]
+
+
+def _owl_head(model_type: str) -> Iterator[Row]:
+    yield Row("head.embed_text.weight", f"{model_type}.text_projection.weight")
+    yield from layer("head.norm", "layer_norm")
+    for ours, theirs in (("embed", "dense0"), ("shift", "logit_shift"), ("scale", "logit_scale")):
+        yield from layer(f"head.{ours}", f"class_head.{theirs}")
+    for depth in range(3):
+        yield from layer(f"head.box.{2 * depth}", f"box_head.dense{depth}")
 
 
 def _whole_towers(names: Collection[str]) -> list[Row]:

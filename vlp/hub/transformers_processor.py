@@ -54,5 +54,7 @@ def _geometry(processor: Any) -> dict[str, Any]:
     size = processor.crop_size["height"] if getattr(processor, "do_center_crop", False) else side
     if (kept := getattr(processor, "crop_pct", None)) and size < 384:  # ConvNeXt's and ResNet's rule.
         side = int(size / kept)
+    if type(processor).__name__.startswith("Owlv2"):
+        return {"resize": "pad" if processor.do_pad else "squash", "size": size}
     crops = processor.size.get("shortest_edge") and not (kept and size >= 384)
     return {"resize": "crop" if crops else "squash", "size": size, "resize_to": None if side == size else side}

@@ -44,6 +44,11 @@ class Row(NamedTuple):
     def their_names(self) -> tuple[str, ...]:
         return (self.theirs,) if isinstance(self.theirs, str) else self.theirs
 
+    def under(self, module: str) -> "Row":
+        """Where their model is a part of a larger one."""
+        names = tuple(f"{module}.{name}" for name in self.their_names)
+        return self._replace(theirs=names[0] if isinstance(self.theirs, str) else names)
+
 
 def layer(ours: str, theirs: str) -> list[Row]:
     """The rows of a layer with a weight and a bias."""

@@ -6,39 +6,49 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from data_pipelines.batch import Batch, Tokens
+from data_pipelines.augment import Augment
+from data_pipelines.batch import Batch, PairBatcher, Tokens
 from data_pipelines.errors import InputError
 from vlp.encoders.open_clip_towers import OpenClipImageTower, OpenClipTextTower
-from vlp.encoders.settings import OpenClipSettings, TextSettings, TimmSettings, TowerSettings, VitSettings
-from vlp.encoders.text import TextTransformer
+from vlp.encoders.settings import OpenClipSettings, TimmSettings, TowerSettings, VitSettings
+from vlp.encoders.text_towers import text_tower
 from vlp.encoders.timm_tower import TimmTower
-from vlp.encoders.tokenizer import HubTokenizer, Tokenizer
+from vlp.encoders.tokenizer import Tokenizer
 from vlp.encoders.tower import Tower
-from vlp.encoders.transformers_towers import TransformersImageTower, TransformersTextTower
+from vlp.encoders.transformers_towers import TransformersImageTower
 from vlp.encoders.vit import VisionTransformer
-from vlp.methods.method import ExactScalar, Method, Outputs
+from vlp.methods.method import ContrastiveMethod, ExactScalar, Outputs
 from vlp.methods.settings import DualSettings, LossSettings
 from vlp.objectives.contrastive import positive_pairs, sigmoid_loss, softmax_loss
 
 
-class DualEncoder(Method):
+class DualEncoder(ContrastiveMethod):
     needs = frozenset({"captions"})
+    settings: DualSettings
 
     def __init__(self, settings: DualSettings, tokenizer: Tokenizer, fresh: bool = True) -> None:
         """`fresh` is false when saved weights will follow."""
         super().__init__()
         self.settings = settings
-        self.loss_settings = LossSettings()
         self.preprocess = settings.preprocess
         self.tokenizer = tokenizer
         self.image = _image_tower(settings, fresh)
-        if not fresh and isinstance(tokenizer, HubTokenizer):  # SigLIP's has 100 spare tokens that its table lacks.
-            tokenizer.vocabulary = min(tokenizer.vocabulary, _table_rows(settings) or tokenizer.vocabulary)
-        self.text = _text_tower(settings, tokenizer.vocabulary)
+        self.text: Tower
+        if isinstance(settings.text, OpenClipSettings):
+            self.text = OpenClipTextTower(settings.text, settings.embed_dim)
+        else:
+            self.text = text_tower(settings.text, tokenizer, settings.tokenizer.length, fresh, pooled=True)
         self.image_projection = _projection("image", settings.image, self.image.width, settings.embed_dim)
         self.text_projection = _projection("text", settings.text, self.text.width, settings.embed_dim)
         self.log_scale = ExactScalar(math.log(settings.scale))
         self.bias = ExactScalar(settings.bias) if settings.score == "sigmoid" else None
+
+    def batcher(self, augment: Augment) -> PairBatcher:
+        return PairBatcher(self.preprocess, augment, self.tokenizer)
+
+    def use_loss(self, loss: LossSettings) -> None:
+        loss.only("repeats_as_positives", *["label_smoothing"] * (self.bias is None), by=f"the {self.settings.score} loss")
+        super().use_loss(loss)
 
     def embed_images(self, images: Tensor) -> Tensor:
         """(B, H, W, 3) uint8 to (B, D) unit vectors in fp32."""
@@ -87,21 +97,6 @@ def _image_tower(settings: DualSettings, fresh: bool) -> Tower:
     if isinstance(settings.image, OpenClipSettings):
         return OpenClipImageTower(settings.image, settings.preprocess, settings.embed_dim)
     return TransformersImageTower(settings.image, settings.preprocess)
-
-
-def _table_rows(settings: DualSettings) -> int | None:
-    text = settings.text
-    return text.vocabulary if isinstance(text, TextSettings) else text.config.get("vocab_size")
-
-
-def _text_tower(settings: DualSettings, vocabulary: int) -> Tower:
-    if isinstance(settings.text, TextSettings):
-        if (settings.text.vocabulary or vocabulary) < vocabulary:
-            raise InputError(f"model.text.vocabulary is below the tokenizer's {vocabulary:,}.")
-        return TextTransformer(settings.text, vocabulary, settings.tokenizer.length)
-    if isinstance(settings.text, OpenClipSettings):
-        return OpenClipTextTower(settings.text, settings.embed_dim)
-    return TransformersTextTower(settings.text, vocabulary, settings.tokenizer.length)
 
 
 def _projection(name: str, settings: TowerSettings, width: int, embed_dim: int) -> nn.Module:

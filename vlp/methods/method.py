@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from data_pipelines.batch import Batch
+from data_pipelines.augment import Augment
+from data_pipelines.batch import Batch, Batcher
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import Field
 from vlp.encoders.tokenizer import Tokenizer
+from vlp.methods.settings import LossSettings, ModelSettings
 
 Outputs = dict[str, Tensor]
 
@@ -19,8 +21,32 @@ class Method(nn.Module):
     """
 
     needs: frozenset[Field]
+    settings: ModelSettings
     preprocess: Preprocess
     tokenizer: Tokenizer
+    loss_settings = LossSettings()
+
+    def batcher(self, augment: Augment) -> Batcher:
+        raise NotImplementedError
+
+    def use_loss(self, loss: LossSettings) -> None:
+        """Refuses the keys that it would ignore."""
+        self.loss_settings = loss
+
+
+class SummedMethod(Method):
+    """Its loss is a sum over samples, divided by a count over the global batch. No micro-batch is run twice."""
+
+    def count(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Outputs:
+        """The loss's terms, each weighted and summed over any part of the global batch."""
+        raise NotImplementedError
+
+
+class ContrastiveMethod(Method):
+    """Its loss compares the samples of the global batch with each other."""
 
     def forward(self, batch: Batch) -> Outputs:
         """Tensors with one row for each sample. The trainer may call this on any part of the global batch."""

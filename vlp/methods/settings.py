@@ -1,17 +1,21 @@
 """The `model` and `loss` sections of a recipe."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
 
+from data_pipelines.errors import InputError
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.settings import Settings
+from grounding.settings import DetrSettings, HeadSettings, LossWeights
 from vlp.encoders.settings import (
     ImageTowerSettings,
     OpenClipSettings,
     TextSettings,
     TextTowerSettings,
+    TimmSettings,
     TokenizerSettings,
+    TransformersSettings,
     VitSettings,
 )
 
@@ -51,7 +55,46 @@ class DualSettings(Settings):
         return self
 
 
-class LossSettings(Settings):
+class GroundedSettings(Settings):
+    """All that a saved grounding model needs to be built again."""
+
+    method: Literal["grounded"] = "grounded"
+    image: Annotated[TimmSettings | VitSettings, Field(discriminator="kind")] = TimmSettings(name="resnet50")
+    text: Annotated[TextSettings | TransformersSettings, Field(discriminator="kind")] = TextSettings(causal=False)
+    head: HeadSettings = DetrSettings()
+    preprocess: Preprocess = Preprocess(resize="squash")
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    phrases: PositiveInt = 20
+    """The most captions or phrases in one text, in training and in use."""
+    threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The least score of a box that `ground` gives, unless it is told otherwise."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.preprocess.resize not in ("squash", "pad") or self.preprocess.resize_to:
+            raise ValueError("preprocess.resize must be squash or pad, with no resize_to: a crop would cut off boxes")
+        if self.tokenizer.pad or self.tokenizer.clean:
+            raise ValueError("tokenizer.pad and tokenizer.clean do not apply to grounding")
+        if self.head.kind == "owl" and not (isinstance(self.image, VitSettings) and self.image.pool == "class"):
+            raise ValueError("the owl head needs a vit with a class token")
+        return self
+
+
+def _method_of(settings: Any) -> object:
+    return settings.get("method", "dual") if isinstance(settings, dict) else getattr(settings, "method", None)
+
+
+ModelSettings = Annotated[
+    Annotated[DualSettings, Tag("dual")] | Annotated[GroundedSettings, Tag("grounded")],
+    Discriminator(_method_of, custom_error_type="method", custom_error_message="method must be dual or grounded"),
+]
+
+
+class LossSettings(LossWeights):
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     repeats_as_positives: bool = True
     """Pairs in a batch that share their image file or their caption count as matches."""
+
+    def only(self, *keys: str, by: str) -> None:
+        if ignored := [key for key in self.model_dump(exclude_defaults=True) if key not in keys]:
+            raise InputError(f"loss.{ignored[0]} does not apply to {by}.")

@@ -12,7 +12,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, parse_versioned_json, remove, versioned_json
 from vlp import ranks
 from vlp.hub.folder import CONFIG_NAME, TOKENIZER_NAME, WEIGHTS_NAME, read_tensors, write_model, write_tensors
-from vlp.methods.dual import DualEncoder
+from vlp.methods.method import Method
 from vlp.train.engine import Engine
 from vlp.train.optimiser import state_names
 from vlp.train.run_folder import RunFolder
@@ -29,10 +29,11 @@ class TrainerState:
     updates: int = 0
     """Steps on which the weights moved."""
     bad_samples: int = 0
+    lost_spans: int = 0
     loss_scale: float | None = None
 
 
-def save_checkpoint(folder: RunFolder, engine: Engine, method: DualEncoder, state: TrainerState, keep: int) -> None:
+def save_checkpoint(folder: RunFolder, engine: Engine, method: Method, state: TrainerState, keep: int) -> None:
     """All ranks must call this. Older checkpoints go only once the new one is whole and on disk."""
     weights = engine.weights() | engine.buffers()
     names = state_names(engine.settings)

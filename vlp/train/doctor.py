@@ -9,6 +9,7 @@ import torch
 from accelerate import Accelerator
 
 from vlp import ranks
+from vlp.methods.method import ContrastiveMethod
 from vlp.train import launch, setup
 from vlp.train.gradient_cache import accumulate_gradient
 from vlp.train.recipe import load_recipe
@@ -56,7 +57,8 @@ def gradient_error(recipe: Recipe, accelerator: Accelerator) -> float:
     """The distance between the trainer's first gradient and plain autograd's in fp32, relative to its length."""
     method = setup.starting_method(recipe)
     reference = copy.deepcopy(method)
-    reference.loss_settings = recipe.loss
+    assert isinstance(reference, ContrastiveMethod)
+    reference.use_loss(recipe.loss)
     loader = setup.build_loader(recipe, setup.open_stream(recipe), method, accelerator.device)
     whole = replace(loader, slots=[range(recipe.train.batch_size)], device=torch.device("cpu"))
     (batch,) = next(whole.steps(1, 1))

@@ -20,11 +20,15 @@ class Engine:
         self.settings = settings
         self.optimiser = build_optimiser(method, settings)
         self.forward: nn.Module = method
+        weights = dict(method.named_parameters())
+        self.learned = {name: weight for name, weight in weights.items() if weight.requires_grad}
+        # Kept aside, because ZeRO has no fp32 master of them.
+        self._locked = {name: weight.detach().cpu() for name, weight in weights.items() if not weight.requires_grad}
 
     def prepare(self, passes: int) -> None:
         """`passes` is the number of backward passes in a step."""
         self.forward = self.accelerator.prepare_model(self.method)
-        start_state(self.optimiser, self.method.parameters(), self.settings)
+        start_state(self.optimiser, self.learned.values(), self.settings)
 
     def accumulating(self, last: bool) -> AbstractContextManager[object]:
         """Surrounds a forward and backward pass. Ranks average their gradients in the last one."""
@@ -49,27 +53,27 @@ class Engine:
         return norm
 
     def weights(self, state: str | None = None, everywhere: bool = False) -> dict[str, Tensor]:
-        """Each parameter whole, or the optimiser's `state` for it, in fp32 on the CPU.
+        """Each learned parameter whole, or the optimiser's `state` for it, in fp32 on the CPU.
 
         All ranks must call this. Only the first gets the tensors, unless `everywhere`.
         """
         wanted, found = everywhere or ranks.is_first(), {}
-        for name, weight in self.method.named_parameters():
+        for name, weight in self.learned.items():
             whole = self._whole(weight, state)
             if wanted:
                 found[name] = whole.detach().to("cpu", torch.float32, copy=True)
         return found
 
     def buffers(self) -> dict[str, Tensor]:
-        """The first rank's running statistics, on every rank's CPU."""
+        """The locked weights and the first rank's running statistics, on every rank's CPU."""
         saved = self.method.state_dict().keys()
         own = {name: buffer.clone() for name, buffer in self.method.named_buffers() if name in saved}
         shared = {name: ranks.copy_from_first(buffer).cpu() for name, buffer in own.items()}
-        return {name: buffer.float() if buffer.is_floating_point() else buffer for name, buffer in shared.items()}
+        return self._locked | {name: b.float() if b.is_floating_point() else b for name, b in shared.items()}
 
     def restore(self, states: Mapping[str, Tensor], updates: int) -> None:
         """Sets the optimiser's state from tensors named `STATE/PARAMETER`, as it was after so many updates."""
-        for name, weight in self.method.named_parameters():
+        for name, weight in self.learned.items():
             for key in state_names(self.settings):
                 self._set(weight, key, states[f"{key}/{name}"])
         for state in self.optimiser.state.values():

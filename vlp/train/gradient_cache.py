@@ -2,9 +2,10 @@
 
 All micro-batches are embedded, the loss gives a gradient for each embedding, and each micro-batch is run again to
 carry its part of that gradient to the weights. The last one keeps its graph, so a single one is run only once.
+A loss that is a sum over samples needs none of that: only its count is shared first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch import Tensor
 from data_pipelines.batch import Batch
 from data_pipelines.hashing import stable_hash
 from vlp import ranks
-from vlp.methods.method import Method, Outputs
+from vlp.methods.method import ContrastiveMethod, Method, Outputs, SummedMethod
 from vlp.train.engine import Engine
 
 
@@ -23,23 +24,50 @@ def accumulate_gradient(engine: Engine, batches: Sequence[Batch], seed: int) -> 
         _seed_dropout(stable_hash(seed, ranks.index(), index), batches[index].images.device)
         return engine.forward(batches[index])
 
+    statistics, method = RunningStatistics(engine.method), engine.method
+    if isinstance(method, SummedMethod):
+        readings = _summed(engine, forward, [method.count(batch) for batch in batches])
+        statistics.note()
+    else:
+        assert isinstance(method, ContrastiveMethod)
+        readings = _cached(engine, method, forward, len(batches) - 1, statistics)
+    statistics.restore()
+    return readings
+
+
+def _summed(engine: Engine, forward: Callable[[int], Outputs], counts: Sequence[Tensor]) -> dict[str, Tensor]:
+    count, readings = ranks.add_up(torch.stack(list(counts)).sum()).clamp(min=1), dict[str, Tensor]()
+    for index in range(len(counts)):
+        with engine.accumulating(last := index == len(counts) - 1):
+            terms = {f"loss/{name}": term / count for name, term in forward(index).items()}
+            loss = torch.stack(list(terms.values())).sum()
+            engine.backward(loss * _poison(loss) * ranks.count(), last)
+        readings = {name: term.detach() + readings.get(name, 0) for name, term in {"loss": loss, **terms}.items()}
+    return readings
+
+
+def _cached(
+    engine: Engine,
+    method: ContrastiveMethod,
+    forward: Callable[[int], Outputs],
+    replays: int,
+    statistics: "RunningStatistics",
+) -> dict[str, Tensor]:
     def backward(outputs: Outputs, index: int, last: bool) -> None:
         # Engines average over the ranks, but each rank's gradient is a part of one sum.
         pull = sum(((outputs[name] * parts[index]).sum() for name, parts in gradients.items()), torch.zeros(()))
         engine.backward(pull * ranks.count(), last)
 
-    replays, statistics = len(batches) - 1, RunningStatistics(engine.method)
     with torch.no_grad():
         cached = [forward(index) for index in range(replays)]
     with engine.accumulating(last=not replays):
         live = forward(replays)
         statistics.note()
-        readings, gradients = _output_gradients(engine.method, [*cached, live])
+        readings, gradients = _output_gradients(method, [*cached, live])
         backward(live, replays, last=not replays)
     for index in range(replays):
         with engine.accumulating(last=index == replays - 1):
             backward(forward(index), index, last=index == replays - 1)
-    statistics.restore()
     return readings
 
 
@@ -65,7 +93,7 @@ class RunningStatistics:
         return torch.cat([buffer.view(-1).float() for buffer in self._buffers])
 
 
-def _output_gradients(method: Method, parts: list[Outputs]) -> tuple[dict[str, Tensor], dict[str, Sequence[Tensor]]]:
+def _output_gradients(method: ContrastiveMethod, parts: list[Outputs]) -> tuple[dict[str, Tensor], dict[str, Sequence[Tensor]]]:
     """This rank's readings, and the global loss's gradient for each output of each of its micro-batches."""
     learned = [name for name, output in parts[-1].items() if output.requires_grad]
     sizes = [len(part[learned[0]]) for part in parts]
@@ -73,10 +101,13 @@ def _output_gradients(method: Method, parts: list[Outputs]) -> tuple[dict[str, T
     readings = {name: value / ranks.count() for name, value in method.readings(whole).items()}
     inputs = [whole[name].requires_grad_() for name in learned]
     loss = method.batch_loss(whole, slice(ranks.index() * sum(sizes), (ranks.index() + 1) * sum(sizes)))
-    # 1, or NaN if the loss is not finite. That reaches every rank's gradient, so that all of them skip the step.
-    poison = 1 + 0 * loss.detach()
-    gradients = [ranks.sum_own_rows(gradient).split(sizes) for gradient in torch.autograd.grad(loss, inputs, poison)]
+    gradients = [ranks.sum_own_rows(gradient).split(sizes) for gradient in torch.autograd.grad(loss, inputs, _poison(loss))]
     return {"loss": loss.detach(), **readings}, dict(zip(learned, gradients, strict=True))
+
+
+def _poison(loss: Tensor) -> Tensor:
+    """1, or NaN if the loss is not finite. That reaches every rank's gradient, so that all of them skip the step."""
+    return 1 + 0 * loss.detach()
 
 
 def _seed_dropout(seed: int, device: torch.device) -> None:

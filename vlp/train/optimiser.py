@@ -1,6 +1,7 @@
 """Fused AdamW, its weight-decay groups, its schedule, and the moving average of the weights."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,12 +16,16 @@ _NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
 
 
 def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
+    """Also locks the towers whose share of the learning rate is 0."""
     tables = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
-    decayed, kept = list[nn.Parameter](), list[nn.Parameter]()
+    scales, members = {"image": settings.image_lr_scale, "text": settings.text_lr_scale}, defaultdict(list)
     for name, parameter in module.named_parameters():
         is_matrix = parameter.ndim > 1 and id(parameter) not in tables and not name.endswith(_NEVER_DECAYED)
-        (decayed if is_matrix else kept).append(parameter)
-    groups = [{"params": decayed, "weight_decay": settings.weight_decay}, {"params": kept, "weight_decay": 0.0}]
+        if scale := scales.get(name.partition(".")[0], 1.0):
+            members[settings.weight_decay * is_matrix, scale].append(parameter)
+        else:
+            parameter.requires_grad_(False)
+    groups = [{"params": own, "weight_decay": decay, "lr_scale": scale} for (decay, scale), own in members.items()]
     optimiser = AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
     if settings.ema:
         optimiser.register_step_post_hook(_update_average)
@@ -54,7 +59,7 @@ def learning_rate(recipe: Recipe, step: int) -> float:
 
 def schedule(optimiser: Optimizer, recipe: Recipe, step: int) -> None:
     for group in optimiser.param_groups:
-        group["lr"] = learning_rate(recipe, step)
+        group["lr"] = learning_rate(recipe, step) * group["lr_scale"]
         # A short memory at first, or the average would stay near the random start.
         group["ema_decay"] = min(recipe.optim.ema, step / (step + 9))
 

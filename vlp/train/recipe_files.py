@@ -73,13 +73,17 @@ def flattened(tree: Tree, prefix: str = "") -> Tree:
 
 
 def _merged(base: Tree, changes: Tree) -> Tree:
-    """Sections merge key by key. An empty one, or a tower of another kind, replaces what was there."""
+    """Sections merge key by key. An empty one, or a tower of another kind or a model of another method, replaces what was there."""
     merged = dict(base)
     for key, value in changes.items():
         old = base.get(key)
-        merges = isinstance(old, dict) and isinstance(value, dict) and value
-        merged[key] = _merged(old, value) if merges and value.get("kind") in (None, old.get("kind")) else value  # type: ignore
+        merges = isinstance(old, dict) and isinstance(value, dict) and value and _same_kind(old, value)
+        merged[key] = _merged(old, value) if merges else value  # type: ignore[arg-type]
     return merged
+
+
+def _same_kind(old: Tree, new: Tree) -> bool:
+    return new.get("kind") in (None, old.get("kind")) and new.get("method") in (None, old.get("method", "dual"))
 
 
 def _parse(text: str | bytes, where: object) -> Any:

@@ -22,7 +22,9 @@ def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
         f"{sum(collection.counts):,} samples (fingerprint {collection.fingerprint:016x}) of weight {source.weight}"
         for collection, source in zip(stream.collections, recipe.data.sources, strict=True)
     ]
-    fixed = {"seed": recipe.seed, "train.batch_size": recipe.train.batch_size, "optim.ema": bool(recipe.optim.ema)}
+    fixed: dict[str, Any] = {"seed": recipe.seed, "train.batch_size": recipe.train.batch_size}
+    fixed["optim.ema"] = bool(recipe.optim.ema)
+    fixed["locked towers"] = [tower for tower in ("image", "text") if not getattr(recipe.optim, f"{tower}_lr_scale")]
     return flattened({**origin, **fixed, "data.train": data})
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from data_pipelines.augment import Augment
 from data_pipelines.settings import Settings
 from vlp.evaluation.tasks import EvalSettings
-from vlp.methods.settings import DualSettings, LossSettings
+from vlp.methods.settings import DualSettings, LossSettings, ModelSettings
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -51,6 +51,9 @@ class TrainSettings(Settings):
 
 class OptimSettings(Settings):
     lr: PositiveFloat = 5e-4
+    image_lr_scale: NonNegativeFloat = 1.0
+    text_lr_scale: NonNegativeFloat = 1.0
+    """A tower's share of `lr`. 0 locks it."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     eps: PositiveFloat = 1e-6
     weight_decay: NonNegativeFloat = 0.2
@@ -69,7 +72,7 @@ class Recipe(Settings):
     out: str
     seed: NonNegativeInt = 0
     init: str | None = None
-    model: DualSettings = DualSettings()
+    model: ModelSettings = DualSettings()
     loss: LossSettings = LossSettings()
     data: DataSettings = DataSettings()
     train: TrainSettings = TrainSettings()

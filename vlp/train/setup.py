@@ -4,17 +4,15 @@ import torch
 from accelerate import Accelerator
 from torch import nn
 
-from data_pipelines.batch import Batcher
 from data_pipelines.collection import open_collection, require_field
 from data_pipelines.errors import InputError
 from data_pipelines.loader import Loader, micro_batch_slots
 from data_pipelines.stream import Stream
 from data_pipelines.workers import spare_workers
 from vlp import ranks
-from vlp.encoders.tokenizer import open_tokenizer
 from vlp.encoders.tower import Tower
 from vlp.hub.loading import load_method
-from vlp.methods.dual import DualEncoder
+from vlp.hub.starting_weights import fresh_method
 from vlp.methods.method import Method
 from vlp.train import launch
 from vlp.train.engine import Engine
@@ -37,11 +35,11 @@ def open_stream(recipe: Recipe) -> Stream:
     return stream
 
 
-def starting_method(recipe: Recipe) -> DualEncoder:
+def starting_method(recipe: Recipe) -> Method:
     if recipe.init:
         return load_method(recipe.init)
     torch.manual_seed(recipe.seed)
-    return DualEncoder(recipe.model, open_tokenizer(recipe.model.tokenizer))
+    return fresh_method(recipe.model)
 
 
 def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.device) -> Loader:
@@ -51,14 +49,12 @@ def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.d
     slots = micro_batch_slots(recipe.train.batch_size, ranks.index(), ranks.count(), recipe.train.micro_batch_size)
     workers = spare_workers(device) if recipe.data.workers is None else recipe.data.workers
     return Loader(
-        stream, Batcher(method.preprocess, recipe.data.augment, method.tokenizer, method.needs), slots, workers, device
+        stream, method.batcher(recipe.data.augment), slots, workers, device
     )
 
 
-def build_engine(recipe: Recipe, method: DualEncoder, accelerator: Accelerator, passes: int) -> Engine:
-    if recipe.loss.label_smoothing and method.settings.score == "sigmoid":
-        raise InputError("loss.label_smoothing applies to the softmax loss only, and model.score is sigmoid.")
-    method.loss_settings = recipe.loss
+def build_engine(recipe: Recipe, method: Method, accelerator: Accelerator, passes: int) -> Engine:
+    method.use_loss(recipe.loss)
     stage = launch.zero_stage(accelerator)
     # A compiled block would hold on to the weights that ZeRO-3 gathers for it.
     compiled = recipe.train.compile and accelerator.device.type == "cuda" and stage < 3
@@ -80,7 +76,7 @@ def build_engine(recipe: Recipe, method: DualEncoder, accelerator: Accelerator, 
 
 
 def has_batch_norm(method: Method) -> bool:
-    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in method.modules())
+    return any(isinstance(part, nn.modules.batchnorm._BatchNorm) and part.training for part in method.train().modules())
 
 
 def announce(recipe: Recipe, method: Method, loader: Loader, accelerator: Accelerator) -> None:

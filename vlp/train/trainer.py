@@ -48,6 +48,8 @@ class Trainer:
         self.evaluations = {name: Evaluation(settings) for name, settings in wanted.items()}
         # Evaluation runs on a plain copy: the ranks' work differs in length, which ZeRO-3 cannot follow.
         self._plain_copy = copy.deepcopy(self.method) if self.evaluations else None
+        for evaluation in self.evaluations.values():
+            evaluation.check(Model(self.method))
         setup.announce(recipe, self.method, self.loader, accelerator)
         self.engine = setup.build_engine(recipe, self.method, accelerator, len(self.loader.slots))
         if checkpoint:
@@ -95,6 +97,8 @@ class Trainer:
             "interrupted": self._interruption.received > 0,
             "out_of_data": len(self.loader.failures),
         }
+        if batches[0].targets:
+            on_host["lost_spans"] = sum(batch.targets.lost_spans for batch in batches if batch.targets)
         return Readout(step, readings, on_host)
 
     def _settle(self, readout: Readout, reporter: Reporter) -> None:
@@ -102,6 +106,8 @@ class Trainer:
         self.state.step = step
         self.state.updates += math.isfinite(values["grad_norm"])
         self.state.bad_samples += int(values["bad_samples"])
+        if "lost_spans" in values:
+            values["lost_spans"] = self.state.lost_spans = self.state.lost_spans + int(values["lost_spans"])
         self._save_is_overdue |= values.pop("overdue") > 0
         if values.pop("interrupted"):
             self._stop = self._stop or self._interruption.exit()
@@ -176,4 +182,6 @@ class Trainer:
         ranks.on_first(write)
         if replaced := self._bad_samples.summary():
             say(f"Bad samples that were replaced: {replaced}.")
+        if lost := self.state.lost_spans:
+            say(f"{lost:,} phrases lost their boxes to the token limit. Raise model.tokenizer.length, or lower model.phrases.")
         say(f"Saved the model in {self.folder.model}.")

@@ -39,12 +39,12 @@ class ZeroEngine(Engine):
         self.accelerator.gradient_accumulation_steps = passes
         # Ten million elements to a bucket, not DeepSpeed's 500 million: gigabytes, and nothing sent until the end.
         config["zero_optimization"].setdefault("reduce_bucket_size", 10_000_000)
-        exact = {name: weight.detach().clone() for name, weight in self.method.named_parameters()}
+        exact = {name: weight.detach().clone() for name, weight in self.learned.items()}
         self.forward, _ = self.accelerator.prepare(self.method, self.optimiser)
         self._scalars = [module for module in self.method.modules() if isinstance(module, ExactScalar)]
         self._dtype = next(self.method.parameters()).dtype
         if self._dtype != torch.float32:  # DeepSpeed made its fp32 masters from weights that it had already rounded.
-            for name, weight in self.method.named_parameters():
+            for name, weight in self.learned.items():
                 self._set(weight, None, exact[name])
             self._keep_scalars_exact()
             for module in self.method.modules():

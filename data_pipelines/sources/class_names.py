@@ -1,0 +1,34 @@
+"""The classes of detection data, from the ids that a format gives them."""
+
+from collections.abc import Iterable
+
+from data_pipelines.errors import UnusableSample
+
+
+class ClassNames:
+    """Ordered by id. Ids with one name are one class: as text, they could not be told apart."""
+
+    def __init__(self, named: Iterable[tuple[object, object]]) -> None:
+        by_id, numbers = dict[str, str](), dict[str, int]()
+        for written, name in named:
+            words = " ".join(str("" if name is None else name).replace("_", " ").split())
+            if not words:
+                raise ValueError(f"class {written} has no name")
+            if by_id.setdefault(id_text(written), words) != words:
+                raise ValueError(f"class {written} is both {by_id[id_text(written)]!r} and {words!r}")
+        self._numbers = {key: numbers.setdefault(by_id[key], len(numbers)) for key in sorted(by_id, key=_order)}
+        self.names = list(numbers)
+
+    def number(self, written: object) -> int:
+        if (number := self._numbers.get(id_text(written))) is None:
+            raise UnusableSample("box of an unknown class", f"{written!r:.100} has no name")
+        return number
+
+
+def id_text(written: object) -> str:
+    """7, 7.0 and "7" are one id."""
+    return str(int(written) if isinstance(written, float) and written.is_integer() else written)
+
+
+def _order(key: str) -> tuple[bool, int, str]:
+    return (False, int(key), key) if key.removeprefix("-").isdecimal() else (True, 0, key)

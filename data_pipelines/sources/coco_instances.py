@@ -1,0 +1,43 @@
+"""COCO's detection files: each annotation has a `category_id`, and a `bbox` of [x, y, width, height]."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError
+from data_pipelines.sample import BadSample
+from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed
+from data_pipelines.sources.class_names import ClassNames
+from data_pipelines.sources.coco_index import CocoIndex, first_entries, is_crowd
+from data_pipelines.sources.folders import image_folder, image_path
+from data_pipelines.sources.record import Options, Record, Source
+
+
+def is_layout(content: Any) -> bool:
+    if annotations := first_entries(content, "annotations"):
+        captioned = all("caption" in entry for entry in annotations)
+        return not captioned and any("bbox" in entry or "category_id" in entry for entry in annotations)
+    return bool(first_entries(content, "categories"))
+
+
+def read(path: Path, content: Any, options: Options) -> Source:
+    index = CocoIndex(path, content)
+    try:
+        classes = ClassNames((category["id"], category["name"]) for category in content["categories"])
+    except MALFORMED as error:
+        raise InputError(f"Cannot read the `categories` of {path}: {malformed(error)}.") from error
+    names = [image.name for image in islice(index.images.values(), 100)]
+    folder = image_folder(path, names, options, usual=["images"])
+
+    def records() -> Iterator[Record | BadSample]:
+        for image_id, (name, size, _) in index.images.items():
+            record = Record(name, image_path(folder, name), labels=(), stated_size=size)
+            image = Annotated(f"{path}: {name}", record, "corner and size")
+            for place, entry in index.annotations.get(image_id, ()):
+                with image.reading(place):
+                    image.add_of_class(entry["bbox"], classes.number(entry["category_id"]), is_crowd(entry))
+            yield from image.entries()
+        yield from index.unlisted()
+
+    return Source(records(), classes.names)

@@ -1,0 +1,111 @@
+"""ODVG, the JSON Lines of Open-GroundingDino and mmdetection: a row has `detection` or `grounding`, with corners."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError
+from data_pipelines.sample import BadSample
+from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed, stated_size
+from data_pipelines.sources.class_names import ClassNames, id_text
+from data_pipelines.sources.folders import by_lower_name, image_folder, image_path
+from data_pipelines.sources.json_rows import Rows, first_rows, readable_rows
+from data_pipelines.sources.record import Options, Record, Source, refuse_split
+from data_pipelines.sources.text_files import read_json
+
+
+def is_layout(rows: Rows) -> bool:
+    parts = (("detection", "instances"), ("grounding", "regions"))
+    return any(isinstance(row.get(kind), dict) and key in row[kind] for row in first_rows(rows) for kind, key in parts)
+
+
+def read(path: Path, rows: Rows, options: Options) -> Source:
+    refuse_split(path, options)
+    if not (names := [str(row["filename"]) for row in first_rows(rows) if "filename" in row]):
+        raise InputError(f"{path} is not ODVG: its first rows have no `filename`.")
+    folder = image_folder(path, names, options, usual=["images"])
+    label_map = _label_map(path, options)
+    classes = _classes(path, rows, label_map)
+
+    def records() -> Iterator[Record | BadSample]:
+        for entry in rows():
+            if isinstance(entry, BadSample):
+                yield entry
+                continue
+            where, row = entry
+            try:
+                size = stated_size(row.get("width"), row.get("height"))
+                record = Record(row["filename"], image_path(folder, row["filename"]), stated_size=size)
+                image = _detected(where, record, row, classes) if classes else _grounded(where, record, row, label_map)
+            except MALFORMED as error:
+                yield BadSample(where, "unreadable row", malformed(error))
+            else:
+                yield from image.entries()
+
+    return Source(records(), classes.names if classes else [])
+
+
+def _label_map(path: Path, options: Options) -> dict[str, Any]:
+    """Names for the boxes that have no `category`. Of several maps, none can be trusted to be this file's."""
+    beside = by_lower_name(path.absolute().parent)
+    maps = [file for name, file in beside.items() if "label_map" in name and name.endswith(".json")]
+    content = read_json(maps[0], options.encoding) if len(maps) == 1 else {}
+    return content if isinstance(content, dict) else {}
+
+
+def _name(instance: Any, label_map: Mapping[str, Any]) -> Any:
+    return instance.get("category") or label_map.get(id_text(instance.get("label")))
+
+
+def _class_id(instance: Any) -> str:
+    return id_text(instance["label"] if "label" in instance else instance["category"])
+
+
+def _classes(path: Path, rows: Rows, label_map: Mapping[str, Any]) -> ClassNames | None:
+    """None for a file with any `grounding`. There, a category is one more phrase."""
+    named = dict[str, Any]()
+    for where, row in readable_rows(rows):
+        if row.get("grounding"):
+            return None
+        with suppress(*MALFORMED):  # Reported when the row is read.
+            for instance in row["detection"]["instances"]:
+                with suppress(*MALFORMED):
+                    name = _name(instance, label_map)
+                    if name and (known := named.setdefault(_class_id(instance), name)) != name:
+                        raise InputError(f"{where}: label {_class_id(instance)} is {name!r}, but was {known!r} above.")
+    if not named:
+        raise InputError(f"{path} names no class. Give each box a `category`, or put one label_map.json beside it.")
+    try:
+        return ClassNames(named.items())
+    except ValueError as error:
+        raise InputError(f"{path}: {error}.") from error
+
+
+def _detected(where: str, record: Record, row: Mapping[str, Any], classes: ClassNames) -> Annotated:
+    image = Annotated(where, replace(record, labels=()))
+    for number, instance in enumerate(row["detection"]["instances"], start=1):
+        with image.reading(f"instance {number}"):
+            image.add_of_class(instance["bbox"], classes.number(_class_id(instance)))
+    return image
+
+
+def _grounded(where: str, record: Record, row: Mapping[str, Any], label_map: Mapping[str, Any]) -> Annotated:
+    grounding = {"regions": []} if row.get("detection") and not row.get("grounding") else row["grounding"]
+    image = Annotated(where, replace(record, captions=(str(grounding.get("caption") or ""),), joins_captions=True))
+    phrases = []
+    for number, region in enumerate(grounding["regions"], start=1):
+        place = f"region {number}"
+        with image.reading(place):
+            for box in region["bbox"] if isinstance(region["bbox"][0], list) else [region["bbox"]]:
+                if region.get("tokens_positive"):
+                    with image.reading(place):
+                        image.add_with_spans(box, [(0, start, end) for start, end in region["tokens_positive"]])
+                else:
+                    phrases.append((place, region.get("phrase"), box))
+    for number, instance in enumerate(row["detection"]["instances"] if row.get("detection") else (), start=1):
+        with image.reading(place := f"instance {number}"):
+            phrases.append((place, _name(instance, label_map), instance["bbox"]))
+    image.add_phrases(phrases)
+    return image

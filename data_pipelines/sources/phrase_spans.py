@@ -1,0 +1,72 @@
+"""Finds phrases in captions: whole words, whatever their letter case and spacing."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+
+from data_pipelines.sample import Span
+
+# Thai, Lao, Burmese, Khmer, Chinese and Japanese put no space between words, nor Korean before a particle.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff]")
+
+
+def find_phrases(captions: Sequence[str], phrases: Iterable[str]) -> dict[str, tuple[Span, ...]]:
+    """Every place of each phrase. Places inside a longer phrase count only if it has no other."""
+    folded = [_fold(caption) for caption in captions]
+    found = {phrase: tuple(_places(folded, comparable(phrase))) for phrase in dict.fromkeys(phrases)}
+    taken = {span for spans in found.values() for span in spans}
+
+    def stands_alone(span: Span) -> bool:
+        around = (other for other in taken if other.caption == span.caption and other != span)
+        return not any(other.start <= span.start and span.end <= other.end for other in around)
+
+    return {
+        phrase: (tuple(filter(stands_alone, spans)) or spans) if len(spans) > 1 else spans
+        for phrase, spans in found.items()
+    }
+
+
+def comparable(text: str) -> str:
+    """Equal for texts that differ only in letter case, spacing or the encoding of accents."""
+    return _fold(text)[0]
+
+
+def _fold(text: str) -> tuple[str, list[int]]:
+    """Also gives the position in `text` of each character. A space stays only between two words."""
+    characters, positions, spaced = list[str](), list[int](), False
+    for position, written in enumerate(text):
+        if written.isspace():
+            spaced = True
+            continue
+        plain = _plain(written)
+        if spaced and characters and _is_letter(characters[-1]) and _is_letter(plain[0]):
+            plain = " " + plain
+        characters += plain
+        positions += [position] * len(plain)
+        spaced = False
+    return "".join(characters), positions
+
+
+def _places(captions: Sequence[tuple[str, list[int]]], phrase: str) -> Iterator[Span]:
+    for number, (text, positions) in enumerate(captions if phrase else ()):
+        start = text.find(phrase)
+        while start >= 0:
+            end = start + len(phrase)
+            if _is_boundary(text, start) and _is_boundary(text, end):
+                yield Span(number, positions[start], positions[end - 1] + 1)
+            start = text.find(phrase, start + 1)
+
+
+def _is_boundary(text: str, position: int) -> bool:
+    return position in (0, len(text)) or not (_is_letter(text[position - 1]) and _is_letter(text[position]))
+
+
+@lru_cache(4096)
+def _plain(character: str) -> str:
+    return unicodedata.normalize("NFD", character.replace("\u2019", "'").casefold())
+
+
+@lru_cache(4096)
+def _is_letter(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LNM" and not _UNSPACED.match(character)

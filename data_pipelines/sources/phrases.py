@@ -1,0 +1,92 @@
+"""JSON rows of an image, a caption, and boxes with their phrases. We find the spans."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError
+from data_pipelines.sample import BadSample
+from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed, stated_size
+from data_pipelines.sources.columns import CAPTION_NAMES, IMAGE_NAMES, by_plain_name, plain
+from data_pipelines.sources.folders import image_folder, image_path
+from data_pipelines.sources.json_rows import Rows, first_rows, readable_rows
+from data_pipelines.sources.record import Options, Record, Source, choose_split, refuse_split, split_name
+
+
+def is_layout(rows: Rows) -> bool:
+    """A table of captions may have a `boxes` column of some other kind."""
+    start = list(map(by_plain_name, first_rows(rows)))
+    if boxes := [box for row in start for box in _listed(row.get("boxes"))]:
+        return any(isinstance(box, dict) and "phrase" in by_plain_name(box) for box in boxes)
+    return any(isinstance(row.get(key), list) for row in start for key in ("boxes", "absent"))
+
+
+def read(path: Path, rows: Rows, options: Options) -> Source:
+    start = list(map(by_plain_name, first_rows(rows)))
+    if not (names := [name for row in start if (name := _image(row, options))]):
+        raise InputError(f"{path} names no `image` in its first rows. Name another key with --image-column.")
+    folder, split = image_folder(path, names, options, usual=["images"]), None
+    if any("split" in row for row in start):
+        split = choose_split(path, sorted({_split(by_plain_name(row)) for _, row in readable_rows(rows)}), options)
+    else:
+        refuse_split(path, options)
+
+    def records() -> Iterator[Record | BadSample]:
+        for entry in rows():
+            if isinstance(entry, BadSample):
+                yield entry
+                continue
+            where, row = entry[0], by_plain_name(entry[1])
+            try:
+                if split in (None, _split(row)):
+                    yield from _entries(where, row, folder, options)
+            except MALFORMED as error:
+                yield BadSample(where, "unreadable row", malformed(error))
+
+    return Source(records())
+
+
+def _entries(where: str, row: Mapping[str, Any], folder: Path, options: Options) -> Iterator[Record | BadSample]:
+    if not (name := _image(row, options)):
+        yield BadSample(where, "no image")
+        return
+    keys = list(map(plain, options.caption_columns)) or [key for key in CAPTION_NAMES if key in row][:1]
+    path = image_path(folder, name)
+    record = Record(
+        str(path.relative_to(folder) if path.is_relative_to(folder) else path),
+        path,
+        tuple(text for key in keys for text in _texts(row.get(key))),
+        absent=_texts(row.get("absent")),
+        stated_size=stated_size(row.get("width"), row.get("height")),
+        joins_captions=True,
+    )
+    if row.get("boxes") is None and not record.absent:
+        yield replace(record, stated_size=None)
+        return
+    image, phrases = Annotated(where, record), []
+    for number, entry in enumerate(_listed(row.get("boxes")), start=1):
+        with image.reading(place := f"box {number}"):
+            box = by_plain_name(entry)
+            phrases.append((place, box["phrase"], box["box"]))
+    image.add_phrases(phrases)
+    yield from image.entries()
+
+
+def _image(row: Mapping[str, Any], options: Options) -> str:
+    keys = [plain(options.image_column)] if options.image_column else IMAGE_NAMES
+    return next((row[key].strip() for key in keys if isinstance(row.get(key), str)), "")
+
+
+def _split(row: Mapping[str, Any]) -> str:
+    return split_name(row.get("split") or "train")
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    if not all(isinstance(text, str) for text in _listed(value)):
+        raise TypeError(f"{value!r:.100} is not text")
+    return tuple(text for text in _listed(value) if text.strip())

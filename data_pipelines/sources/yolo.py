@@ -1,0 +1,88 @@
+"""YOLO's labels: a text file for each image, with a row of class, centre and size, in fractions, for each box."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from data_pipelines.errors import InputError, UnusableSample, explained
+from data_pipelines.sample import BadSample
+from data_pipelines.sources.annotated import Annotated
+from data_pipelines.sources.folders import files_under, image_path, is_image
+from data_pipelines.sources.record import Options, Record, Source
+from data_pipelines.sources.text_files import read_text
+from data_pipelines.sources.yolo_layout import Layout, from_folder, from_settings, labels_folder
+
+_ROW = re.compile(rb"(\xef\xbb\xbf|\xff\xfe)?\s*\d+(\.0*)?([ \t]+-?[\d.][\d.e-]*){4,}[ \t]*([\r\n]|$)")
+_NOT_LABELS = ("classes", "train", "val", "valid", "test", "readme")
+
+
+def is_layout(folder: Path) -> bool:
+    """By the first label file that is not empty, since captions also lie beside their images as .txt files."""
+    for file in filter(None, map(_label_file, islice(filter(is_image, files_under(folder.absolute())), 1000))):
+        with file.open("rb") as opened:
+            if start := opened.read(1 << 16).replace(b"\0", b"").strip():
+                return bool(_ROW.match(start))
+    return False
+
+
+def read(path: Path, options: Options) -> Source:
+    layout = from_folder(path, options) if path.is_dir() else from_settings(path, options)
+
+    def records() -> Iterator[Record | BadSample]:
+        used = set[Path | None]()
+        for image in (image for part in layout.parts for image in _images(part, layout.root, options)):
+            used.add(labels := _label_file(image))
+            yield from _entries(image, labels, layout, options)
+        if used == {None}:
+            raise InputError(f"No image of {layout.parts[0]} has a .txt file, beside it or in a `labels` folder.")
+        for folder in filter(Path.is_dir, map(labels_folder, layout.parts)):
+            for file in files_under(folder):
+                is_note = file.name.lower().partition(".")[0] in _NOT_LABELS
+                if file.suffix.lower() == ".txt" and file not in used and not is_note:
+                    yield BadSample(str(file), "no image")
+
+    return Source(records(), layout.classes.names)
+
+
+def _images(part: Path, root: Path, options: Options) -> Iterator[Path]:
+    if part.is_dir():
+        yield from filter(is_image, files_under(part))
+        return
+    for line in filter(None, map(str.strip, read_text(part, options.encoding).splitlines())):
+        # CVAT starts each line with a `data/` that is not in its export.
+        tried = [image_path(base, name) for name in (line, line.removeprefix("data/")) for base in (part.parent, root)]
+        yield next(filter(os.path.isfile, tried), tried[0])
+
+
+def _label_file(image: Path) -> Path | None:
+    folders = labels_folder(image.parent), image.parent
+    files = (folder / (image.stem + suffix) for folder in folders for suffix in (".txt", ".TXT", ".Txt"))
+    return next(filter(os.path.isfile, files), None)
+
+
+def _entries(file: Path, labels: Path | None, layout: Layout, options: Options) -> Iterator[Record | BadSample]:
+    try:
+        lines = read_text(labels, options.encoding).splitlines() if labels else []
+    except (InputError, OSError) as error:
+        yield BadSample(str(labels), "unreadable annotation", explained(error))
+        return
+    record = Record(Path(os.path.relpath(file, layout.root)).as_posix(), file, labels=(), in_fractions=True)
+    image = Annotated(str(labels), record, "centre and size")
+    for number, line in enumerate(lines, start=1):
+        if cells := line.removeprefix("\ufeff").split():
+            with image.reading(f"line {number}"):
+                label, *numbers = map(float, cells)
+                image.add_of_class(_box(numbers, layout.has_keypoints), layout.classes.number(label))
+    yield from image.entries()
+
+
+def _box(numbers: list[float], has_keypoints: bool) -> list[float]:
+    """A polygon, or the four corners of a turned box, gives the box around it."""
+    if len(numbers) == 4 or has_keypoints:
+        return numbers[:4]
+    if len(numbers) < 6 or len(numbers) % 2 or any(number != number for number in numbers):
+        raise UnusableSample("unreadable box", f"{len(numbers)} values follow the class: neither a box nor a polygon")
+    left, right, top, bottom = (edge(numbers[axis::2]) for axis in (0, 1) for edge in (min, max))
+    return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]

@@ -1,0 +1,140 @@
+"""Where a YOLO data set keeps the images of a split, and the names of its classes."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from data_pipelines.errors import InputError, first_words
+from data_pipelines.sources.class_names import ClassNames
+from data_pipelines.sources.folders import by_lower_name, split_folder
+from data_pipelines.sources.record import Options, choose_split, refuse_split
+from data_pipelines.sources.text_files import read_text
+
+SUFFIXES = (".yaml", ".yml")
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+
+
+class Layout(NamedTuple):
+    root: Path
+    parts: list[Path]
+    """Folders of images, or text files that list them."""
+    classes: ClassNames
+    has_keypoints: bool = False
+
+
+def settings_in(folder: Path) -> Path | None:
+    """The folder's data.yaml, under whatever name."""
+    files = [path for name, path in by_lower_name(folder).items() if name.endswith(SUFFIXES) and path.is_file()]
+    found = [path for path in files if _has_key(path, b"names")]
+    found = [path for path in found if path.stem.lower() == "data"] or found
+    if len(found) > 1:
+        raise InputError(f"{folder} holds both {found[0].name} and {found[1].name}. Name the file to read.")
+    return next(iter(found), None)
+
+
+def has_splits(settings: Path) -> bool:
+    return _has_key(settings, b"train|val|valid|validation|test")
+
+
+def from_settings(path: Path, options: Options) -> Layout:
+    settings = _settings(path, options)
+    splits = {split: settings[key] for key, split in _SPLIT_KEYS.items() if settings.get(key)}
+    if not splits:
+        raise InputError(f"{path} names no images under `train`, `val` or `test`.")
+    here, stated = path.absolute().parent, str(settings.get("path") or ".").replace("\\", "/")
+    roots = [options.images.absolute()] if options.images else [here / stated, here, here.parent / stated]
+    found = {
+        split: {part: _find(roots, part) for part in map(str, value if isinstance(value, list) else [value])}
+        for split, value in splits.items()
+    }
+    if not options.split and len(found) > 1 and None in found.get("test", {}).values():
+        del found["test"]  # Roboflow names a test split even where it exported none.
+    wanted = Options(
+        split=_SPLIT_KEYS.get((options.split or "").lower(), options.split), usual_split=options.usual_split
+    )
+    split = choose_split(path, found, wanted)
+    for written, part in found[split].items():
+        if part is None:
+            raise InputError(
+                f"Cannot find {written!r}, the `{split}` of {path}. Name the folder above it with --images."
+            )
+    parts = [part for part in found[split].values() if part]
+    root = next((root for root in (here, *roots) if parts[0].is_relative_to(root)), here)
+    return Layout(root, parts, _classes(path, settings), "kpt_shape" in settings)
+
+
+def from_folder(folder: Path, options: Options) -> Layout:
+    root = folder.absolute()
+    inside = by_lower_name(root)
+    images = inside["images"] if "images" in inside and inside["images"].is_dir() else root
+    # CVAT exports obj_train_data and obj_valid_data.
+    exported = {match[1]: path for name, path in inside.items() if (match := re.fullmatch(r"obj_(.+)_data", name))}
+    part = exported[choose_split(folder, exported, options)] if exported else split_folder(images, options)
+    if part is None:
+        refuse_split(folder, options)
+    part = part or images
+    for near in (part, labels_folder(part), root, root / "labels", *root.parents[:2]):
+        files = by_lower_name(near) if near.is_dir() else {}
+        if names := next((files[name] for name in _NAME_FILES if name in files), None):
+            lines = read_text(names, options.encoding).strip().splitlines()
+            return Layout(root, [part], _classes(names, {"names": [line for line in lines if line.strip()]}))
+        if files and (path := settings_in(near)):
+            settings = _settings(path, options)
+            return Layout(root, [part], _classes(path, settings), "kpt_shape" in settings)
+    raise InputError(f"{folder} has YOLO labels but no class names. Add a classes.txt with one name on each line.")
+
+
+def labels_folder(images: Path) -> Path:
+    """The last `images` in the path becomes `labels`."""
+    for above in (images, *images.parents):
+        if above.name.lower() == "images":
+            name = "labels" if above.name == "images" or not above.with_name("Labels").is_dir() else "Labels"
+            return above.with_name(name) / images.relative_to(above)
+    return images
+
+
+def _has_key(path: Path, pattern: bytes) -> bool:
+    """Without parsing it: a folder may hold YAML files of any other kind."""
+    return bool(re.search(rb"(?m)^[^\w#\n]*(%b)\W? *:" % pattern, path.read_bytes().replace(b"\0", b"")))
+
+
+def _settings(path: Path, options: Options) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(read_text(path, options.encoding))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {first_words(error)}") from error
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} is not a YOLO data.yaml: it has no `names` and `train`.")
+    return settings
+
+
+def _classes(path: Path, settings: dict[str, Any]) -> ClassNames:
+    names = settings.get("names")
+    if not names or not isinstance(names, list | dict):
+        raise InputError(f"{path} lists no class names, which the model needs as its text.")
+    named = list(names.items() if isinstance(names, dict) else enumerate(names))
+    if str(settings.get("nc") or len(named)) != str(len(named)):
+        raise InputError(f"{path} has {len(named)} `names`, but `nc: {settings['nc']}`.")
+    for number, name in named:
+        if isinstance(name, bool | list | dict):
+            raise InputError(f"{path}: YAML does not read the name of class {number} as text. Put it in quotes.")
+    try:
+        return ClassNames(named)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}.") from error
+
+
+def _find(roots: list[Path], written: str) -> Path | None:
+    return next((path for path in _candidates(roots, Path(written.replace("\\", "/"))) if path.exists()), None)
+
+
+def _candidates(roots: list[Path], written: Path) -> Iterator[Path]:
+    if written.parts[:1] == ("..",):  # Roboflow writes ../train/images for the train/images beside the file.
+        yield from (root.joinpath(*written.parts[1:]) for root in roots)
+    yield from (root / written for root in roots)
+    for start in range(1, len(written.parts) - 1):  # A path on the machine that the data came from.
+        yield from (root.joinpath(*written.parts[start:]) for root in roots)

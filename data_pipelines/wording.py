@@ -1,0 +1,114 @@
+"""The text that a grounding model is asked: several phrases or captions in a row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_pipelines.batch import Tokens
+from data_pipelines.sample import Sample
+
+Characters = tuple[int, int]
+Encode = Callable[[Sequence[str]], list[tuple[list[int], list[Characters]]]]
+"""Gives each text's token ids, and the characters of each token."""
+
+
+class Wording(NamedTuple):
+    text: str
+    phrases: list[Characters]
+
+    @staticmethod
+    def of(phrases: Sequence[str]) -> "Wording":
+        return Wording.joined([Wording(phrase, [(0, len(phrase))]) for phrase in map(str.strip, phrases)])
+
+    @staticmethod
+    def joined(pieces: Sequence["Wording"]) -> "Wording":
+        text, phrases = "", []
+        for piece in pieces:
+            text += " " if text.endswith(".") else ". " if text else ""
+            phrases += [(len(text) + start, len(text) + end) for start, end in piece.phrases]
+            text += piece.text
+        return Wording(text, phrases)
+
+
+class Question(NamedTuple):
+    wording: Wording
+    answers: list[list[int]]
+    """For each phrase, the numbers of the sample's boxes that it names."""
+
+
+def caption_questions(sample: Sample) -> list[Question]:
+    """One for each caption that has a span."""
+    named: dict[int, dict[Characters, list[int]]] = {}
+    for number, box in enumerate(sample.boxes or ()):
+        for caption, start, end in () if box.crowd else box.spans:
+            named.setdefault(caption, {}).setdefault((start, end), []).append(number)
+    return [
+        Question(Wording(sample.captions[caption], sorted(spans)), [spans[span] for span in sorted(spans)])
+        for caption, spans in sorted(named.items())
+    ]
+
+
+def random_question(sample: Sample, most: int, random: Random) -> Question:
+    """Up to `most` of the sample's captions, absent phrases or class names, in a random order."""
+    count = random.randint(1, most)
+    pieces = [*caption_questions(sample), *(Question(Wording.of([phrase]), [[]]) for phrase in sample.absent)]
+    if sample.classes:
+        pieces += _class_questions(sample, count, random)
+    pieces = random.sample(pieces, min(count, len(pieces)))
+    answers = list(chain.from_iterable(piece.answers for piece in pieces))
+    return Question(Wording.joined([piece.wording for piece in pieces]), answers)
+
+
+def _class_questions(sample: Sample, count: int, random: Random) -> list[Question]:
+    """The classes present, then absent ones up to `count`. A class that has only a crowd is neither."""
+    present: dict[int, list[int]] = {}
+    for number, box in enumerate(sample.boxes or ()):
+        if box.label is not None and not box.crowd:
+            present.setdefault(box.label, []).append(number)
+    seen = {sample.classes[box.label] for box in sample.boxes or () if box.label is not None}
+    drawn = random.sample(range(len(sample.classes)), min(len(sample.classes), count + len(seen)))
+    absent = [label for label in drawn if sample.classes[label] not in seen][: max(1, count - len(present))]
+    return [Question(Wording.of([sample.classes[label]]), present.get(label, [])) for label in [*present, *absent]]
+
+
+@dataclass(frozen=True)
+class WordingEncoder:
+    encode: Encode
+    apart: bool
+    """Encode each distinct phrase as a text of its own, as OWL-ViT does."""
+
+    def __call__(self, wordings: Sequence[Wording]) -> tuple[Tokens, Tensor]:
+        """The texts, and a (B, P, L) bool of the tokens (if `apart`, of the texts) that make each phrase.
+
+        A phrase that the token limit cuts has none.
+        """
+        most = max(1, *(len(wording.phrases) for wording in wordings))
+        return self._apart(wordings, most) if self.apart else self._together(wordings, most)
+
+    def _together(self, wordings: Sequence[Wording], most: int) -> tuple[Tokens, Tensor]:
+        encoded = self.encode([wording.text for wording in wordings])
+        tokens = Tokens.pack([ids for ids, _ in encoded])
+        members = np.zeros((len(wordings), most, tokens.longest), bool)
+        for row, (wording, (ids, places)) in enumerate(zip(wordings, encoded, strict=True)):
+            starts, ends = np.array(places).T
+            for column, (start, end) in enumerate(wording.phrases):
+                if len(wording.text[:end].rstrip()) <= ends.max():
+                    members[row, column, : len(ids)] = (starts < end) & (ends > start)
+        return tokens, torch.from_numpy(members)
+
+    def _apart(self, wordings: Sequence[Wording], most: int) -> tuple[Tokens, Tensor]:
+        phrases = [[wording.text[start:end] for start, end in wording.phrases] for wording in wordings]
+        numbers = {phrase: number for number, phrase in enumerate(dict.fromkeys(chain(*phrases)) or [""])}
+        encoded = self.encode(list(numbers))
+        members = np.zeros((len(wordings), most, len(numbers)), bool)
+        for row, own in enumerate(phrases):
+            for column, phrase in enumerate(own):
+                reached = max(end for _, end in encoded[numbers[phrase]][1])
+                members[row, column, numbers[phrase]] = 0 < len(phrase.rstrip()) <= reached
+        return Tokens.pack([ids for ids, _ in encoded]), torch.from_numpy(members)

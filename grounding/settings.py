@@ -1,0 +1,78 @@
+"""The recipe's description of a grounding head and its losses."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from data_pipelines.settings import Settings
+
+
+class FusionSettings(Settings):
+    width: PositiveInt = 256
+    heads: PositiveInt = 8
+    hidden: PositiveInt = 2048
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    encoder_layers: PositiveInt = 6
+    decoder_layers: PositiveInt = 6
+    strides: list[PositiveInt] = Field([32], min_length=1)
+    """A feature map for each, with so many pixels to a cell."""
+
+    @model_validator(mode="after")
+    def _divisible(self) -> Self:
+        if self.width % self.heads or self.width % 4:
+            raise ValueError(f"width {self.width} must be a multiple of 4 and of heads ({self.heads})")
+        return self
+
+
+class DetrSettings(FusionSettings):
+    """The defaults are MDETR's."""
+
+    kind: Literal["detr"] = "detr"
+    queries: PositiveInt = 100
+    anchors: Literal["none", "conditional", "points", "boxes", "selected"] = "none"
+    """Where a query starts: as in DETR, Conditional DETR, Anchor DETR, DAB-DETR, or two-stage Deformable DETR."""
+    refine: bool = False
+    """Each layer starts from the box of the one before."""
+    deformable: bool = False
+    denoising: NonNegativeInt = 0
+    """Queries, in training only, that start from noisy copies of the true boxes."""
+    denoising_negatives: bool = True
+    """As many again, noisier, that must find nothing (DINO). Without them it is DN-DETR."""
+    scoring: Literal["soft_token", "phrase"] = "soft_token"
+    """MDETR's softmax over token positions, or a sigmoid for each phrase with the focal loss."""
+    pretrained: str | None = None
+    """A transformers DETR whose backbone, encoder and decoder a fresh model starts from."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.anchors == "none" and (self.refine or self.deformable):
+            raise ValueError("refine and deformable need anchors")
+        if self.pretrained and (self.anchors != "none" or len(self.strides) > 1):
+            raise ValueError("a pretrained DETR has no anchors, and one stride")
+        if self.denoising and self.anchors not in ("boxes", "selected"):
+            raise ValueError("denoising needs `anchors: boxes` or `anchors: selected`")
+        return self
+
+
+class ReferringSettings(FusionSettings):
+    """Models that give one box for each phrase, and need no matching."""
+
+    kind: Literal["transvg", "vgtr", "reftr"]
+
+
+class OwlSettings(Settings):
+    kind: Literal["owl"] = "owl"
+
+
+HeadSettings = Annotated[DetrSettings | ReferringSettings | OwlSettings, Field(discriminator="kind")]
+
+
+class LossWeights(Settings):
+    """The defaults are MDETR's. Matching uses the same weights."""
+
+    token: NonNegativeFloat = 1.0
+    """Of saying which words a box belongs to."""
+    l1: NonNegativeFloat = 5.0
+    giou: NonNegativeFloat = 2.0
+    alignment: NonNegativeFloat = 1.0
+    no_object: NonNegativeFloat = 0.1
