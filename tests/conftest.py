@@ -28,6 +28,11 @@ def tiny_run(tmp_path_factory):
     return runs.train(tmp_path_factory.mktemp("tiny") / "run")
 
 
+@pytest.fixture(scope="session")
+def grounding_run(tmp_path_factory):
+    return runs.train(tmp_path_factory.mktemp("grounding") / "run", recipe=runs.GROUNDING)
+
+
 @pytest.fixture
 def vlp(capsys):
     """Runs a command in this process. Returns its standard output, or its standard error if it is meant to fail."""

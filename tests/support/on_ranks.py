@@ -19,8 +19,8 @@ from vlp.train import doctor, launch
 from vlp.train.trainer import Trainer
 
 
-def run(out, overrides, resume=None, gradient=False, nan_at=None):
-    recipe = runs.tiny(f"out={out}", *overrides)
+def run(out, overrides, resume=None, gradient=False, nan_at=None, recipe=runs.TINY):
+    recipe = runs.tiny(f"out={out}", *overrides, recipe=recipe)
     accelerator = launch.start(recipe.train.precision)
     if ranks.is_first():
         out.mkdir(parents=True, exist_ok=True)

@@ -22,6 +22,7 @@ from vlp.train.recipe_files import LAUNCH_FOLDER
 
 ROOT = Path(__file__).parents[2]
 TINY = str(Path(__file__).with_name("tiny.yaml"))
+GROUNDING = str(Path(__file__).with_name("tiny-grounding.yaml"))
 SIGMOID = ("model.score=sigmoid", "model.bias=-3", "model.image.pool=attention", "model.text.causal=false")
 CONVOLUTIONAL = "model.image={kind: timm, name: test_efficientnet}"
 BERT = (
@@ -31,13 +32,13 @@ BERT = (
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
-def tiny(*overrides):
-    return load_recipe(TINY, overrides)
+def tiny(*overrides, recipe=TINY):
+    return load_recipe(recipe, overrides)
 
 
-def train(out, *overrides):
+def train(out, *overrides, recipe=TINY):
     try:
-        entry.train(tiny(f"out={out}", *overrides))
+        entry.train(tiny(f"out={out}", *overrides, recipe=recipe))
     finally:
         AcceleratorState._reset_state(reset_partial_state=True)
     return Path(out)
