@@ -4,11 +4,15 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
 T = TypeVar("T")
+
+
+async def in_pool(pool: Executor, work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.wrap_future(pool.submit(work, *arguments))
 
 
 class Batcher(Generic[T]):
@@ -35,7 +39,7 @@ class Batcher(Generic[T]):
                 items += batch[-1][0]
             outcomes: list[Tensor | Exception]
             try:
-                vectors = await asyncio.wrap_future(self._thread.submit(self._embed, items))
+                vectors = await in_pool(self._thread, self._embed, items)
                 outcomes = [*vectors.split([len(own) for own, _ in batch])]
             except Exception as error:
                 outcomes = [error] * len(batch)

@@ -57,7 +57,11 @@ def test_only_the_model_needs_the_key(url):
         401,
         401,
     ]
-    assert requests.get(f"{url}/health").json() == {"status": "ok", "score": "softmax"}
+    assert requests.get(f"{url}/health").json() == {
+        "status": "ok",
+        "abilities": ["classify", "embed"],
+        "score": "softmax",
+    }
     assert set(requests.get(f"{url}/openapi.json").json()["paths"]) == {
         "/classify",
         "/embed/images",

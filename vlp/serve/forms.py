@@ -1,0 +1,45 @@
+"""A form's images and lines of text, held to their limits."""
+
+from concurrent.futures import Executor
+from typing import Annotated
+
+from fastapi import File, HTTPException, UploadFile
+from torch import Tensor
+
+from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.images import as_viewed, check_size, open_image
+from data_pipelines.input_batches import Size
+from data_pipelines.preprocess import Preprocess
+from vlp.serve.batching import in_pool
+
+MAX_IMAGES, MAX_PIXELS, MAX_LINE_CHARACTERS = 16, 50_000_000, 200
+Uploads = Annotated[list[UploadFile], File(description="An image file; repeat it for several.")]
+
+
+def distinct_lines(fields: list[str], most: int, noun: str) -> list[str]:
+    refusal = InputError(f"A request takes 1 to {most:,} {noun}s, each of at most {MAX_LINE_CHARACTERS} characters.")
+    if sum(map(len, fields)) > most * (MAX_LINE_CHARACTERS + 2):  # Splitting megabytes would hold up other clients.
+        raise refusal
+    lines = list(dict.fromkeys(filter(None, (line.strip() for field in fields for line in field.splitlines()))))
+    if not 1 <= len(lines) <= most or max(map(len, lines)) > MAX_LINE_CHARACTERS:
+        raise refusal
+    return lines
+
+
+async def prepared(
+    uploads: list[UploadFile], preprocess: Preprocess, pool: Executor
+) -> tuple[list[Tensor], list[Size]]:
+    if len(uploads) > MAX_IMAGES:
+        raise InputError(f"A request takes at most {MAX_IMAGES} images.")
+    read = [await in_pool(pool, _read, upload, preprocess) for upload in uploads]
+    return [pixels for pixels, _ in read], [size for _, size in read]
+
+
+def _read(upload: UploadFile, preprocess: Preprocess) -> tuple[Tensor, Size]:
+    try:
+        image = as_viewed(check_size(open_image(upload.file.read()), MAX_PIXELS))
+        return preprocess(image), image.size
+    except UnusableSample as error:
+        if error.cause == "too many pixels":
+            raise HTTPException(413, f"{upload.filename} has more than {MAX_PIXELS:,} pixels.") from error
+        raise InputError(f"{upload.filename}: {error}.") from error
