@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic
 
-_COLUMNS, _CELL, _GAP, _LINES, _LINE_HEIGHT = 8, 224, 8, 3, 15
+_WIDTH, _CELL, _GAP, _LINES, _LINE_HEIGHT, _CHARACTER_WIDTH = 1920, 224, 8, 3, 15, 6.2
 GALLERY_STYLE = (
     "body{font:14px system-ui,sans-serif;margin:24px}.gallery{display:flex;flex-wrap:wrap;gap:12px}"
     "figure{margin:0;width:224px;overflow-wrap:anywhere;white-space:pre-line}"
@@ -27,14 +27,20 @@ def check_sheet_name(path: Path) -> None:
         raise InputError(f"{path}: a contact sheet's name ends in .png, .jpg or .html.")
 
 
-def write_sheet(path: Path, pictures: Sequence[Captioned]) -> None:
+def as_cell(image: Image.Image, side: int) -> Image.Image:
+    """Enlarged without smoothing, to show how few pixels a small model gets."""
+    return image.resize((side, side), Image.Resampling.NEAREST if image.width < side else Image.Resampling.LANCZOS)
+
+
+def write_sheet(path: Path, pictures: Sequence[Captioned], side: int = _CELL) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as scratch:
         if path.suffix.lower() == ".html":
-            head = f'<!doctype html><meta charset="utf-8"><title>Samples</title><style>{GALLERY_STYLE}</style>'
+            style = f"{GALLERY_STYLE}figure,figure img{{width:{side}px}}figure img{{height:{side}px}}"
+            head = f'<!doctype html><meta charset="utf-8"><title>Samples</title><style>{style}</style>'
             scratch.write_text(head + gallery(pictures), encoding="utf-8", errors="replace")
         else:
-            _drawn(pictures).save(scratch, "PNG" if path.suffix.lower() == ".png" else "JPEG")
+            _drawn(pictures, side).save(scratch, "PNG" if path.suffix.lower() == ".png" else "JPEG")
 
 
 def gallery(pictures: Iterable[Captioned]) -> str:
@@ -50,16 +56,15 @@ def gallery(pictures: Iterable[Captioned]) -> str:
     return f'<div class="gallery">{"".join(figures)}</div>'
 
 
-def _drawn(pictures: Sequence[Captioned]) -> Image.Image:
-    step_x, step_y = _CELL + _GAP, _CELL + _LINES * _LINE_HEIGHT + 2 * _GAP
-    rows = -(-len(pictures) // _COLUMNS)
-    sheet = Image.new("RGB", (min(len(pictures), _COLUMNS) * step_x + _GAP, rows * step_y + _GAP), "white")
+def _drawn(pictures: Sequence[Captioned], side: int) -> Image.Image:
+    step_x, step_y = side + _GAP, side + _LINES * _LINE_HEIGHT + 2 * _GAP
+    columns = min(len(pictures), _WIDTH // step_x)
+    sheet = Image.new("RGB", (columns * step_x + _GAP, -(-len(pictures) // columns) * step_y + _GAP), "white")
     pen = ImageDraw.Draw(sheet)
     for number, (image, caption) in enumerate(pictures):
-        x, y = number % _COLUMNS * step_x + _GAP, number // _COLUMNS * step_y + _GAP
-        # Enlarged without smoothing, to show how few pixels a small model gets.
-        resample = Image.Resampling.NEAREST if image.width < _CELL else Image.Resampling.LANCZOS
-        sheet.paste(image.resize((_CELL, _CELL), resample), (x, y))
-        for line, text in enumerate(textwrap.wrap(caption[:500], 36, max_lines=_LINES, placeholder=" ...")):
-            pen.text((x, y + _CELL + 3 + line * _LINE_HEIGHT), text, "black", font_size=12)
+        x, y = number % columns * step_x + _GAP, number // columns * step_y + _GAP
+        sheet.paste(as_cell(image, side), (x, y))
+        lines = textwrap.wrap(caption[:500], int(side / _CHARACTER_WIDTH), max_lines=_LINES, placeholder=" ...")
+        for line, text in enumerate(lines):
+            pen.text((x, y + side + 3 + line * _LINE_HEIGHT), text, "black", font_size=12)
     return sheet

@@ -1,26 +1,66 @@
 """What a recipe's model will be shown."""
 
+from functools import partial
 from pathlib import Path
 from random import Random
 
 from PIL import Image
 
+from data_pipelines.augment import Augment
 from data_pipelines.batch import random_caption
-from data_pipelines.contact_sheet import Captioned, check_sheet_name, write_sheet
+from data_pipelines.box_batch import box_example
+from data_pipelines.box_drawing import LabelledBox, draw_boxes
+from data_pipelines.collection import require_field
+from data_pipelines.contact_sheet import Captioned, as_cell, check_sheet_name, write_sheet
+from data_pipelines.errors import InputError
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import Collection, Sample
 from data_pipelines.stream import Stream
+from vlp.methods.settings import GroundedSettings
 from vlp.train.recipe import load_recipe
 
+_USUAL_RECIPE = "clip-vit-b32"
+"""What `vlp inspect` names if the user does not. It gives way to data that has boxes."""
 _PICTURES = 32
+_SIDE_WITH_BOXES = 360  # Labels need room.
 
 
 def draw_preview(path: Path, collection: Collection, recipe_name: str) -> None:
     check_sheet_name(path)
     recipe, count = load_recipe(recipe_name), min(_PICTURES, sum(collection.counts))
+    model, stream = recipe.model, Stream([(collection, 1)], recipe.seed, count)
+    if recipe_name == _USUAL_RECIPE and _has_boxes(collection):
+        model = GroundedSettings(preprocess=Preprocess(size=_SIDE_WITH_BOXES, resize="squash"))
+    if isinstance(model, GroundedSettings):
+        require_field(collection, "boxes", recipe_name)
+        pictures, _ = stream.read(1, range(count), partial(_with_boxes, model, recipe.data.augment))
+        write_sheet(path, pictures, _SIDE_WITH_BOXES)
+    else:
+        pictures, _ = stream.read(1, range(count), partial(_with_caption, model.preprocess, recipe.data.augment))
+        write_sheet(path, pictures)
 
-    def prepare(sample: Sample, random: Random) -> Captioned:
-        sample.require("captions")
-        pixels = recipe.data.augment(sample.image, recipe.model.preprocess, random)
-        return Image.fromarray(pixels.numpy()), random_caption(sample, random)
 
-    write_sheet(path, Stream([(collection, 1)], recipe.seed, count).read(1, range(count), prepare)[0])
+def _has_boxes(collection: Collection) -> bool:
+    try:
+        require_field(collection, "boxes", "grounding")
+    except InputError:
+        return False
+    return True
+
+
+def _with_caption(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:
+    sample.require("captions")
+    return Image.fromarray(augment(sample.image, preprocess, random).numpy()), random_caption(sample, random)
+
+
+def _with_boxes(model: GroundedSettings, augment: Augment, sample: Sample, random: Random) -> Captioned:
+    """The caption is the whole text that the model is asked, so it also holds the phrases that have no box."""
+    example = box_example(sample, random, model.preprocess, augment, model.phrases)
+    (text, spans), answers = example.question
+    boxes = [
+        LabelledBox(text[start:end], [share * _SIDE_WITH_BOXES for share in example.corners[number]])
+        for (start, end), numbers in zip(spans, answers, strict=True)
+        for number in numbers
+    ]
+    image = as_cell(Image.fromarray(example.image.numpy()), _SIDE_WITH_BOXES)
+    return draw_boxes(image, boxes, least_side=_SIDE_WITH_BOXES), text
