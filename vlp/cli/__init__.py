@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from data_pipelines.errors import InputError, explained
-from vlp.cli import data, evaluation, models, training
+from vlp.cli import data, evaluation, grounding, models, training
 
 app = typer.Typer(
     help="Pretrain, evaluate and use vision-language models.",
@@ -25,6 +25,7 @@ for command, example in (
     (data.inspect, "vlp inspect shards/ --sheet samples.png"),
     (data.filter, "vlp filter shards/ clean/ --min-side 200 --min-characters 10 --unique"),
     (models.classify, "vlp classify runs/demo photo.jpg --label 'red circle' --label 'blue ring'"),
+    (grounding.ground, "vlp ground google/owlvit-base-patch32 desk.jpg --phrase 'a red cup' --draw drawn/"),
     (models.embed, "vlp embed google/siglip-base-patch16-224 photos/ photos.parquet"),
     (models.search, "vlp search photos.parquet --text 'a dog on a beach'"),
     (models.serve, "vlp serve google/siglip-base-patch16-224 --port 8000"),

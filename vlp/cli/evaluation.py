@@ -54,10 +54,14 @@ def eval(
         from vlp.train import launch
 
         accelerator = launch.start()
-    for name in compare or []:  # A mistake in the last name must not show only after hours of work.
-        load(name, device="cpu")
+    if task == "suite":  # Opening one can download gigabytes, so an unfit model must show first.
+        for name in [model, *(compare or [])]:
+            _ = load(name, device="cpu")._dual
     arguments = {"images": images, "split": split, "templates": templates, "train_data": train_data, "shots": shots}
     plan, scored = Plan.of({"task": task, "data": data, **arguments}), []
+    if compare and not plan.suite:  # A mistake in the last name must not show only after hours of work.
+        for name in compare:
+            plan.evaluations[0].check(load(name, device="cpu"))
     for name in [model, *(compare or [])]:
         loaded = load(name, device=accelerator and accelerator.device, precision=precision)
         scored.append(plan.run(name, loaded, spare_workers(loaded.device)))

@@ -3,7 +3,6 @@
 import csv
 import json
 import sys
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +12,8 @@ from typer import Argument, Option
 from data_pipelines.errors import InputError
 from data_pipelines.progress import console, one_line, track
 from data_pipelines.sample import DEFAULT_TEMPLATE
-from vlp.cli.options import AsJson, Data, Images, ModelName, Precision, Split, Templates
+from vlp.cli.inputs import distinct_texts, image_files
+from vlp.cli.options import AsJson, Data, ImageNames, Images, ModelName, Precision, Split, Templates
 
 if TYPE_CHECKING:
     from vlp import Prediction
@@ -23,7 +23,7 @@ _LABELS_IN_A_TABLE = 5
 
 def classify(
     model: ModelName,
-    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
+    images: ImageNames,
     label: Annotated[list[str] | None, Option(help="A candidate label; repeat it for each.")] = None,
     labels: Annotated[Path | None, Option(help="A text file with one label a line.")] = None,
     templates: Templates = None,
@@ -36,19 +36,13 @@ def classify(
     as_csv: Annotated[bool, Option("--csv", help="Print CSV: a row for each image and label.")] = False,
 ) -> None:
     """Score images against labels of your choice. A file that cannot be read is named, and the status is then 2."""
-    from data_pipelines.sources.text_files import open_text
-
-    lines = []
-    if labels:
-        with open_text(labels, None) as file:
-            lines = file.read().splitlines()
-    if not (names := list(dict.fromkeys(filter(None, map(str.strip, [*(label or []), *lines]))))):
+    if not (names := distinct_texts(label, labels)):
         raise InputError("Give labels with --label, or a file of them with --labels.")
     if as_json and as_csv:
         raise InputError("Choose --json or --csv, not both.")
     from vlp import load
 
-    files, unread = list(_image_files(images)), 0
+    files, unread = list(image_files(images)), 0
     top_k = top_k or (None if as_json or as_csv else _LABELS_IN_A_TABLE)
     results = load(model, precision=precision)._classify_each(
         files, names, templates or DEFAULT_TEMPLATE, multi_label, top_k
@@ -134,21 +128,6 @@ def serve(
     from vlp.serve.server import run
 
     run(model, precision, host, port, api_key, max_queue)
-
-
-def _image_files(names: list[str]) -> Iterator[str]:
-    from data_pipelines.sources.folders import files_under, is_image
-
-    for name in names:
-        if not Path(name).is_dir():
-            yield name
-            continue
-        files = list(files_under(Path(name)))
-        if not (found := [str(path) for path in files if is_image(path)]):
-            raise InputError(f"{name} holds no images.")
-        if others := [path for path in files if not is_image(path)]:
-            console.print(one_line(f"Passed over {len(others):,} files that are not images, such as {others[0]}."))
-        yield from found
 
 
 def _shown(score: float) -> str:

@@ -10,6 +10,7 @@ ModelName = Annotated[
     Argument(metavar="MODEL", help="A run or model folder, a Hub name, or open_clip's ViT-B-32:TAG or ViT-B-32:FILE."),
 ]
 Data = Annotated[str, Argument(metavar="DATA", help="Shards by path or URL, or anything that `vlp pack` takes.")]
+ImageNames = Annotated[list[str], Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
 Split = Annotated[str | None, Option("--split", help="The split to read, where the data has several.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
 Images = Annotated[Path | None, Option("--images", help="The folder of the images that an annotation file names.")]

@@ -26,8 +26,10 @@ def recipes(name: Annotated[str | None, Argument(metavar="[NAME]", help="The rec
     from vlp.train.recipe_files import find_recipe, shipped_recipes
 
     if name is None:
-        for shipped, path in shipped_recipes().items():
-            print(f"{shipped:<14}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
+        paths = shipped_recipes()
+        width = max(map(len, paths)) + 2
+        for shipped, path in paths.items():
+            print(f"{shipped:<{width}}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
         return
     from vlp.train.recipe import load_recipe, to_yaml
 

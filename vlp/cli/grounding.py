@@ -1,0 +1,93 @@
+"""`vlp ground`."""
+
+import json
+import os
+import sys
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from data_pipelines.errors import InputError
+from data_pipelines.files import atomic, user_path
+from data_pipelines.progress import console, one_line, track
+from vlp.cli.inputs import distinct_texts, image_files
+from vlp.cli.options import AsJson, ImageNames, ModelName
+
+if TYPE_CHECKING:
+    from vlp import Detection
+
+_LONGEST_STEM_BYTES, _LONGEST_JPEG_SIDE = 200, 65_500
+
+
+def ground(
+    model: ModelName,
+    images: ImageNames,
+    phrase: Annotated[list[str] | None, Option(help="What to look for; repeat it for each.")] = None,
+    phrases: Annotated[Path | None, Option(help="A text file with one phrase a line.")] = None,
+    threshold: Annotated[
+        float | None, Option(min=0, max=1, help="The least score of a box. [default: the model's own]")
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw each image with its boxes to DIR/NAME.boxes.jpg.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the boxes that phrases name. A file that cannot be read is named, and the status is then 2."""
+    if not (asked := distinct_texts(phrase, phrases)):
+        raise InputError("Give phrases with --phrase, or a file of them with --phrases.")
+    if draw and draw.exists() and not draw.is_dir():
+        raise InputError(f"{draw} is a file. --draw takes a folder.")
+    from vlp import load
+
+    files, unread = list(image_files(images)), 0
+    results = load(model)._ground_each(files, asked, threshold)
+    pictures = _picture_paths(draw, files) if draw else []
+    width = min(60, max(map(len, files)))
+    for number, result in enumerate(track(results, "Finding boxes", len(files), not sys.stdout.isatty())):
+        image = files[number]
+        if isinstance(result, InputError):
+            unread += 1
+            console.print(one_line(f"Skipped {result}"))
+            continue
+        if as_json:
+            print(json.dumps({"image": image, "boxes": [asdict(one) for one in result]}))
+        else:
+            for row in list(map(_row, result)) or ["nothing found"]:
+                print(one_line(f"{image.ljust(width)}  {row}"))
+        if draw:
+            _draw(pictures[number], image, result, asked)
+    if unread:
+        raise InputError(f"{unread:,} of {len(files):,} images could not be read.")
+
+
+def _row(found: "Detection") -> str:
+    return f"{found.score:.3f}  [{' '.join(f'{edge:4.0f}' for edge in found.box)}]  {found.phrase}"
+
+
+def _picture_paths(folder: Path, files: list[str]) -> list[Path]:
+    """One for each file, and none that is an input. Some file systems ignore case, so we do."""
+    taken, paths = {os.path.realpath(user_path(file)).casefold() for file in files}, []
+    numbers: dict[str, count[int]] = {}  # Kept, because thousands of folders can each hold an `image.jpg`.
+    for file in files:
+        stem = Path(file).stem.encode(errors="replace")[:_LONGEST_STEM_BYTES].decode(errors="ignore")
+        for number in numbers.setdefault(stem, count(1)):
+            path = folder / f"{stem}{f'-{number}' * (number > 1)}.boxes.jpg"
+            if (real := os.path.realpath(path).casefold()) not in taken and not path.is_dir():
+                break
+        taken.add(real)
+        paths.append(path)
+    return paths
+
+
+def _draw(path: Path, file: str, found: "list[Detection]", phrases: list[str]) -> None:
+    from data_pipelines.box_drawing import LabelledBox, draw_boxes
+    from data_pipelines.image_inputs import to_rgb
+
+    picture = draw_boxes(to_rgb(file), [LabelledBox(one.phrase, one.box, one.score) for one in found], phrases)
+    picture.thumbnail((_LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as scratch:
+        picture.save(scratch, "JPEG", quality=92, subsampling=0)

@@ -1,0 +1,30 @@
+"""The images and the words that a command line names."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from data_pipelines.errors import InputError
+from data_pipelines.progress import console, one_line
+
+
+def image_files(names: list[str]) -> Iterator[str]:
+    from data_pipelines.sources.folders import files_under, is_image
+
+    for name in names:
+        if not Path(name).is_dir():
+            yield name
+            continue
+        files = list(files_under(Path(name)))
+        if not (found := [str(path) for path in files if is_image(path)]):
+            raise InputError(f"{name} holds no images.")
+        if others := [path for path in files if not is_image(path)]:
+            console.print(one_line(f"Passed over {len(others):,} files that are not images, such as {others[0]}."))
+        yield from found
+
+
+def distinct_texts(typed: list[str] | None, file: Path | None) -> list[str]:
+    """Those typed, then the file's lines, without the blank ones."""
+    from data_pipelines.sources.text_files import read_text
+
+    lines = read_text(file, None).splitlines() if file else []
+    return list(dict.fromkeys(filter(None, map(str.strip, [*(typed or []), *lines]))))
