@@ -48,6 +48,16 @@ class Annotated:
             raise UnusableSample("box without a phrase")
         self._boxes.append(Box(self._corners(numbers), checked, crowd=crowd))
 
+    def add_with_words(self, numbers: Any, ranges: Iterable[Sequence[int]], crowd: bool = False) -> None:
+        """Each range is (start, end) in the first caption. MDETR may list a phrase word by word, so neighbours join."""
+        spans = list[Span]()
+        for span in sorted(self._span(0, start, end) for start, end in ranges):
+            if spans and not self._captions[0][spans[-1].end : span.start].strip():
+                spans[-1] = spans[-1]._replace(end=max(spans[-1].end, span.end))
+            else:
+                spans.append(span)
+        self.add_with_spans(numbers, spans, crowd)
+
     def add_phrases(self, boxes: Sequence[tuple[str, Any, Any]]) -> None:
         """Each is (place, phrase, numbers). A phrase that no caption holds becomes a caption itself."""
         found = find_phrases(self._captions, [phrase for _, phrase, _ in boxes if isinstance(phrase, str)])

@@ -8,7 +8,7 @@ from typing import Any
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
 from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed
-from data_pipelines.sources.class_names import ClassNames
+from data_pipelines.sources.class_names import ClassNames, id_text
 from data_pipelines.sources.coco_index import CocoIndex, first_entries, is_crowd
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source
@@ -24,7 +24,7 @@ def is_layout(content: Any) -> bool:
 def read(path: Path, content: Any, options: Options) -> Source:
     index = CocoIndex(path, content)
     try:
-        classes = ClassNames((category["id"], category["name"]) for category in content["categories"])
+        classes = ClassNames((category["id"], category["name"]) for category in _categories(content))
     except MALFORMED as error:
         raise InputError(f"Cannot read the `categories` of {path}: {malformed(error)}.") from error
     names = [image.name for image in islice(index.images.values(), 100)]
@@ -41,3 +41,14 @@ def read(path: Path, content: Any, options: Options) -> Source:
         yield from index.unlisted()
 
     return Source(records(), classes.names)
+
+
+def _categories(content: Any) -> list[Any]:
+    """Roboflow lists the classes' parent first, with no box. As a class, "pets" would be absent from a cat photo."""
+    categories = list(content["categories"])
+    if len(categories) > 1 and all(other.get("supercategory") == categories[0]["name"] for other in categories[1:]):
+        parent = id_text(categories[0]["id"])
+        unused = all(id_text(entry.get("category_id")) != parent for entry in content["annotations"])
+        if unused and categories[0].get("supercategory") == "none":
+            return categories[1:]
+    return categories

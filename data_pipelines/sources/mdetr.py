@@ -38,8 +38,8 @@ def read(path: Path, content: Any, options: Options) -> Source:
             image = Annotated(where, Record(key, file, (caption,), stated_size=listed.size), "corner and size")
             for place, entry in index.annotations.get(image_id, ()):
                 with image.reading(place):
-                    spans = entry["tokens" if "tokens" in entry else "tokens_positive"]
-                    image.add_with_spans(entry["bbox"], [(0, start, end) for start, end in spans], is_crowd(entry))
+                    ranges = entry["tokens" if "tokens" in entry else "tokens_positive"]
+                    image.add_with_words(entry["bbox"], ranges, is_crowd(entry))
             yield from image.entries()
         yield from index.unlisted()
 

@@ -48,7 +48,7 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
 
 
 def _label_map(path: Path, options: Options) -> dict[str, Any]:
-    """Names for the boxes that have no `category`. Of several maps, none can be trusted to be this file's."""
+    """Every class, by its label. Of several maps, none can be trusted to be this file's."""
     beside = by_lower_name(path.absolute().parent)
     maps = [file for name, file in beside.items() if "label_map" in name and name.endswith(".json")]
     content = read_json(maps[0], options.encoding) if len(maps) == 1 else {}
@@ -77,8 +77,10 @@ def _classes(path: Path, rows: Rows, label_map: Mapping[str, Any]) -> ClassNames
                         raise InputError(f"{where}: label {_class_id(instance)} is {name!r}, but was {known!r} above.")
     if not named:
         raise InputError(f"{path} names no class. Give each box a `category`, or put one label_map.json beside it.")
+    # A class with no box in this file is still a negative, unless the map is that of other data.
+    is_own_map = all(label_map.get(label) == name for label, name in named.items())
     try:
-        return ClassNames(named.items())
+        return ClassNames((label_map if is_own_map else named).items())
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from error
 
@@ -101,7 +103,7 @@ def _grounded(where: str, record: Record, row: Mapping[str, Any], label_map: Map
             for box in region["bbox"] if isinstance(region["bbox"][0], list) else [region["bbox"]]:
                 if region.get("tokens_positive"):
                     with image.reading(place):
-                        image.add_with_spans(box, [(0, start, end) for start, end in region["tokens_positive"]])
+                        image.add_with_words(box, region["tokens_positive"])
                 else:
                     phrases.append((place, region.get("phrase"), box))
     for number, instance in enumerate(row["detection"]["instances"] if row.get("detection") else (), start=1):

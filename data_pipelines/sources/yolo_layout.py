@@ -80,8 +80,7 @@ def from_folder(folder: Path, options: Options) -> Layout:
     for near in (part, labels_folder(part), root, root / "labels", *root.parents[:2]):
         files = by_lower_name(near) if near.is_dir() else {}
         if names := next((files[name] for name in _NAME_FILES if name in files), None):
-            lines = read_text(names, options.encoding).strip().splitlines()
-            return Layout(root, [part], _classes(names, {"names": [line for line in lines if line.strip()]}))
+            return Layout(root, [part], _classes(names, {"names": _listed_names(names, options)}))
         if files and (path := settings_in(near)):
             settings = _settings(path, options)
             return Layout(root, [part], _classes(path, settings), "kpt_shape" in settings)
@@ -110,6 +109,14 @@ def _settings(path: Path, options: Options) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a YOLO data.yaml: it has no `names` and `train`.")
     return settings
+
+
+def _listed_names(path: Path, options: Options) -> list[str]:
+    """A name's place is its class number, so an empty line above it leaves that number in doubt."""
+    names = list(map(str.strip, read_text(path, options.encoding).rstrip().splitlines()))
+    if "" in names:
+        raise InputError(f"{path}: line {names.index('') + 1} is empty. Delete it, or write its class's name.")
+    return names
 
 
 def _classes(path: Path, settings: dict[str, Any]) -> ClassNames:

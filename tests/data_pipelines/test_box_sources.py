@@ -57,6 +57,15 @@ def test_coco_instances_survive_packing(vlp, folder, tmp_path):
     assert read(tmp_path / "out") == read(folder) == read(folder, format="coco") == (expected, [])
 
 
+@pytest.mark.parametrize(("boxed", "classes"), [(1, ["cat", "dog"]), (0, ["pets", "cat", "dog"])])
+def test_the_parent_of_roboflows_classes_is_no_class_unless_it_has_a_box(folder, boxed, classes):
+    listed = enumerate([("pets", "none"), ("cat", "pets"), ("dog", "pets")])
+    categories = [{"id": n, "name": name, "supercategory": parent} for n, (name, parent) in listed]
+    content = coco([{"image_id": 2, "category_id": boxed, "bbox": [1, 1, 5, 5]}], categories=categories)
+    sample = read(write_files(folder, {"_annotations.coco.json": content}))[0]["b.jpg"]
+    assert (sample.classes, sample.labels) == (classes, (0,))
+
+
 def test_a_bad_box_is_counted_and_costs_no_other(folder):
     boxes = [[1, 1, 5, 5], [1, 1, 0, 5], [50, 1, 5, 5], [0.1, 0.1, 0.5, 0.5], [1, 1, float("nan"), 5], [1, 2], None]
     annotations = [{"image_id": "a", "category_id": 9, "bbox": box} for box in boxes]
@@ -134,6 +143,11 @@ def test_yolo_rows_that_are_not_boxes(folder):
     ]
 
 
+def test_an_empty_line_among_yolo_names_is_not_guessed_at(folder):
+    with pytest.raises(InputError, match=r"classes\.txt: line 2 is empty"):
+        read(write_files(folder, {"classes.txt": "cat\n\ndog", "labels/a.txt": LABELS}))
+
+
 def test_yolo_keypoints_are_not_a_polygon(folder):
     files = {"data.yaml": "train: images\nkpt_shape: [1, 2]\nnames: [cat]", "labels/a.txt": "0 .5 .5 .5 .2 .9 .9"}
     assert read(write_files(folder, files))[0]["images/a.JPG"].boxes == (Box((10, 12, 30, 18), (), 0),)
@@ -157,9 +171,24 @@ def test_mdetr_joins_the_entries_of_an_image_and_keeps_origins_apart(tmp_path):
     samples, skipped = read(write_files(tmp_path, files) / "mdetr/mixed.json")
     first = samples["coco/train2014/1.jpg"]
     assert (first.captions, first.labels, first.absent) == (("a cat\non a mat", "the pet", "a bus"), None, ())
-    assert named(first) == {(1, 2, 4, 6): [(0, "a cat"), (1, "the"), (1, "pet")], (5, 5, 14, 14): [(0, "a mat")]}
+    assert named(first) == {(1, 2, 4, 6): [(0, "a cat"), (1, "the pet")], (5, 5, 14, 14): [(0, "a mat")]}
     assert named(samples["vg/1.jpg"]) == {(1, 2, 4, 6): [(0, "dog")]}
     assert skipped == [("mixed.json: image id 0, entry 3 of `annotations`", "box with a bad span")]
+
+
+def test_a_phrase_that_is_listed_word_by_word_is_one_span(folder):
+    region = {"bbox": [1, 2, 3, 4], "tokens_positive": [[6, 9], [0, 1], [2, 5], [2, 4], [14, 17]]}
+    row = {"filename": "b.jpg", "grounding": {"caption": "a big cat, my pet", "regions": [region]}}
+    sample = read(write_files(folder, {"a.jsonl": lines(row)}) / "a.jsonl")[0]["b.jpg"]
+    assert named(sample) == {(1, 2, 3, 4): [(0, "a big cat"), (0, "pet")]}
+
+
+@pytest.mark.parametrize(("second", "classes"), [("dog", ["cat", "dog"]), ("bus", ["dog"])])
+def test_odvg_takes_classes_without_a_box_from_its_own_label_map(folder, second, classes):
+    row = {"filename": "b.jpg", "detection": {"instances": [{"bbox": [1, 2, 3, 4], "label": 1, "category": "dog"}]}}
+    write_files(folder, {"a.jsonl": lines(row), "pets_label_map.json": json.dumps({0: "cat", 1: second})})
+    sample = read(folder / "a.jsonl")[0]["b.jpg"]
+    assert (sample.classes, sample.classes[sample.boxes[0].label]) == (classes, "dog")
 
 
 def test_odvg_detection(folder):

@@ -81,6 +81,20 @@ def transformers_model(kind):
     return shaken(model), processor, tokenizer, {**options, "return_token_type_ids": False, "return_tensors": "pt"}
 
 
+def owl(kind):
+    """(model, image processor, tokenizer)"""
+    torch.manual_seed(0)
+    prefix = {"owlvit": "OwlViT", "owlv2": "Owlv2"}[kind]
+    text = {**STACK, "vocab_size": 54, "max_position_embeddings": 32, "bos_token_id": 52, "eos_token_id": 53}
+    image = {**STACK, "hidden_size": 24, "image_size": 32, "patch_size": 8}
+    config = getattr(hf, f"{prefix}Config")(text_config=text, vision_config=image, projection_dim=32)
+    model = getattr(hf, f"{prefix}ForObjectDetection")(config)
+    for head in (model.class_head, model.box_head):  # Their random start saturates every sigmoid.
+        for layer in head.children():
+            getattr(layer, "reset_parameters", lambda: None)()
+    return shaken(model), getattr(hf, f"{prefix}ImageProcessor")(size={"height": 32, "width": 32}), clip_tokenizer()
+
+
 def open_clip_folder(folder, kind):
     torch.manual_seed(0)
     folder.mkdir(parents=True, exist_ok=True)

@@ -2,10 +2,17 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
+import torch
 
-from tests.support import runs
+from data_pipelines.scenes.splits import scene
+from data_pipelines.shards.fields import to_members
+from data_pipelines.shards.manifest import Manifest
+from data_pipelines.shards.writer import write_manifest, write_shard
+from tests.support import heads, runs
+from vlp.train import setup
 
 EVALUATED = (
     "eval.classes={task: classification, data: 'scenes:classes:150'}",
@@ -20,6 +27,22 @@ STAGES = (0, 1, 2, 3)
 DROPOUT = ("model.image.dropout=0.2", "model.text.dropout=0.2", *SPLIT)
 BORROWED = (runs.CONVOLUTIONAL, runs.BERT, "train.precision=bf16", "train.activation_checkpointing=true", EVALUATED[0])
 BF16 = ("train.precision=bf16", "train.steps=24", "train.save_every=12", "optim.lr=0.003", *SPLIT)
+GROUNDED = {
+    "mdetr": (*heads.BORROWED, "optim.image_lr_scale=0.1", "eval.refs={task: refexp, data: 'scenes:refs-test:40'}"),
+    "dino": (*heads.HEADS["dino"], *SPLIT),
+    "reftr": heads.HEADS["reftr"],
+    "owl": (*heads.HEADS["owl"], "optim.text_lr_scale=0"),
+}
+
+
+def mostly_without_boxes(folder):
+    """Overrides for scenes of which most have only absent phrases."""
+    if not (shards := folder / "sparse").exists():
+        shards.mkdir()
+        samples = [scene("refs", n) if n < 6 else replace(scene("refs", n), boxes=()) for n in range(32)]
+        write_manifest(shards, Manifest([write_shard(shards, 0, (to_members(one, "jpg") for one in samples))], []))
+    # Adam would make whole steps of the rounding noise in gradients that should be 0, such as a key's bias.
+    return f"data.train={shards}", "train.steps=6", "optim.eps=0.001"
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +50,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     for case, overrides in CASES.items():
         runs.train(folder / f"alone-{case}", *overrides)
+    sparse = mostly_without_boxes(folder)
+    for case, overrides in GROUNDED.items():
+        runs.train(folder / f"alone-{case}", *overrides, *sparse, "train.micro_batch_size=8", recipe=runs.GROUNDING)
     runs.train(folder / "alone-long", *BF16, "train.precision=fp32")
     with runs.infinite_loss_at(2):
         runs.train(folder / "alone-nan")
@@ -56,6 +82,10 @@ def folder(tmp_path_factory):
         add("bf16-nan", stage, "train.precision=bf16", nan_at=2)
         add("bf16", stage, *BF16)
         add("bf16-resumed", stage, *BF16, resume=checkpoint(f"bf16-{stage}", 12))
+    for stage in (0, 2, 3):
+        for case, overrides in GROUNDED.items():
+            add(case, stage, *overrides, *sparse, recipe=runs.GROUNDING)
+        add("dino-bf16", stage, *GROUNDED["dino"], *sparse, "train.precision=bf16", recipe=runs.GROUNDING)
     for stage in (2, 3):
         add("offload", stage, *CASES["softmax"], *SPLIT, offload=True)
         add("offload-resumed", stage, *CASES["softmax"], offload=True, resume=checkpoint("alone-softmax"))
@@ -89,6 +119,25 @@ def assert_same_run(run, alone, first_step=1):
 @pytest.mark.parametrize("cached", ["", "cached-"])
 def test_two_ranks_reach_the_weights_of_one_process(folder, cached, case, stage):
     assert_same_run(launched(folder, cached + case, stage), folder / f"alone-{case}")
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+@pytest.mark.parametrize("case", GROUNDED)
+def test_grounding_on_two_ranks_reaches_the_weights_of_one_process(folder, case, stage):
+    assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
+
+
+def test_those_runs_had_steps_with_boxes_on_one_rank_alone_and_on_both(folder):
+    recipe = runs.tiny(*mostly_without_boxes(folder), "train.micro_batch_size=4", recipe=runs.GROUNDING)
+    method = setup.starting_method(recipe)
+    steps = setup.build_loader(recipe, setup.open_stream(recipe), method, torch.device("cpu")).steps(1, 6)
+    assert {sum(bool(method.count(half)) for half in halves) for halves in steps} >= {1, 2}
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_grounding_trains_in_bf16(folder, stage):
+    run = launched(folder, "dino-bf16", stage, dtype="torch.bfloat16" if stage else "torch.float32")
+    assert runs.column(run, "loss") == pytest.approx(runs.column(folder / "alone-dino", "loss"), rel=0.15)
 
 
 @pytest.mark.parametrize("stage", STAGES)

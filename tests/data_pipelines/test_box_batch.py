@@ -1,0 +1,67 @@
+"""Boxes and words stay true through rotation, crops, flips and padding."""
+
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image, ImageOps
+
+from data_pipelines.augment import Augment
+from data_pipelines.box_batch import box_example
+from data_pipelines.preprocess import Preprocess
+from data_pipelines.sample import Box, Sample, Span
+from data_pipelines.wording import random_question
+from tests.support.files import encoded
+
+SIZE = 96
+
+
+def white_box(pixels):
+    rows, columns = np.nonzero(np.asarray(pixels).min(2) > 200)
+    return float(columns.min()), float(rows.min()), float(columns.max() + 1), float(rows.max() + 1)
+
+
+def marked(caption, orientation=1):
+    image, exif = Image.new("RGB", (800, 500)), Image.Exif()
+    image.paste("white", (90, 60, 300, 210))
+    exif[ExifTags.Base.Orientation] = orientation
+    image.info["exif"] = exif.tobytes()
+    box = Box(white_box(ImageOps.exif_transpose(image)), (Span(0, 0, len(caption)),))
+    return Sample("key", encoded(image, exif=exif), (caption,), boxes=(box,))
+
+
+def examples(sample, resize="squash"):
+    preprocess, augment = Preprocess(size=SIZE, resize=resize), Augment(crop_area=0.2, flip=True)
+    return [box_example(sample, Random(seed), preprocess, augment, 1) for seed in range(8)]
+
+
+@pytest.mark.parametrize("resize", ["squash", "pad"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_the_box_stays_on_its_object(orientation, resize):
+    made = examples(marked("a card", orientation), resize)
+    assert len({example.corners[0] for example in made}) == len(made)
+    for example in made:
+        assert [SIZE * edge for edge in example.corners[0]] == pytest.approx(white_box(example.image), abs=1.3)
+
+
+@pytest.mark.parametrize("caption", ["the card on the LEFT", "leftmost card", "la carte à gauche", "card 2"])
+def test_words_for_a_side_stop_flips_and_crops(caption):
+    first, *others = examples(marked(caption))
+    assert first.corners[0][2] < 0.5 and all(torch.equal(first.image, other.image) for other in others)
+
+
+def test_words_for_a_place_stop_crops_but_not_flips():
+    assert len({example.corners[0] for example in examples(marked("the top card"))}) == 2
+
+
+def test_class_names_make_the_text_with_absent_ones_as_negatives():
+    classes = ["cat", "hot dog", "dog", "cup", "sheep"]
+    boxes = Box((0, 0, 1, 1), label=2), Box((0, 0, 1, 1), label=4, crowd=True), Box((1, 1, 2, 2), label=2)
+    questions = [random_question(Sample("key", b"", boxes=boxes, classes=classes), 4, Random(n)) for n in range(30)]
+    asked = {
+        (text[start:end], tuple(numbers))
+        for (text, phrases), answers in questions
+        for (start, end), numbers in zip(phrases, answers, strict=True)
+    }
+    assert asked == {("dog", (0, 2)), ("cat", ()), ("hot dog", ()), ("cup", ())}

@@ -1,0 +1,77 @@
+"""OWL-ViT, OWLv2 and DETR against transformers, on small random models."""
+
+import io
+
+import pytest
+import torch
+import transformers as hf
+from PIL import Image
+
+import vlp
+from data_pipelines.errors import InputError
+from grounding.head import Words
+from tests.support import foreign, runs
+from tests.support.files import encoded, picture
+from vlp.locator import pairs
+from vlp.train.setup import starting_method
+
+PHRASES = ["a cat", "the red dog", "b"]
+
+
+@pytest.mark.parametrize("kind", ["owlvit", "owlv2"])
+@pytest.mark.parametrize("size", [(131, 70), (40, 90)])
+@torch.no_grad()
+def test_owl_gives_transformers_boxes_and_scores(tmp_path, kind, size):
+    theirs, processor, tokenizer = parts = foreign.owl(kind)
+    for part in parts:
+        part.save_pretrained(tmp_path / "theirs")
+    image = Image.open(io.BytesIO(encoded(picture(1, size), "PNG")))
+    texts = tokenizer(PHRASES, padding=True, return_tensors="pt")
+    outputs = theirs(**processor(images=image, return_tensors="pt"), **texts)
+    (expected,) = processor.post_process_object_detection(outputs, threshold=-1, target_sizes=[size[::-1]])
+    vlp.load(tmp_path / "theirs", device="cpu").save_pretrained(tmp_path / "ours")
+    for name in ("theirs", "ours"):
+        locator = vlp.load(tmp_path / name, device="cpu")._locator
+        (answers,) = locator.answer(locator.method.preprocess(image)[None], [size], [locator.split(PHRASES)])
+        corners, scores, _ = pairs(answers)
+        boxes = expected["boxes"].clamp(min=0).minimum(torch.tensor(size * 2)).repeat(len(PHRASES), 1)
+        # OWLv2's processor resizes in floats, and we round to bytes.
+        slack = 100 if kind == "owlv2" else 1
+        torch.testing.assert_close(corners, boxes, atol=1e-3 * slack, rtol=0)
+        torch.testing.assert_close(scores, outputs.logits[0].T.sigmoid().flatten(), atol=2e-5 * slack, rtol=0)
+
+
+def test_an_imported_owl_fine_tunes(tmp_path):
+    for part in foreign.owl("owlv2"):
+        part.save_pretrained(tmp_path / "owl")
+    overrides = f"init={tmp_path / 'owl'}", "train.steps=12", "optim.lr=0.003"
+    losses = runs.column(runs.train(tmp_path / "run", *overrides, recipe=runs.GROUNDING), "loss")
+    assert sum(losses[-3:]) < 0.7 * sum(losses[:3])
+
+
+@torch.no_grad()
+def test_a_head_that_starts_from_detr_gives_its_boxes_when_there_are_no_words(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"d_model": 12, "encoder_ffn_dim": 13, "decoder_ffn_dim": 13, "encoder_layers": 1, "decoder_layers": 2}
+    backbone = hf.TimmBackboneConfig(backbone="test_resnet", out_indices=[4])
+    config = hf.DetrConfig(backbone, encoder_attention_heads=3, decoder_attention_heads=3, num_queries=7, **sizes)
+    theirs = foreign.shaken(hf.DetrForObjectDetection(config))
+    theirs.save_pretrained(tmp_path / "detr")
+    words = foreign.shaken(hf.BertModel(hf.BertConfig(**foreign.STACK, vocab_size=150)))
+    for part in (words, foreign.bert_tokenizer()):
+        part.save_pretrained(tmp_path / "bert")
+    overrides = [
+        "model.image={kind: timm, name: test_resnet}",
+        f"model.text={{kind: transformers, pretrained: {tmp_path / 'bert'}}}",
+        f"model.tokenizer.name={tmp_path / 'bert'}",
+        f"model.head={{pretrained: {tmp_path / 'detr'}, strides: [32]}}",
+        "model.preprocess.size=96",
+    ]
+    method = starting_method(runs.tiny(*overrides, recipe=runs.GROUNDING)).eval()
+    assert torch.equal(method.text.network.get_input_embeddings().weight, words.get_input_embeddings().weight)
+    pixels, nothing = method.preprocess(picture())[None], torch.zeros(1, 1, dtype=torch.bool)
+    found = method.head(method.image(pixels), Words(torch.zeros(1, 1, 32), nothing, nothing[None]), None, None).boxes
+    expected = theirs(method.image.normalise(pixels).permute(0, 3, 1, 2)).pred_boxes
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    with pytest.raises(InputError, match="does not fit the recipe's architecture"):
+        starting_method(runs.tiny(*overrides, "model.head.queries=8", recipe=runs.GROUNDING))
