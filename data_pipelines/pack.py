@@ -4,12 +4,12 @@ import io
 import json
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from filelock import FileLock, Timeout
 from PIL import Image
@@ -37,12 +37,21 @@ class PackReport(NamedTuple):
     """By cause."""
 
 
+class Rewriter(Protocol):
+    """Changes samples on their way into the shards, a few at a time, in several threads."""
+
+    fingerprint: int
+
+    def __call__(self, samples: Sequence[Sample]) -> list[Sample | UnusableSample]: ...
+
+
 @dataclass(frozen=True)
 class Packer:
     shard_size: int = 5000
     resize: int | None = None
     """Shrinks images whose shorter side is longer than this."""
     workers: int = min(32, os.cpu_count() or 1)
+    rewrite: Rewriter | None = None
 
     def pack(self, open_data: Callable[[], Collection], out: Path) -> PackReport:
         """The data is opened once `out` is ours, so that it can be used for scratch files."""
@@ -65,7 +74,7 @@ class Packer:
         return PackReport(sum(shard.samples for shard in shards), len(shards), skipped)
 
     def _write(self, data: Collection, out: Path) -> None:
-        job = stable_hash(data.fingerprint, self.shard_size, self.resize)
+        job = stable_hash(data.fingerprint, self.shard_size, self.resize, self.rewrite and self.rewrite.fingerprint)
         journal = out / UNFINISHED_NAME
         if (out / MANIFEST_NAME).exists():
             if _manifest(out).source != job:
@@ -94,21 +103,34 @@ class Packer:
         pending: deque[Future[list[dict[str, bytes] | BadSample]]] = deque()
         with ThreadPoolExecutor(threads) as pool:
             while chunk := list(islice(places, 16)):
-                pending.append(pool.submit(lambda chunk: [self._encode(data, *place) for place in chunk], chunk))
+                pending.append(pool.submit(self._encode_chunk, data, chunk))
                 if len(pending) > 2 * threads:
                     yield from pending.popleft().result()
             while pending:
                 yield from pending.popleft().result()
 
-    def _encode(self, data: Collection, part: int, number: int) -> dict[str, bytes] | BadSample:
-        (sample,) = data.read(part, number, number + 1)
-        if isinstance(sample, BadSample):
+    def _encode_chunk(self, data: Collection, places: list[tuple[int, int]]) -> list[dict[str, bytes] | BadSample]:
+        entries = [(part, data.read(part, number, number + 1)[0]) for part, number in places]
+        samples = [entry for _, entry in entries if isinstance(entry, Sample)]
+        encoded = map(self._encode, self.rewrite(samples) if self.rewrite else samples)
+        results = list[dict[str, bytes] | BadSample]()
+        for part, entry in entries:
+            if isinstance(entry, BadSample):
+                results.append(entry)
+            elif isinstance(members := next(encoded), UnusableSample):
+                results.append(BadSample(data.locate(part, entry.key), members.cause, members.detail))
+            else:
+                results.append(members)
+        return results
+
+    def _encode(self, sample: Sample | UnusableSample) -> dict[str, bytes] | UnusableSample:
+        if isinstance(sample, UnusableSample):
             return sample
         try:
             sample.require("captions" if sample.boxes is None else "boxes")
             return to_members(*self._with_portable_image(sample))
         except UnusableSample as error:
-            return BadSample(data.locate(part, sample.key), error.cause, error.detail)
+            return error
 
     def _with_portable_image(self, sample: Sample) -> tuple[Sample, str]:
         """The file's own bytes where every reader takes them and they are small enough; else encoded anew."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -53,18 +55,27 @@ class Locator:
             phrases = phrases[whole:]
         return wordings
 
+    def fitting(self, phrases: Sequence[str]) -> list[str]:
+        """Those that the token limit leaves whole."""
+        whole = self.method.encode([Wording.of([phrase]) for phrase in phrases])[1].any(2)[:, 0] if phrases else []
+        return list(compress(phrases, whole))
+
     def ground(
         self, pixels: Tensor, sizes: Sequence[tuple[int, int]], phrases: Sequence[str], threshold: float | None
     ) -> list[list[Detection]]:
-        """Best first. Of boxes for one phrase that overlap much, the best stays."""
-        threshold, found = self.method.settings.threshold if threshold is None else threshold, []
-        for answers in self.answer(pixels, sizes, [self.split(phrases)] * len(sizes)):
-            corners, scores, numbers = pairs(answers)
-            kept = ((scores >= threshold) & (scores > 0) & (corners[:, 2:] > corners[:, :2]).all(1)).nonzero()[:, 0]
-            kept = kept[batched_nms(corners[kept], scores[kept], numbers[kept], _SAME_OBJECT)]
-            rows = zip(numbers[kept].tolist(), scores[kept].tolist(), corners[kept].tolist(), strict=True)
-            found.append([Detection(phrases[number], score, tuple(box)) for number, score, box in rows])
-        return found
+        return self.ground_each(pixels, sizes, [phrases] * len(sizes), threshold)
+
+    def ground_each(
+        self,
+        pixels: Tensor,
+        sizes: Sequence[tuple[int, int]],
+        phrases: Sequence[Sequence[str]],
+        threshold: float | None,
+    ) -> list[list[Detection]]:
+        """Each image has its own phrases. Best first; of boxes for one phrase that overlap much, the best stays."""
+        threshold, split = self.method.settings.threshold if threshold is None else threshold, cache(self.split)
+        answers = self.answer(pixels, sizes, [split(tuple(own)) for own in phrases])
+        return [_detections(*pair, threshold) if pair[0] else [] for pair in zip(answers, phrases, strict=True)]
 
     def answer(
         self, pixels: Tensor, sizes: Sequence[tuple[int, int]], wordings: Sequence[Sequence[Wording]]
@@ -96,6 +107,14 @@ class Locator:
             if not (boxes.isfinite().all() and scores.isfinite().all()):
                 raise InputError("The model gives numbers that are not finite. Its training may have diverged.")
             yield from map(Answer, to_corners(boxes).cpu(), scores.clamp(max=1).cpu())
+
+
+def _detections(answers: Sequence[Answer], phrases: Sequence[str], threshold: float) -> list[Detection]:
+    corners, scores, numbers = pairs(answers)
+    kept = ((scores >= threshold) & (scores > 0) & (corners[:, 2:] > corners[:, :2]).all(1)).nonzero()[:, 0]
+    kept = kept[batched_nms(corners[kept], scores[kept], numbers[kept], _SAME_OBJECT)]
+    rows = zip(numbers[kept].tolist(), scores[kept].tolist(), corners[kept].tolist(), strict=True)
+    return [Detection(phrases[number], score, tuple(box)) for number, score, box in rows]
 
 
 def pairs(answers: Sequence[Answer]) -> tuple[Tensor, Tensor, Tensor]:

@@ -24,6 +24,7 @@ for command, example in (
     (data.pack, "vlp pack annotations/captions_train2017.json shards/ --images train2017/"),
     (data.inspect, "vlp inspect shards/ --sheet samples.png"),
     (data.filter, "vlp filter shards/ clean/ --min-side 200 --min-characters 10 --unique"),
+    (data.label, "vlp label google/owlvit-base-patch32 shards/ grounded/ --compose"),
     (models.classify, "vlp classify runs/demo photo.jpg --label 'red circle' --label 'blue ring'"),
     (grounding.ground, "vlp ground google/owlvit-base-patch32 desk.jpg --phrase 'a red cup' --draw drawn/"),
     (models.embed, "vlp embed google/siglip-base-patch16-224 photos/ photos.parquet"),

@@ -1,14 +1,15 @@
-"""`vlp pack`, `vlp inspect` and `vlp filter`."""
+"""`vlp pack`, `vlp inspect`, `vlp filter` and `vlp label`."""
 
 import json
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from data_pipelines.errors import InputError
 from data_pipelines.progress import console, one_line
-from vlp.cli.options import AsJson, Data, Images, Split
+from vlp.cli.options import AsJson, Data, Images, ModelName, Split
 
 if TYPE_CHECKING:
     from data_pipelines.pack import PackReport
@@ -63,9 +64,9 @@ def inspect(
     split: Split = None,
     captions: Annotated[bool, Option("--captions", help="Print every caption instead, one a line.")] = False,
     sheet: Annotated[
-        Path | None, Option(help="Draw augmented samples, as training sees them, to this .png, .jpg or .html file.")
+        Path | None, Option(help="Draw samples and boxes, as training sees them, to this .png, .jpg or .html file.")
     ] = None,
-    recipe: Annotated[str, Option(help="The recipe whose image size and augmentation --sheet shows.")] = "clip-vit-b32",
+    recipe: Annotated[str | None, Option(help="The recipe whose image size and augmentation --sheet shows.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Count samples, bad samples and duplicates, and measure captions and images."""
@@ -139,6 +140,36 @@ def filter(
     _print_report(Packer(shard_size).pack(judged, out), out)
     if dropped := filtered[0].dropped_captions:
         print(f"Dropped {dropped:,} of the captions of the samples that stay.")
+
+
+def label(
+    model: ModelName,
+    data: Data,
+    out: Out,
+    images: Images = None,
+    split: Split = None,
+    threshold: Annotated[
+        float | None, Option(min=0, max=1, help="The least score of a box. [default: the model's own]")
+    ] = None,
+    compose: Annotated[
+        bool, Option("--compose", help="Add phrases of position, size and colour, such as 'the leftmost cup'.")
+    ] = False,
+    shard_size: ShardSize = 5000,
+) -> None:
+    """Write grounding shards, in which MODEL draws the boxes of the captions' words. If it is stopped, run it again."""
+    from data_pipelines.collection import open_collection
+    from data_pipelines.pack import Packer
+    from data_pipelines.sources.record import Options
+    from data_pipelines.workers import own_cores
+    from vlp import load
+    from vlp.labelling import Labeller
+
+    options = Options(images=images, split=split)
+    packer = Packer(shard_size, None, min(8, own_cores()), Labeller(load(model)._locator, model, threshold, compose))
+    _print_report(packer.pack(lambda: open_collection(data, options, scratch=out), out), out)
+    print(
+        f"The boxes are model-labelled. Look at some before you train: vlp inspect {quote(str(out))} --sheet boxes.png"
+    )
 
 
 def _print_report(report: "PackReport", out: Path) -> None:

@@ -1,0 +1,74 @@
+"""Phrases that tell like things apart by position, size and colour, after Pseudo-Q (Jiang et al., 2022).
+
+The paper takes attributes from a classifier trained on Visual Genome. Ours are colours, read from the pixels.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+Corners = Sequence[float]
+
+_CLEAR_LEAD, _CLEARLY_LARGER, _CLEAR_COLOUR = 0.1, 2.0, 0.6
+_PLURAL = re.compile(r"(?:[^su]s|men|people|children)$", re.IGNORECASE)
+_PEOPLE = re.compile(
+    r"\b(?:(?:wo)?m[ae]n|person|people|child(?:ren)?|(?:boy|girl|kid|guy|player|skier|surfer)s?|(?:lad|bab)(?:y|ies))\b",
+    re.IGNORECASE,
+)
+_HUES = {"red": 15, "orange": 42, "yellow": 70, "green": 170, "blue": 255, "purple": 300, "pink": 345}
+"""The degree at which each ends."""
+_COLOURS = (*_HUES, "brown", "black", "white", "grey")
+_HAS_COLOUR = re.compile(rf"\b(?:{'|'.join(_COLOURS)}|gray)\b", re.IGNORECASE)
+
+
+def composed_phrases(name: str, boxes: Sequence[Corners], image: Image.Image) -> Iterator[tuple[str, int]]:
+    """`boxes` are all that `name` names. Each phrase comes with the number of the one box that it fits."""
+    plural = bool(_PLURAL.search(name))
+    for word, number in [*_by_place(np.array(boxes) / (image.size * 2)), *_by_colour(name, boxes, image)]:
+        if len(boxes) > 1 or not plural:
+            yield f"the {word} one of the {name}" if plural else f"the {word} {name}", number
+
+
+def _by_place(shares: np.ndarray) -> Iterator[tuple[str, int]]:
+    if len(shares) < 2:
+        return
+    (x, y), areas = (shares[:, :2] + shares[:, 2:]).T / 2, (shares[:, 2:] - shares[:, :2]).prod(1)
+    size = np.log(areas) / np.log(_CLEARLY_LARGER) * _CLEAR_LEAD
+    leads = {"leftmost": -x, "rightmost": x, "topmost": -y, "lowest": y, "largest": size, "smallest": -size}
+    for word, values in leads.items():
+        second, first = np.sort(values)[-2:]
+        if first - second > _CLEAR_LEAD:
+            yield word, int(values.argmax())
+    if len(x) == 3 and np.diff(np.sort(x)).min() > _CLEAR_LEAD:
+        yield "middle", int(x.argsort()[1])
+
+
+def _by_colour(name: str, boxes: Sequence[Corners], image: Image.Image) -> Iterator[tuple[str, int]]:
+    """Never of people, whose pixels are skin and clothes."""
+    if _PEOPLE.search(name) or _HAS_COLOUR.search(name):
+        return
+    shares = np.stack([_colour_shares(image, box) for box in boxes])
+    for number, colour in zip(*np.nonzero(shares > _CLEAR_COLOUR), strict=True):
+        if (shares[:, colour] > _CLEAR_COLOUR / 2).sum() == 1:
+            yield _COLOURS[colour], int(number)
+
+
+def _colour_shares(image: Image.Image, box: Corners) -> np.ndarray:
+    """Of the middle of the box, for each colour. Dull pixels of middling brightness count for none."""
+    left, top, right, bottom = box
+    across, down = (right - left) / 5, (bottom - top) / 5
+    middle = image.resize(
+        (16, 16), Image.Resampling.NEAREST, (left + across, top + down, right - across, bottom - down)
+    )
+    hue, saturation, value = np.asarray(middle.convert("HSV")).reshape(-1, 3).T / 255
+    names = np.array([*_HUES, "red"])[np.searchsorted(list(_HUES.values()), hue * 360)]
+    rules = {
+        "black": value < 0.15,
+        "white": (saturation < 0.15) & (value > 0.8),
+        "grey": (saturation < 0.08) & (value > 0.35) & (value < 0.65),
+        "": saturation < 0.4,
+        "brown": (names == "orange") & (value < 0.75),
+    }
+    return (np.select(list(rules.values()), list(rules), names)[:, None] == np.array(_COLOURS)).mean(0)

@@ -1,0 +1,55 @@
+"""Boxes for the words of plain captions, from what a teacher finds."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from PIL import Image
+
+from data_pipelines.sample import Box, Sample, Span
+from grounding.boxes import iou
+from grounding.candidate_phrases import candidate_groups
+from grounding.composing import composed_phrases
+
+Found = Mapping[str, Sequence[tuple[float, tuple[float, ...]]]]
+"""Each phrase's (score, corners), best first."""
+
+_SAME_OBJECT, _OF_THE_BEST = 0.7, 0.5
+
+
+def phrases_to_ask(sample: Sample) -> list[str]:
+    spans = ((text, span) for text in sample.captions for group in candidate_groups(text) for span in group)
+    return list(dict.fromkeys(text[start:end].lower() for text, (start, end) in spans))
+
+
+def with_pseudo_labels(sample: Sample, found: Found, teacher: str, image: Image.Image | None) -> Sample:
+    """Given the upright `image`, it also composes phrases, each as one more caption."""
+    captions, boxes, named = list(sample.captions), list[Box](), dict[str, list[int]]()
+    for number, text in enumerate(captions):
+        for group in candidate_groups(text):
+            scored = [(hits[0][0], *span) for span in group if (hits := found.get(text[slice(*span)].lower()))]
+            if scored:
+                best, start, end = max(scored)
+                name = text[start:end].lower()
+                kept = (corners for score, corners in found[name] if score >= _OF_THE_BEST * best)
+                named[name] = sorted({_number_of(corners, boxes) for corners in kept})
+                _add_span(boxes, named[name], Span(number, start, end))
+    for name, numbers in named.items():
+        for phrase, place in composed_phrases(name, [boxes[n].corners for n in numbers], image) if image else ():
+            _add_span(boxes, [numbers[place]], Span(len(captions), 0, len(phrase)))
+            captions.append(phrase)
+    # No `labels`: beside boxes, they would claim that every class was looked for.
+    return Sample(sample.key, sample.image, tuple(captions), sample.label, tuple(boxes), boxes_by_model=teacher)
+
+
+def _number_of(corners: tuple[float, ...], boxes: list[Box]) -> int:
+    """Adds the box, unless another phrase has found it."""
+    overlaps = iou(torch.tensor(corners), torch.tensor([box.corners for box in boxes]).view(-1, 4))
+    if boxes and overlaps.max() >= _SAME_OBJECT:
+        return int(overlaps.argmax())
+    boxes.append(Box(tuple(round(edge, 2) for edge in corners)))
+    return len(boxes) - 1
+
+
+def _add_span(boxes: list[Box], numbers: Sequence[int], span: Span) -> None:
+    for number in numbers:
+        boxes[number] = boxes[number]._replace(spans=(*boxes[number].spans, span))

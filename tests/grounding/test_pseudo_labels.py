@@ -1,0 +1,47 @@
+from PIL import Image, ImageDraw
+
+from data_pipelines.boxes import box_names
+from data_pipelines.sample import Sample
+from grounding.composing import composed_phrases
+from grounding.pseudo_labels import phrases_to_ask, with_pseudo_labels
+
+LEFT, RIGHT, LARGE = (0, 40, 20, 60), (80, 40, 100, 60), (30, 25, 70, 75)
+
+
+def painted(*fills):
+    image = Image.new("RGB", (100, 100), (120, 140, 130))
+    for box, fill in zip((LEFT, RIGHT, LARGE), fills, strict=False):
+        ImageDraw.Draw(image).rectangle(box, fill)
+    return image
+
+
+def test_function_words_and_marks_end_a_candidate():
+    sample = Sample("a", b"", ("Two Red cups, on a child's table", "the cups 2020"))
+    assert phrases_to_ask(sample) == ["red", "red cups", "cups", "child's", "child's table", "table"]
+
+
+def test_the_best_stretch_names_the_boxes_and_captions_share_them():
+    sample = Sample("a", b"", ("Two red cups on a table", "A mug."))
+    found = {
+        "red": [(0.2, LARGE)],
+        "red cups": [(0.8, LEFT), (0.5, RIGHT), (0.3, LARGE)],
+        "mug": [(0.3, (1, 40, 20, 60))],
+    }
+    labelled = with_pseudo_labels(sample, found, "teacher", None)
+    names = {box.corners: box_names(labelled, box) for box in labelled.boxes}
+    assert names == {LEFT: ["red cups", "mug"], RIGHT: ["red cups"]}
+    assert (labelled.captions, labelled.boxes_by_model) == (sample.captions, "teacher")
+    composed = with_pseudo_labels(sample, found, "teacher", painted("blue"))
+    assert box_names(composed, composed.boxes[0])[2:] == ["the leftmost one of the red cups", "the blue mug"]
+
+
+def test_a_composed_phrase_fits_one_box_alone():
+    assert sorted(composed_phrases("cup", [LEFT, RIGHT, LARGE], painted("red", "red", "white"))) == [
+        ("the largest cup", 2),
+        ("the leftmost cup", 0),
+        ("the middle cup", 2),
+        ("the rightmost cup", 1),
+        ("the white cup", 2),
+    ]
+    assert not list(composed_phrases("woman", [LEFT], painted("black")))
+    assert not list(composed_phrases("cup", [LEFT], painted()))

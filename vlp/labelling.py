@@ -1,0 +1,54 @@
+"""Lets a grounding model draw the boxes of samples while they are packed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from threading import Lock
+
+import torch
+from PIL import Image
+
+from data_pipelines.errors import UnusableSample
+from data_pipelines.files import user_path
+from data_pipelines.hashing import stable_hash
+from data_pipelines.images import as_viewed, open_image
+from data_pipelines.sample import Sample
+from grounding.pseudo_labels import phrases_to_ask, with_pseudo_labels
+from vlp.locator import Detection, Locator
+
+
+class Labeller:
+    def __init__(self, locator: Locator, model_name: str, threshold: float | None, compose: bool) -> None:
+        self._locator, self._threshold, self._compose, self._lock = locator, threshold, compose, Lock()
+        local = user_path(model_name)
+        self._teacher = local.resolve().name if local.exists() else model_name  # Shards get shared; paths should not.
+        weights = [float(weight.detach().max()) for weight in locator.method.parameters()]
+        self.fingerprint = stable_hash(self._teacher, weights, threshold, compose)
+
+    def __call__(self, samples: Sequence[Sample]) -> list[Sample | UnusableSample]:
+        """Many threads decode at once, and one at a time uses the model."""
+        images = list(map(_decoded, samples))
+        usable = [(one, image) for one, image in zip(samples, images, strict=True) if isinstance(image, Image.Image)]
+        pixels, found = [self._locator.method.preprocess(image) for _, image in usable], []
+        if usable:
+            with self._lock:
+                phrases = [self._locator.fitting(phrases_to_ask(sample)) for sample, _ in usable]
+                sizes = [image.size for _, image in usable]
+                found = self._locator.ground_each(torch.stack(pixels), sizes, phrases, self._threshold)
+        labelled = (self._labelled(*pair, own) for pair, own in zip(usable, found, strict=True))
+        return [next(labelled) if isinstance(image, Image.Image) else image for image in images]
+
+    def _labelled(self, sample: Sample, image: Image.Image, detections: list[Detection]) -> Sample | UnusableSample:
+        found = defaultdict(list)
+        for phrase, score, box in ((one.phrase, one.score, one.box) for one in detections):
+            if min(box[2] - box[0], box[3] - box[1]) >= 1:
+                found[phrase].append((score, box))
+        sample = with_pseudo_labels(sample, found, self._teacher, image if self._compose else None)
+        return sample if sample.boxes else UnusableSample("no box found")
+
+
+def _decoded(sample: Sample) -> Image.Image | UnusableSample:
+    try:
+        sample.require("captions")
+        return as_viewed(open_image(sample.image))
+    except UnusableSample as error:
+        return error
