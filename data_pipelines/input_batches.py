@@ -37,7 +37,9 @@ def for_each(
         yield from (error or next(results) for error in errors)
 
 
-def prepared_chunks(images: Iterable[ImageInput], preprocess: Preprocess) -> Iterator[list[Future[tuple[Tensor, Size]]]]:
+def prepared_chunks(
+    images: Iterable[ImageInput], preprocess: Preprocess
+) -> Iterator[list[Future[tuple[Tensor, Size]]]]:
     """Decodes in threads, with only a few images at their full size at once. Each future is done."""
 
     def prepare(image: ImageInput) -> tuple[Tensor, Size]:

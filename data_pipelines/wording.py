@@ -74,7 +74,7 @@ def _class_questions(sample: Sample, count: int, random: Random) -> list[Questio
     seen = {sample.classes[box.label] for box in sample.boxes or () if box.label is not None}
     drawn = random.sample(range(len(sample.classes)), min(len(sample.classes), count + len(seen)))
     absent = [label for label in drawn if sample.classes[label] not in seen][: max(1, count - len(present))]
-    return [Question(Wording.of([sample.classes[label]]), present.get(label, [])) for label in [*present, *absent]]
+    return [Question(Wording.of([sample.classes[label]]), [present.get(label, [])]) for label in [*present, *absent]]
 
 
 @dataclass(frozen=True)

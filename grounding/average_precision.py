@@ -31,7 +31,9 @@ def average_precision(images: Sequence[Detected], resamples: int) -> tuple[np.nd
         for box in one.truth
     ]
     found = [
-        (image, row[:4], int(row[5]), {"score": row[4]}) for image, one in enumerate(images) for row in one.found.tolist()
+        (image, row[:4], int(row[5]), {"score": row[4]})
+        for image, one in enumerate(images)
+        for row in one.found.tolist()
     ]
     with redirect_stdout(io.StringIO()):
         scorer = COCOeval(_as_coco(len(images), truth), _as_coco(len(images), found), "bbox")
@@ -73,5 +75,7 @@ def _weighted_precision(matches: list[dict[str, Any]], draws: np.ndarray) -> np.
         right = (counted * matched).cumsum(1)
         best_later = np.maximum.accumulate((right / counted.cumsum(1).clip(1))[:, ::-1], 1)[:, ::-1]
         for level, precisions in enumerate(best_later):
-            found[number, level] = np.append(precisions, 0)[np.searchsorted(right[level] / totals[number], _RECALLS)].mean()
+            found[number, level] = np.append(precisions, 0)[
+                np.searchsorted(right[level] / totals[number], _RECALLS)
+            ].mean()
     return found

@@ -26,7 +26,10 @@ class Alignment(nn.Module):
 
     def forward(self, queries: Tensor, tokens: Tensor) -> Tensor:
         """(D, B, Q, width) and (B, L, width) to (D, B, Q, L) fp32 logits."""
-        queries, tokens = normalize(self.queries(queries).float(), dim=-1), normalize(self.tokens(tokens).float(), dim=-1)
+        queries, tokens = (
+            normalize(self.queries(queries).float(), dim=-1),
+            normalize(self.tokens(tokens).float(), dim=-1),
+        )
         return without_autocast(torch.matmul)(queries, tokens.mT) / _ALIGNMENT_TEMPERATURE
 
 
@@ -55,7 +58,9 @@ class ModulatedDetr(Head):
         queries, proposals = self.queries(memory)
         count, words, denoising = queries.content.shape[1], memory.words, None
         if targets and self.settings.denoising:
-            denoising = with_denoising(queries, words, targets, self.settings.denoising, self.settings.denoising_negatives)
+            denoising = with_denoising(
+                queries, words, targets, self.settings.denoising, self.settings.denoising_negatives
+            )
         features, boxes = self.decoder(denoising.queries if denoising else queries, memory)
         if targets is None:
             logits = self.score(features[-1], words)

@@ -15,7 +15,9 @@ def matching_cost(boxes: Tensor, corners: Tensor, word_cost: Tensor, weights: Lo
     """(D, B, Q, 4) predicted centres, (B, M, 4) true corners and a (D, B, Q, M) cost of the words, to (D, B, Q, M)."""
     boxes, corners = boxes[..., None, :], corners[:, None]
     distance = (boxes - to_centres(corners)).abs().sum(-1)
-    return weights.token * word_cost + weights.l1 * distance - weights.giou * generalised_iou(to_corners(boxes), corners)
+    return (
+        weights.token * word_cost + weights.l1 * distance - weights.giou * generalised_iou(to_corners(boxes), corners)
+    )
 
 
 def match(costs: Sequence[Tensor], real: Tensor) -> list[Tensor]:

@@ -61,7 +61,10 @@ class SelectedQueries(nn.Module):
 
     def forward(self, memory: Memory) -> tuple[Queries, Guesses]:
         features = self.project(memory.image)
-        logits, boxes = self.score(features, memory.words), self.box(features).float() + to_logits(_doubled(memory.cells))
+        logits, boxes = (
+            self.score(features, memory.words),
+            self.box(features).float() + to_logits(_doubled(memory.cells)),
+        )
         fit = self.score.scores(logits.detach(), memory.words.phrases).amax(2)
         best = fit.topk(min(self.count, fit.shape[1])).indices[..., None]
         content, anchors = (part.detach().take_along_dim(best, 1) for part in (features, boxes.sigmoid()))

@@ -147,7 +147,9 @@ class Model:
     def _ground_each(
         self, images: Iterable[ImageInput], phrases: Sequence[str], threshold: float | None
     ) -> Iterator[list[Detection] | InputError]:
-        if not (phrases := list(dict.fromkeys(_checked_texts([phrases] if isinstance(phrases, str) else list(phrases))))):
+        if not (
+            phrases := list(dict.fromkeys(_checked_texts([phrases] if isinstance(phrases, str) else list(phrases))))
+        ):
             raise InputError("Give at least one phrase.")
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"The threshold is from 0 to 1, not {threshold}.")

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import atomic, parse_versioned_json, versioned_json
+from data_pipelines.input_batches import chunks
 from data_pipelines.progress import track
 from data_pipelines.sample import BadSample, Collection, stored_runs
 from data_pipelines.survey import survey
-from data_pipelines.input_batches import chunks
 from vlp.model import Model
 
 _FORMAT, _VERSION = "vlp-embeddings", 1

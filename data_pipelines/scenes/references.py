@@ -50,4 +50,5 @@ def _near_misses(things: Sequence[Thing]) -> list[str]:
 
 
 def _with_article(phrase: str, random: Random) -> str:
-    return random.choice(("the ", "the ", "a ", "")) + phrase
+    plain = len(phrase.split()) < 3 and not phrase.startswith(("left", "right", "top", "lowest"))
+    return random.choice(("the ", "the ", "a " if plain else "the ", "")) + phrase

@@ -12,6 +12,7 @@ import vlp
 from data_pipelines.batch import Tokens
 from tests.support import foreign, runs
 from tests.support.files import jpeg
+from tests.support.heads import HEADS
 from vlp.encoders import attention
 from vlp.encoders.settings import TextSettings
 from vlp.encoders.text import TextTransformer
@@ -140,3 +141,13 @@ def test_an_imported_model_gives_the_cpus_vectors(tmp_path, kind):
 
     torch.testing.assert_close(vectors(device="cuda"), vectors(device="cpu"), atol=1e-4, rtol=0)
     torch.testing.assert_close(vectors(device="cuda", precision="bf16"), vectors(device="cpu"), atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_grounding_model_trains_and_gives_the_cpus_scores(tmp_path, head):
+    run = runs.train(tmp_path, *HEADS[head], "train.precision=auto", recipe=runs.GROUNDING)
+    assert all(0 < norm < math.inf for norm in runs.column(run, "grad_norm"))
+    on_gpu, on_cpu = (
+        vlp.load(run, device=name).ground(jpeg(1), ["a ring"], threshold=0)[0] for name in ("cuda", "cpu")
+    )
+    assert on_gpu.score == pytest.approx(on_cpu.score, abs=1e-3)

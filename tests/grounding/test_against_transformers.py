@@ -84,7 +84,9 @@ def test_deformable_attention_and_its_gradients(sides):
     torch.manual_seed(0)
     shapes = [(7, 5), (3, 4)]
     ours = shaken(DeformableAttention(FusionSettings(width=16, heads=4, strides=[8, 16])))
-    theirs = DeformableDetrMultiscaleDeformableAttention(DeformableDetrConfig(d_model=16, num_feature_levels=2), 4, POINTS)
+    theirs = DeformableDetrMultiscaleDeformableAttention(
+        DeformableDetrConfig(d_model=16, num_feature_levels=2), 4, POINTS
+    )
     theirs.sampling_offsets, theirs.attention_weights = ours.offsets, ours.shares
     theirs.value_proj, theirs.output_proj = ours.value, ours.out
     queries, image, anchors = inputs = [torch.randn(2, 6, 16), torch.randn(2, 47, 16), centres(2, 6)[..., :sides]]
@@ -98,6 +100,9 @@ def test_deformable_attention_and_its_gradients(sides):
         spatial_shapes_list=shapes,
         level_start_index=torch.tensor([0, 35]),
     )
-    direction, outputs = torch.randn(2, 6, 16), (ours(queries, queries, anchors, image, shapes), ours.norm(queries + read))
+    direction, outputs = (
+        torch.randn(2, 6, 16),
+        (ours(queries, queries, anchors, image, shapes), ours.norm(queries + read)),
+    )
     found, expected = ((output, *torch.autograd.grad(output, inputs, direction)) for output in outputs)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

@@ -105,6 +105,9 @@ class VitMaps(VisionTransformer):
         self.pool, self.strides, self.owl, self.channels = None, strides, owl, [self.width] * len(strides)
 
     def forward(self, images: Tensor) -> list[Tensor]:  # type: ignore[override]
-        side, tokens = self.embed.side, self.stack(self.embed(images), Layout(len(images))).unflatten(0, (len(images), -1))
+        side, tokens = (
+            self.embed.side,
+            self.stack(self.embed(images), Layout(len(images))).unflatten(0, (len(images), -1)),
+        )
         patches = tokens[:, 1:] * tokens[:, :1] if self.owl else tokens[:, -side * side :]
         return [at_stride(patches.unflatten(1, (side, side)), images.shape[1], stride) for stride in self.strides]

@@ -31,7 +31,10 @@ class Asker:
         return self.locator.method.settings.threshold
 
     def judged(
-        self, collection: Collection, ask: Callable[[Sample], Sequence[Wording]], judge: Callable[[Seen, list[Answer]], T]
+        self,
+        collection: Collection,
+        ask: Callable[[Sample], Sequence[Wording]],
+        judge: Callable[[Seen, list[Answer]], T],
     ) -> tuple[list[T], dict[str, Any]]:
         """What `judge` makes of the answers to each sample's texts, in stored order, and the protocol's counts."""
         runs = list(stored_runs(collection, length=16))

@@ -38,7 +38,12 @@ def evaluate(asker: Asker, collection: Collection) -> Result:
     if absent := [(image, claimed) for image, (_, own) in enumerate(judged) for claimed in own]:
         images, claims = torch.tensor(absent).T
         estimates["false_boxes"] = share(claims, images)
-    protocol = {"classes": len(collection.classes), "boxes": boxes, "texts": len(wordings), "threshold": asker.threshold}
+    protocol = {
+        "classes": len(collection.classes),
+        "boxes": boxes,
+        "texts": len(wordings),
+        "threshold": asker.threshold,
+    }
     return Result(estimates, counts | protocol)
 
 

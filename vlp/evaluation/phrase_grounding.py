@@ -33,7 +33,9 @@ def referring_expressions(asker: Asker, collection: Collection) -> Result:
     """Each caption that names one box is asked whole, and alone."""
 
     def questions(sample: Sample) -> list[Question]:
-        boxes = [({number for own in answers for number in own}, text) for (text, _), answers in caption_questions(sample)]
+        boxes = [
+            ({number for own in answers for number in own}, text) for (text, _), answers in caption_questions(sample)
+        ]
         return [Question(Wording.of([text]), [list(named)]) for named, text in boxes if len(named) == 1]
 
     def hits(ranked: Tensor, truth: Tensor) -> dict[str, bool]:

@@ -11,7 +11,16 @@ from data_pipelines.errors import InputError
 from data_pipelines.sample import DEFAULT_TEMPLATE
 from data_pipelines.settings import Settings
 from data_pipelines.sources.record import Options
-from vlp.evaluation import caption_choice, classification, detection, intervals, phrase_grounding, probes, retrieval, robustness
+from vlp.evaluation import (
+    caption_choice,
+    classification,
+    detection,
+    intervals,
+    phrase_grounding,
+    probes,
+    retrieval,
+    robustness,
+)
 from vlp.evaluation.asking import Asker
 from vlp.evaluation.embedding import Embedder
 from vlp.evaluation.labelled_sets import open_set
@@ -29,7 +38,18 @@ GROUNDING_TASKS = {
 
 
 class EvalSettings(Settings):
-    task: Literal["classification", "retrieval", "linear-probe", "knn", "few-shot", "caption-choice", "robustness", "refexp", "phrases", "detection"]
+    task: Literal[
+        "classification",
+        "retrieval",
+        "linear-probe",
+        "knn",
+        "few-shot",
+        "caption-choice",
+        "robustness",
+        "refexp",
+        "phrases",
+        "detection",
+    ]
     data: str
     images: Path | None = None
     split: str | None = None

@@ -17,7 +17,9 @@ from vlp.methods.settings import ModelSettings
 
 def build(settings: ModelSettings, tokenizer: Tokenizer, fresh: bool) -> Method:
     """`fresh` is false when saved weights will follow."""
-    return DualEncoder(settings, tokenizer, fresh) if settings.method == "dual" else Grounder(settings, tokenizer, fresh)
+    return (
+        DualEncoder(settings, tokenizer, fresh) if settings.method == "dual" else Grounder(settings, tokenizer, fresh)
+    )
 
 
 def assemble(settings: ModelSettings, tokenizer: Tokenizer, weights: Mapping[str, Tensor], where: object) -> Method:

@@ -47,7 +47,9 @@ class DualEncoder(ContrastiveMethod):
         return PairBatcher(self.preprocess, augment, self.tokenizer)
 
     def use_loss(self, loss: LossSettings) -> None:
-        loss.only("repeats_as_positives", *["label_smoothing"] * (self.bias is None), by=f"the {self.settings.score} loss")
+        loss.only(
+            "repeats_as_positives", *["label_smoothing"] * (self.bias is None), by=f"the {self.settings.score} loss"
+        )
         super().use_loss(loss)
 
     def embed_images(self, images: Tensor) -> Tensor:

@@ -93,7 +93,9 @@ class RunningStatistics:
         return torch.cat([buffer.view(-1).float() for buffer in self._buffers])
 
 
-def _output_gradients(method: ContrastiveMethod, parts: list[Outputs]) -> tuple[dict[str, Tensor], dict[str, Sequence[Tensor]]]:
+def _output_gradients(
+    method: ContrastiveMethod, parts: list[Outputs]
+) -> tuple[dict[str, Tensor], dict[str, Sequence[Tensor]]]:
     """This rank's readings, and the global loss's gradient for each output of each of its micro-batches."""
     learned = [name for name, output in parts[-1].items() if output.requires_grad]
     sizes = [len(part[learned[0]]) for part in parts]
@@ -101,7 +103,9 @@ def _output_gradients(method: ContrastiveMethod, parts: list[Outputs]) -> tuple[
     readings = {name: value / ranks.count() for name, value in method.readings(whole).items()}
     inputs = [whole[name].requires_grad_() for name in learned]
     loss = method.batch_loss(whole, slice(ranks.index() * sum(sizes), (ranks.index() + 1) * sum(sizes)))
-    gradients = [ranks.sum_own_rows(gradient).split(sizes) for gradient in torch.autograd.grad(loss, inputs, _poison(loss))]
+    gradients = [
+        ranks.sum_own_rows(gradient).split(sizes) for gradient in torch.autograd.grad(loss, inputs, _poison(loss))
+    ]
     return {"loss": loss.detach(), **readings}, dict(zip(learned, gradients, strict=True))
 
 

@@ -20,19 +20,18 @@ from vlp.methods.settings import GroundedSettings
 from vlp.train.recipe import load_recipe
 
 _USUAL_RECIPE = "clip-vit-b32"
-"""What `vlp inspect` names if the user does not. It gives way to data that has boxes."""
 _PICTURES = 32
 _SIDE_WITH_BOXES = 360  # Labels need room.
 
 
-def draw_preview(path: Path, collection: Collection, recipe_name: str) -> None:
+def draw_preview(path: Path, collection: Collection, recipe_name: str | None) -> None:
     check_sheet_name(path)
-    recipe, count = load_recipe(recipe_name), min(_PICTURES, sum(collection.counts))
+    recipe, count = load_recipe(recipe_name or _USUAL_RECIPE), min(_PICTURES, sum(collection.counts))
     model, stream = recipe.model, Stream([(collection, 1)], recipe.seed, count)
-    if recipe_name == _USUAL_RECIPE and _has_boxes(collection):
+    if not recipe_name and _has_boxes(collection):
         model = GroundedSettings(preprocess=Preprocess(size=_SIDE_WITH_BOXES, resize="squash"))
     if isinstance(model, GroundedSettings):
-        require_field(collection, "boxes", recipe_name)
+        require_field(collection, "boxes", recipe_name or "grounding")
         pictures, _ = stream.read(1, range(count), partial(_with_boxes, model, recipe.data.augment))
         write_sheet(path, pictures, _SIDE_WITH_BOXES)
     else:

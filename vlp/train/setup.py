@@ -48,9 +48,7 @@ def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.d
             require_field(collection, field, "training")
     slots = micro_batch_slots(recipe.train.batch_size, ranks.index(), ranks.count(), recipe.train.micro_batch_size)
     workers = spare_workers(device) if recipe.data.workers is None else recipe.data.workers
-    return Loader(
-        stream, method.batcher(recipe.data.augment), slots, workers, device
-    )
+    return Loader(stream, method.batcher(recipe.data.augment), slots, workers, device)
 
 
 def build_engine(recipe: Recipe, method: Method, accelerator: Accelerator, passes: int) -> Engine:

@@ -84,7 +84,11 @@ def test_detection_is_pycocotools_on_the_users_own_file(tmp_path):
     write_files(tmp_path, {f"{n}.jpg": jpeg(n, (n, 100)) for n in range(100, 110)} | {"boxes.json": json.dumps(index)})
 
     def boxes_for(image, name):
-        own = [(*one["bbox"], one["score"]) for one in found if (one["image_id"], names[one["category_id"]]) == (image, name)]
+        own = [
+            (*one["bbox"], one["score"])
+            for one in found
+            if (one["image_id"], names[one["category_id"]]) == (image, name)
+        ]
         return [[x, y, x + width, y + height, score] for x, y, width, height, score in own]
 
     result = detection.evaluate(asker(boxes_for), open_collection(str(tmp_path / "boxes.json")))

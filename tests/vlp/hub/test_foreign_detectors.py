@@ -27,7 +27,12 @@ def test_owl_gives_transformers_boxes_and_scores(tmp_path, kind, size):
         part.save_pretrained(tmp_path / "theirs")
     image = Image.open(io.BytesIO(encoded(picture(1, size), "PNG")))
     texts = tokenizer(PHRASES, padding=True, return_tensors="pt")
-    outputs = theirs(**processor(images=image, return_tensors="pt"), **texts)
+    method = vlp.load(tmp_path / "theirs", device="cpu")._method
+    pixels = method.image.normalise(method.preprocess(image)[None]).permute(0, 3, 1, 2)
+    # OWLv2's processor resizes in floats, and we round to bytes: one level of 255 is 0.015 here.
+    slack = 0.016 if kind == "owlv2" else 1e-6
+    torch.testing.assert_close(pixels, processor(images=image, return_tensors="pt").pixel_values, atol=slack, rtol=0)
+    outputs = theirs(pixel_values=pixels, **texts)
     (expected,) = processor.post_process_object_detection(outputs, threshold=-1, target_sizes=[size[::-1]])
     vlp.load(tmp_path / "theirs", device="cpu").save_pretrained(tmp_path / "ours")
     for name in ("theirs", "ours"):
@@ -35,10 +40,8 @@ def test_owl_gives_transformers_boxes_and_scores(tmp_path, kind, size):
         (answers,) = locator.answer(locator.method.preprocess(image)[None], [size], [locator.split(PHRASES)])
         corners, scores, _ = pairs(answers)
         boxes = expected["boxes"].clamp(min=0).minimum(torch.tensor(size * 2)).repeat(len(PHRASES), 1)
-        # OWLv2's processor resizes in floats, and we round to bytes.
-        slack = 100 if kind == "owlv2" else 1
-        torch.testing.assert_close(corners, boxes, atol=1e-3 * slack, rtol=0)
-        torch.testing.assert_close(scores, outputs.logits[0].T.sigmoid().flatten(), atol=2e-5 * slack, rtol=0)
+        torch.testing.assert_close(corners, boxes, atol=1e-3, rtol=0)
+        torch.testing.assert_close(scores, outputs.logits[0].T.sigmoid().flatten(), atol=2e-5, rtol=0)
 
 
 def test_an_imported_owl_fine_tunes(tmp_path):
@@ -54,7 +57,9 @@ def test_a_head_that_starts_from_detr_gives_its_boxes_when_there_are_no_words(tm
     torch.manual_seed(0)
     sizes = {"d_model": 12, "encoder_ffn_dim": 13, "decoder_ffn_dim": 13, "encoder_layers": 1, "decoder_layers": 2}
     backbone = hf.TimmBackboneConfig(backbone="test_resnet", out_indices=[4])
-    config = hf.DetrConfig(backbone, encoder_attention_heads=3, decoder_attention_heads=3, num_queries=7, **sizes)
+    config = hf.DetrConfig(
+        backbone_config=backbone, encoder_attention_heads=3, decoder_attention_heads=3, num_queries=7, **sizes
+    )
     theirs = foreign.shaken(hf.DetrForObjectDetection(config))
     theirs.save_pretrained(tmp_path / "detr")
     words = foreign.shaken(hf.BertModel(hf.BertConfig(**foreign.STACK, vocab_size=150)))

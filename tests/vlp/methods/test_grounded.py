@@ -34,7 +34,9 @@ def batch_of(method, numbers):
 def test_a_samples_loss_is_its_own_and_reaches_every_weight(overrides):
     method = tiny_method(*overrides).train()
     together, apart = method(batch_of(method, range(6))), [method(batch_of(method, [n])) for n in range(6)]
-    torch.testing.assert_close(together, {name: sum(one[name] for one in apart) for name in together}, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(
+        together, {name: sum(one[name] for one in apart) for name in together}, atol=1e-3, rtol=1e-4
+    )
     sum(together.values()).backward()
     assert [name for name, weight in method.named_parameters() if weight.grad is None] == []
 
@@ -59,7 +61,11 @@ def test_long_lists_are_split_between_whole_phrases():
     phrases = [f"thing {'very ' * (number % 20)}{number}" for number in range(60)]
     wordings = model._locator.split(phrases)
     assert [text[start:end] for text, spans in wordings for start, end in spans] == phrases
-    assert all(len(tokens) <= 32 and len(one.phrases) <= 5 for one in wordings for tokens in model._method.tokenizer([one.text]))
+    assert all(
+        len(tokens) <= 32 and len(one.phrases) <= 5
+        for one in wordings
+        for tokens in model._method.tokenizer([one.text])
+    )
     assert {one.phrase for one in model.ground(SAMPLES[0].image, phrases, threshold=0)} == set(phrases)
     for phrase in ("word " * 31, " "):
         with pytest.raises(InputError, match="is empty, or past the model's 32 tokens"):
@@ -84,7 +90,7 @@ def test_denoising_shares_add_up_to_one_for_each_box():
 
 def test_the_alignment_loss_is_the_papers_formula():
     method = tiny_method()
-    targets = batch_of(method, [1]).targets
+    targets = next(one for number in range(6) if (one := batch_of(method, [number]).targets).names.any())
     length = targets.phrases.shape[2]
     logits, assigned = torch.randn(4, length), torch.tensor([-1, 0, -1, -1])
     tokens = targets.phrases[0, targets.names[0, 0]].any(0)
@@ -97,7 +103,10 @@ def test_a_locked_tower_stays_and_lost_spans_are_counted(tmp_path, capsys):
     overrides = "optim.text_lr_scale=0", "model.tokenizer.length=6"
     trained = runs.weights(run := runs.train(tmp_path, *overrides, recipe=runs.GROUNDING))
     start = starting_method(runs.tiny(*overrides, recipe=runs.GROUNDING)).state_dict()
-    assert {name.partition(".")[0] for name in start if not torch.equal(start[name], trained[name])} == {"image", "head"}
+    assert {name.partition(".")[0] for name in start if not torch.equal(start[name], trained[name])} == {
+        "image",
+        "head",
+    }
     lost = runs.column(run, "lost_spans")[-1]
     assert lost > 0 and f"{lost} phrases lost their boxes" in capsys.readouterr().err
 
