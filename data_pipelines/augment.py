@@ -38,7 +38,7 @@ class Augment(Settings):
         lefts, tops, rights, bottoms = zip((left, top, left + width, top + height), *boxes, strict=True)
         crop = min(lefts), min(tops), max(rights) - min(lefts), max(bottoms) - min(tops)
         pixels, (left, top, width, height), flipped = self._cut(image, crop, preprocess, random)
-        across, down, moved = *preprocess.extent(width, height), []
+        across, down, moved = *preprocess.extent(width, height), list[tuple[float, ...]]()
         for box in boxes:
             x0, y0, x1, y1 = clipped((box[0] - left, box[1] - top, box[2] - left, box[3] - top), width, height)
             x0, x1 = (width - x1, width - x0) if flipped else (x0, x1)

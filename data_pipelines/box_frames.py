@@ -48,7 +48,8 @@ class Frame(NamedTuple):
 
     def _is_stored_frame(self, width: float, height: float) -> bool:
         """Whether the stated size is that of the pixels before their EXIF rotation."""
-        sizes = [(self.width, self.height), *[(self.height, self.width)] * (self.orientation in (5, 6, 7, 8))]
+        sizes: list[tuple[float, float]] = [(self.width, self.height)]
+        sizes += [(self.height, self.width)] * (self.orientation in (5, 6, 7, 8))
         if (width, height) in sizes:
             return sizes.index((width, height)) == 1
         for position, (across, down) in enumerate(sizes):

@@ -27,7 +27,7 @@ class OwlHead(Head):
     ) -> Candidates | Losses:
         """Takes one map: the patches, each times the class token."""
         patches = self.norm(maps[0]).flatten(1, 2)
-        cells = cell_boxes(*maps[0].shape[1:3], patches.device)
+        cells = cell_boxes(maps[0].shape[1], maps[0].shape[2], patches.device)
         starts = torch.cat([cells[:, :2] + cells[:, 2:] / 2, cells[:, 2:]], 1).clamp(max=1)  # At their far corners.
         boxes = (self.box(patches).float() + (starts + 1e-4).log() - (1e-4 - starts).log1p()).sigmoid()
         vectors = self.embed(patches), self.embed_text(words.phrase_vectors())

@@ -57,8 +57,8 @@ class Locator:
 
     def fitting(self, phrases: Sequence[str]) -> list[str]:
         """Those that the token limit leaves whole."""
-        whole = self.method.encode([Wording.of([phrase]) for phrase in phrases])[1].any(2)[:, 0] if phrases else []
-        return list(compress(phrases, whole))
+        wordings = [Wording.of([phrase]) for phrase in phrases]
+        return list(compress(phrases, self.method.encode(wordings)[1].any(2)[:, 0])) if phrases else []
 
     def ground(
         self, pixels: Tensor, sizes: Sequence[tuple[int, int]], phrases: Sequence[str], threshold: float | None

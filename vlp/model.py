@@ -154,7 +154,7 @@ class Model:
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"The threshold is from 0 to 1, not {threshold}.")
         self._locator.split(phrases)  # A mistake in them shows before any image is read.
-        return for_each(images, self._preprocess, lambda *batch: self._locator.ground(*batch, phrases, threshold))
+        return for_each(images, self._preprocess, partial(self._locator.ground, phrases=phrases, threshold=threshold))
 
     def _classify_each(
         self,

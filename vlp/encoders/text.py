@@ -39,5 +39,11 @@ class TextTransformer(Tower):
 class TextTokens(TextTransformer):
     """Gives (B, longest, width). What lies past a text's end is meaningless."""
 
+    def __init__(self, settings: TextSettings, vocabulary: int, length: int) -> None:
+        super().__init__(settings, vocabulary, length)
+        # At CLIP's small scale the blocks drown the words, and "left" and "right" merge before a loss parts them.
+        nn.init.normal_(self.words.weight)
+        nn.init.normal_(self.positions.weight, std=0.2)
+
     def forward(self, tokens: Tokens) -> Tensor:
         return self._encode(tokens, None).index_select(0, Grid.of(tokens).tokens).unflatten(0, (-1, tokens.longest))
