@@ -19,7 +19,7 @@ class Preprocess(Settings):
 
     size: PositiveInt = 224
     resize: Literal["crop", "squash", "pad", "patches"] = "crop"
-    """`pad` adds black below or on the right (OWLv2). `patches` keeps the shape, in about size x size pixels (NaFlex)."""
+    """`pad` adds black below or on the right (OWLv2). `patches` keeps the shape, in about size² pixels (NaFlex)."""
     resize_to: PositiveInt | None = None
     """Resize to this first, then cut `size` from the centre."""
     patch_size: PositiveInt | None = None

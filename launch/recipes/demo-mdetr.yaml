@@ -1,4 +1,4 @@
-# A tiny grounding model on generated scenes. Under 15 minutes on two cores, with no download.
+# A tiny grounding model on generated scenes. About 5 minutes on two cores, with no download.
 model:
   method: grounded
   image: {kind: timm, name: test_resnet}
@@ -9,24 +9,25 @@ model:
     heads: 4
     hidden: 128
     dropout: 0
-    encoder_layers: 2
+    encoder_layers: 1
     decoder_layers: 2
     strides: [8]
     queries: 10
     anchors: selected
     refine: true
+    deformable: true
     denoising: 4
     scoring: phrase
   preprocess: {size: 64, resize: squash}
-  tokenizer: {length: 40}
-  phrases: 4
+  tokenizer: {length: 64}
+  phrases: 10
   threshold: 0.4
-loss: {token: 2}
+loss: {token: 10}
 data:
   train: scenes:refs
   workers: 0
   augment: {crop_area: 1}
-train: {steps: 4000, batch_size: 32, save_every: 1000, eval_every: 1000}
+train: {steps: 3000, batch_size: 16, save_every: 1000, eval_every: 1000}
 optim: {lr: 0.002, weight_decay: 0.05, warmup: 0.05}
 eval:
   unseen-scenes: {task: refexp, data: "scenes:refs-test"}

@@ -73,7 +73,7 @@ def flattened(tree: Tree, prefix: str = "") -> Tree:
 
 
 def _merged(base: Tree, changes: Tree) -> Tree:
-    """Sections merge key by key. An empty one, or a tower of another kind or a model of another method, replaces what was there."""
+    """Sections merge key by key. An empty one, or one of another kind or method, replaces what was there."""
     merged = dict(base)
     for key, value in changes.items():
         old = base.get(key)
