@@ -1,0 +1,24 @@
+# MDETR (Kamath et al., 2021), from DETR-R50 and RoBERTa-base: 40 epochs of 1.3 million texts in batches of 64.
+# Departs from the paper: ResNet-50, not 101; the encoder and decoder start from DETR's; one square image size, not
+# many; a cosine schedule; padding is no rival in the alignment loss; and a text may join several captions.
+# Published: 82.5% R@1 on Flickr30k Entities val (any box), with ResNet-101. We have not run it at full size.
+model:
+  method: grounded
+  image: {kind: timm, name: resnet50, frozen_statistics: true}
+  text: {kind: transformers, pretrained: FacebookAI/roberta-base}
+  head: {kind: detr, pretrained: facebook/detr-resnet-50}
+  preprocess: {size: 800, resize: squash, interpolation: bilinear, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
+  tokenizer: {name: FacebookAI/roberta-base, length: 256}
+  threshold: 0.7
+data:
+  augment: {crop_area: 0.5, flip: true}
+train: {steps: 812500, batch_size: 64, micro_batch_size: 8}
+optim:
+  lr: 0.0001
+  image_lr_scale: 0.1
+  text_lr_scale: 0.5
+  betas: [0.9, 0.999]
+  weight_decay: 0.0001
+  warmup: 0.01
+  clip_norm: 0.1
+  ema: 0.9998

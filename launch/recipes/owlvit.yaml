@@ -1,0 +1,9 @@
+# Fine-tunes OWL-ViT (Minderer et al., 2022) on your boxes. For OWLv2, set `init`.
+# Departs from the paper's training: a short run at a low rate with the text tower locked, bare class names with no
+# prompts, and no mosaics. docs/performance.md has our score; the paper has none for this recipe.
+init: google/owlvit-base-patch32
+loss: {token: 1, l1: 1, giou: 1}
+data:
+  augment: {crop_area: 0.6, flip: true}
+train: {steps: 1000, batch_size: 16, micro_batch_size: 4, eval_every: 250}
+optim: {lr: 0.00002, image_lr_scale: 0.25, text_lr_scale: 0, weight_decay: 0, warmup: 0.1}
