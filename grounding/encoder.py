@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from grounding.deformable import DeformableAttention
 from grounding.head import Words
 from grounding.layers import Attention, FeedForward, even_linear, sines
-from grounding.settings import FusionSettings
+from grounding.settings import FusionSettings, ReferringSettings
 
 
 class Memory(NamedTuple):
@@ -96,6 +96,8 @@ class JointEncoder(nn.Module):
         self.resize = nn.Sequential(
             nn.Linear(text_width, self.width), nn.LayerNorm(self.width), nn.Dropout(settings.dropout)
         )
+        # A model with no queries of its own can tell where a cell is only from the cell's features.
+        self.cells_know_their_place = isinstance(settings, ReferringSettings)
         self.layers = nn.ModuleList(layer(settings) for _ in range(settings.encoder_layers))
 
     def forward(self, maps: Sequence[Tensor], words: Words) -> Memory:
@@ -105,7 +107,8 @@ class JointEncoder(nn.Module):
         cells = torch.cat([cell_boxes(*shape, image.device) for shape in shapes])
         positions = sines(cells[:, :2] + self.as_detr * cells[:, 2:] / 2, self.width, self.temperature)
         words = words._replace(tokens=self.resize(words.tokens))
-        memory = Memory(image, words, positions.to(image.dtype), cells, shapes)
+        positions = positions.to(image.dtype)
+        memory = Memory(image + positions if self.cells_know_their_place else image, words, positions, cells, shapes)
         for layer in self.layers:
             memory = layer(memory)
         return memory
