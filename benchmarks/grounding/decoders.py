@@ -19,17 +19,17 @@ from pathlib import Path
 
 PLAIN = Path(__file__).with_name("plain.yaml")
 PHRASE = ["model.head.scoring=phrase", "loss.token=10"]
-BOXES = [*PHRASE, "model.head={anchors: boxes, refine: true}"]
+BOXES = ["model.head={anchors: boxes, refine: true}"]
 DEFORMABLE = [*BOXES, "model.head={deformable: true, encoder_layers: 1}"]
 TWO_STAGE = [*DEFORMABLE, "model.head.anchors=selected"]
 SIZE = "width: 64, heads: 4, hidden: 128, dropout: 0, encoder_layers: 2, decoder_layers: 2, strides: [8]"
 MODELS = {
-    "recommended": [*TWO_STAGE, "model.head.denoising=4"],
+    "recommended": [*TWO_STAGE, *PHRASE, "model.head.denoising=4"],
     "mdetr": [],
-    "phrase": PHRASE,
-    "conditional": [*PHRASE, "model.head.anchors=conditional"],
-    "points": [*PHRASE, "model.head={anchors: points, refine: true, queries: 30}"],
+    "conditional": ["model.head.anchors=conditional"],
+    "points": ["model.head={anchors: points, refine: true, queries: 30}"],
     "boxes": BOXES,
+    "phrase": [*BOXES, *PHRASE],
     "denoising": [*BOXES, "model.head={denoising: 4, denoising_negatives: false}"],
     "deformable": [*DEFORMABLE, "model.head.strides=[8, 16]"],
     "two-stage": TWO_STAGE,
