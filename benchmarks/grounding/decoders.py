@@ -2,8 +2,8 @@
 
     python -m benchmarks.grounding.decoders [NAME ...] [--jobs 2]
 
-All have the towers, width, data and batches of plain.yaml. A run has one thread, and stops at 0.7. Finished runs in
---work are not repeated.
+All have the towers, width, data and batches of plain.yaml. A run has one thread, and stops at 0.7, or once
+another rate has beaten it. Finished runs in --work are not repeated.
 """
 
 import argparse
@@ -40,7 +40,7 @@ MODELS = {
         "loss.token=10",
     ],
 }
-TUNED_RATES = {"recommended": (0.001, 0.002, 0.004, 0.008), "mdetr": (0.0005, 0.001, 0.002)}
+TUNED_RATES = {"recommended": (0.001, 0.002, 0.004, 0.0005), "mdetr": (0.001, 0.002, 0.0005)}
 USUAL_RATE = 0.001
 
 
@@ -55,14 +55,18 @@ def steps_to(target, points):
     return min((step for step, score in points if score >= target), default=math.inf)
 
 
-def run(name, rate, work):
+def is_decided(points, to_beat):
+    return any(score >= 0.7 or step >= to_beat for step, score in points)
+
+
+def run(name, rate, to_beat, work):
     out = work / f"{name}-{rate}"
     if not (out / "finished").exists():
         shutil.rmtree(out, ignore_errors=True)
         command = [sys.executable, "-m", "vlp.train", PLAIN, *MODELS[name], f"optim.lr={rate}", f"out={out}"]
         one_thread = {**os.environ, "OMP_NUM_THREADS": "1"}
         with (work / f"{out.name}.log").open("w") as log, subprocess.Popen(command, env=one_thread, stderr=log) as job:
-            while job.poll() is None and steps_to(0.7, curve(out)) == math.inf:
+            while job.poll() is None and not is_decided(curve(out), to_beat):
                 time.sleep(1)
             if job.poll():
                 raise RuntimeError(f"The run failed. See {log.name}.")
@@ -74,6 +78,14 @@ def run(name, rate, work):
     return points
 
 
+def tuned(name, work):
+    """The evaluations at all its rates."""
+    points = []
+    for rate in TUNED_RATES.get(name, [USUAL_RATE]):
+        points += run(name, rate, steps_to(0.7, points), work)
+    return points
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(MODELS))
@@ -81,11 +93,8 @@ def main():
     parser.add_argument("--work", type=Path, default="runs/grounding-decoders")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    trials = [(name, rate) for name in options.names for rate in TUNED_RATES.get(name, [USUAL_RATE])]
-    curves = {name: [] for name in options.names}
     with ThreadPoolExecutor(options.jobs) as pool:
-        for (name, _), points in zip(trials, pool.map(lambda trial: run(*trial, options.work), trials), strict=True):
-            curves[name] += points
+        curves = dict(zip(options.names, pool.map(lambda name: tuned(name, options.work), options.names), strict=True))
     missed = [name for name, points in curves.items() if steps_to(0.6, points) == math.inf]
     if curves.keys() >= TUNED_RATES.keys():
         plain = min(steps_to(0.7, curves["mdetr"]), max(curves["mdetr"])[0])
