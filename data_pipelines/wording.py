@@ -66,14 +66,17 @@ def random_question(sample: Sample, most: int, random: Random) -> Question:
 
 
 def _class_questions(sample: Sample, count: int, random: Random) -> list[Question]:
-    """The classes present, then absent ones up to `count`. A class that has only a crowd is neither."""
+    """The classes present, then `count` absent ones. A class that has only a crowd is neither.
+
+    That is more than a text takes, so a model also meets things that the text leaves out, as it will in use.
+    """
     present: dict[int, list[int]] = {}
     for number, box in enumerate(sample.boxes or ()):
         if box.label is not None and not box.crowd:
             present.setdefault(box.label, []).append(number)
     seen = {sample.classes[box.label] for box in sample.boxes or () if box.label is not None}
     drawn = random.sample(range(len(sample.classes)), min(len(sample.classes), count + len(seen)))
-    absent = [label for label in drawn if sample.classes[label] not in seen][: max(1, count - len(present))]
+    absent = [label for label in drawn if sample.classes[label] not in seen][:count]
     return [Question(Wording.of([sample.classes[label]]), [present.get(label, [])]) for label in [*present, *absent]]
 
 
