@@ -63,8 +63,7 @@ class ModulatedDetr(Head):
             )
         features, boxes = self.decoder(denoising.queries if denoising else queries, memory)
         if targets is None:
-            logits = self.score(features[-1], words)
-            return Candidates(boxes[-1], without_autocast(self.score.scores)(logits, words.phrases))
+            return Candidates(boxes[-1], self._scores(features[-1], words))
 
         logits = self.score(features, words)
         sets = [Guesses(boxes[:, :, :count], logits[:, :, :count]), *filter(None, [proposals])]
@@ -80,3 +79,13 @@ class ModulatedDetr(Head):
             parts = set_losses(restored, denoising.assigned, targets, self.score, weights, denoising.shares)
             losses["denoising"] = torch.stack([*parts.values()]).sum()
         return losses
+
+    def _scores(self, features: Tensor, words: Words) -> Tensor:
+        """(B, Q, width) to (B, Q, P)."""
+        logits = self.score(features, words)
+        if self.align is not None:
+            # The soft tokens say whether there is a thing, and the alignment which words it has. The paper reads both
+            # from the soft tokens, but they learn to count positions only from far more data.
+            which = self.align(features, words.tokens).masked_fill(~words.present[:, None], -torch.inf).log_softmax(-1)
+            logits = torch.cat([which + logits[..., :-1].logsumexp(-1, keepdim=True), logits[..., -1:]], -1)
+        return without_autocast(self.score.scores)(logits, words.phrases)

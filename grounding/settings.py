@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from data_pipelines.settings import Settings
 
@@ -74,5 +74,5 @@ class LossWeights(Settings):
     """Of saying which words a box belongs to."""
     l1: NonNegativeFloat = 5.0
     giou: NonNegativeFloat = 2.0
-    alignment: NonNegativeFloat = 1.0
+    alignment: PositiveFloat = 1.0
     no_object: NonNegativeFloat = 0.1

@@ -16,10 +16,10 @@ from pathlib import Path
 VLP = [sys.executable, "-m", "vlp"]
 OWL = ["train.steps=150", "train.batch_size=4"]
 FIT = [
-    "model.preprocess.size=256",
+    "model.preprocess.size=224",
     "model.head.dropout=0",
     "data.augment={crop_area: 1, flip: false}",
-    "train={steps: 600, batch_size: 8}",
+    "train={steps: 400, batch_size: 8}",
     "optim={lr: 0.0002, image_lr_scale: 0, text_lr_scale: 0, ema: 0, warmup: 0.05}",
 ]
 

@@ -1,6 +1,7 @@
 # MDETR (Kamath et al., 2021), from DETR-R50 and RoBERTa-base: 40 epochs of 1.3 million texts in batches of 64.
 # Departs from the paper: ResNet-50, not 101; the encoder and decoder start from DETR's; one square image size, not
-# many; a cosine schedule; padding is no rival in the alignment loss; and a text may join several captions.
+# many; a cosine schedule; padding is no rival in the alignment loss; a text may join several captions; and in use, a
+# box's words are read from the alignment head, not from the soft tokens, which need far more data to learn them.
 # Published: 82.5% R@1 on Flickr30k Entities val (any box), with ResNet-101. We have not run it at full size.
 model:
   method: grounded
