@@ -1,9 +1,9 @@
-"""Counts the steps that each grounding model needs to reach an acc50 of 0.6 and of 0.7 on unseen scenes.
+"""Counts the steps that each grounding model needs to reach an acc50 of 0.6 on unseen scenes.
 
     python -m benchmarks.grounding.decoders [NAME ...] [--jobs 2]
 
-All have the towers, width, data and batches of plain.yaml. A run has one thread, and stops at 0.7, or once
-another rate has beaten it. Finished runs in --work are not repeated.
+All have the towers, width, data and batches of plain.yaml. A run has one thread, and stops at its goal. The
+recommended decoder and MDETR's go on to 0.7, at several rates. Finished runs in --work are not repeated.
 """
 
 import argparse
@@ -55,8 +55,8 @@ def steps_to(target, points):
     return min((step for step, score in points if score >= target), default=math.inf)
 
 
-def is_decided(points, to_beat):
-    return any(score >= 0.7 or step >= to_beat for step, score in points)
+def is_decided(name, points, to_beat):
+    return any(score >= (0.7 if name in TUNED_RATES else 0.6) or step >= to_beat for step, score in points)
 
 
 def run(name, rate, to_beat, work):
@@ -66,7 +66,7 @@ def run(name, rate, to_beat, work):
         command = [sys.executable, "-m", "vlp.train", PLAIN, *MODELS[name], f"optim.lr={rate}", f"out={out}"]
         one_thread = {**os.environ, "OMP_NUM_THREADS": "1"}
         with (work / f"{out.name}.log").open("w") as log, subprocess.Popen(command, env=one_thread, stderr=log) as job:
-            while job.poll() is None and not is_decided(curve(out), to_beat):
+            while job.poll() is None and not is_decided(name, curve(out), to_beat):
                 time.sleep(1)
             if job.poll():
                 raise RuntimeError(f"The run failed. See {log.name}.")
