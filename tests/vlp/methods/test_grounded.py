@@ -99,6 +99,17 @@ def test_the_alignment_loss_is_the_papers_formula():
     torch.testing.assert_close(found, expected)
 
 
+def test_mdetr_scores_a_phrase_by_objectness_and_alignment():
+    method, seen = tiny_method().eval(), {}
+    for part in ("score", "align"):
+        method.head.get_submodule(part).register_forward_hook(lambda _, __, out, part=part: seen.update({part: out}))
+    batch = batch_of(method, range(6))
+    scores = method.candidates(method.image(batch.images), batch.text, batch.targets.phrases).scores
+    for row, length in enumerate(batch.text.offsets.diff()):
+        shares = seen["align"][row, :, :length].softmax(1) @ batch.targets.phrases[row, :, :length].float().T
+        torch.testing.assert_close(scores[row], shares * (1 - seen["score"][row].softmax(1)[:, -1:]))
+
+
 def test_a_locked_tower_stays_and_lost_spans_are_counted(tmp_path, capsys):
     overrides = "optim.text_lr_scale=0", "model.tokenizer.length=6"
     trained = runs.weights(run := runs.train(tmp_path, *overrides, recipe=runs.GROUNDING))
