@@ -20,8 +20,11 @@ from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import BadSample, Sample
 from data_pipelines.wording import Question, WordingEncoder, random_question
 
-_SIDES = r"left|right|clock|\b(?:east|west)|\d"
-_PLACES = r"\b(?:top|bottom|upper|lower|mid|cent|corner|edge|side|half|part|cut|first|second|third|last)|(?:most|est)\b"
+_SIDES = r"left|right|clock|(?:\b|north|south)(?:east|west)|\d"
+_PLACES = (
+    r"\b(?:top|bottom|upper|lower|mid|cent|corner|edge|side|half|part|cut|first|second|third|last|above|below|north"
+    r"|south|foreground|background)|(?:most|est)\b"
+)
 
 
 class BoxExample(NamedTuple):

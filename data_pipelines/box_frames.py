@@ -44,7 +44,7 @@ class Frame(NamedTuple):
         for box in boxes:
             if _area(clipped(box.corners, self.width, self.height)) < _area(box.corners) / 2:
                 detail = f"{list(box.corners)} lies mostly outside {self.width} x {self.height} pixels"
-                raise UnusableSample("boxes of another image size", detail)
+                raise UnusableSample("boxes of another image size", f"{detail}; state their `width` and `height`")
 
     def _is_stored_frame(self, width: float, height: float) -> bool:
         """Whether the stated size is that of the pixels before their EXIF rotation."""

@@ -14,14 +14,14 @@ _NOT_NAMES = re.compile(
     "|and|or|but|as|while|is|are|was|were|be|been|being|has|have|had|do|does|can't|will"
     "|of|in|on|at|to|for|from|by|with|without|into|onto|over|under|underneath|above|below|beneath|behind|beside"
     "|between|near|next|around|across|along|against|through|towards?|inside|outside|up|down|off|out|during|about"
-    "|front|top|side|middle|photo|photograph|picture|image|view|background|close|stock"
+    "|left|right|bottom|front|top|side|middle|photo|photograph|picture|image|view|background|close|stock"
     "|(?:sit|stand|hold|look|walk|play|wear|eat|carry|fly|lay)(?:s|t?ing)|rid(?:es|ing)|lying|parked|filled|covered",
     re.IGNORECASE,
 )
 
 
 def candidate_groups(caption: str) -> list[list[Characters]]:
-    """For each run of words between English function words, its stretches. At most one of them will name boxes."""
+    """For each run of words between English function words, its stretches."""
     runs = (list(run) for named, run in groupby(_WORD_OR_MARK.finditer(caption), _may_name) if named)
     pieces = [run[first : first + 2 * _MOST_WORDS] for run in runs for first in range(0, len(run), 2 * _MOST_WORDS)]
     return [

@@ -23,10 +23,14 @@ _COLOURS = (*_HUES, "brown", "black", "white", "grey")
 _HAS_COLOUR = re.compile(rf"\b(?:{'|'.join(_COLOURS)}|gray)\b", re.IGNORECASE)
 
 
-def composed_phrases(name: str, boxes: Sequence[Corners], image: Image.Image) -> Iterator[tuple[str, int]]:
+def composed_phrases(
+    name: str, boxes: Sequence[Corners], image: Image.Image, of_people: bool
+) -> Iterator[tuple[str, int]]:
     """`boxes` are all that `name` names. Each phrase comes with the number of the one box that it fits."""
     plural = bool(_PLURAL.search(name))
-    for word, number in [*_by_place(np.array(boxes) / (image.size * 2)), *_by_colour(name, boxes, image)]:
+    # A person's pixels are skin and clothes.
+    colours = () if of_people or _PEOPLE.search(name) or _HAS_COLOUR.search(name) else _by_colour(boxes, image)
+    for word, number in [*_by_place(np.array(boxes) / (image.size * 2)), *colours]:
         if len(boxes) > 1 or not plural:
             yield f"the {word} one of the {name}" if plural else f"the {word} {name}", number
 
@@ -45,10 +49,7 @@ def _by_place(shares: np.ndarray) -> Iterator[tuple[str, int]]:
         yield "middle", int(x.argsort()[1])
 
 
-def _by_colour(name: str, boxes: Sequence[Corners], image: Image.Image) -> Iterator[tuple[str, int]]:
-    """Never of people, whose pixels are skin and clothes."""
-    if _PEOPLE.search(name) or _HAS_COLOUR.search(name):
-        return
+def _by_colour(boxes: Sequence[Corners], image: Image.Image) -> Iterator[tuple[str, int]]:
     shares = np.stack([_colour_shares(image, box) for box in boxes])
     for number, colour in zip(*np.nonzero(shares > _CLEAR_COLOUR), strict=True):
         if (shares[:, colour] > _CLEAR_COLOUR / 2).sum() == 1:

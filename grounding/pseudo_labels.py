@@ -14,11 +14,13 @@ Found = Mapping[str, Sequence[tuple[float, tuple[float, ...]]]]
 """Each phrase's (score, corners), best first."""
 
 _SAME_OBJECT, _OF_THE_BEST = 0.7, 0.5
+_PERSON = "person"
 
 
-def phrases_to_ask(sample: Sample) -> list[str]:
+def phrases_to_ask(sample: Sample, compose: bool) -> list[str]:
     spans = ((text, span) for text in sample.captions for group in candidate_groups(text) for span in group)
-    return list(dict.fromkeys(text[start:end].lower() for text, (start, end) in spans))
+    phrases = [text[start:end].lower() for text, (start, end) in spans]
+    return list(dict.fromkeys(phrases + [_PERSON] * compose))
 
 
 def with_pseudo_labels(sample: Sample, found: Found, teacher: str, image: Image.Image | None) -> Sample:
@@ -27,18 +29,30 @@ def with_pseudo_labels(sample: Sample, found: Found, teacher: str, image: Image.
     for number, text in enumerate(captions):
         for group in candidate_groups(text):
             scored = [(hits[0][0], *span) for span in group if (hits := found.get(text[slice(*span)].lower()))]
-            if scored:
-                best, start, end = max(scored)
+            chosen = list[tuple[int, int, list[int]]]()
+            for best, start, end in sorted(scored, reverse=True):
+                if any(start < other_end and other_start < end for other_start, other_end, _ in chosen):
+                    continue
                 name = text[start:end].lower()
-                kept = (corners for score, corners in found[name] if score >= _OF_THE_BEST * best)
+                kept = [corners for score, corners in found[name] if score >= _OF_THE_BEST * best]
+                if _overlaps(kept[0], [boxes[n].corners for *_, own in chosen for n in own]):  # "red" beside "cup".
+                    continue
                 named[name] = sorted({_number_of(corners, boxes) for corners in kept})
                 _add_span(boxes, named[name], Span(number, start, end))
+                chosen.append((start, end, named[name]))
+    people = [corners for _, corners in found.get(_PERSON, ())]
     for name, numbers in named.items():
-        for phrase, place in composed_phrases(name, [boxes[n].corners for n in numbers], image) if image else ():
+        own = [boxes[n].corners for n in numbers]
+        of_people = any(_overlaps(corners, people, least=0.3) for corners in own)
+        for phrase, place in composed_phrases(name, own, image, of_people) if image else ():
             _add_span(boxes, [numbers[place]], Span(len(captions), 0, len(phrase)))
             captions.append(phrase)
     # No `labels`: beside boxes, they would claim that every class was looked for.
     return Sample(sample.key, sample.image, tuple(captions), sample.label, tuple(boxes), boxes_by_model=teacher)
+
+
+def _overlaps(corners: Sequence[float], others: Sequence[Sequence[float]], least: float = _SAME_OBJECT) -> bool:
+    return bool((iou(torch.tensor(corners), torch.tensor(others).view(-1, 4)) >= least).any())
 
 
 def _number_of(corners: tuple[float, ...], boxes: list[Box]) -> int:

@@ -31,7 +31,7 @@ class Labeller:
         pixels, found = [self._locator.method.preprocess(image) for _, image in usable], []
         if usable:
             with self._lock:
-                phrases = [self._locator.fitting(phrases_to_ask(sample)) for sample, _ in usable]
+                phrases = [self._locator.fitting(phrases_to_ask(sample, self._compose)) for sample, _ in usable]
                 sizes = [image.size for _, image in usable]
                 found = self._locator.ground_each(torch.stack(pixels), sizes, phrases, self._threshold)
         labelled = (self._labelled(*pair, own) for pair, own in zip(usable, found, strict=True))

@@ -1,6 +1,6 @@
 """Times demo-mdetr, and scores it on unseen scenes: with their own phrases, and with those of other scenes.
 
-    python -m benchmarks.grounding.demo
+python -m benchmarks.grounding.demo
 """
 
 import re

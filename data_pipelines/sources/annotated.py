@@ -27,6 +27,7 @@ class Annotated:
         """`record` is without its boxes. For detection data its `labels` are `()`."""
         self._where, self._record, self._layout = where, record, layout
         self._captions, self._boxes, self._problems = list(record.captions), list[Box](), list[BadSample]()
+        self._classes = set[int]()
 
     @contextmanager
     def reading(self, place: str) -> Iterator[None]:
@@ -39,6 +40,7 @@ class Annotated:
             self._problems.append(BadSample(f"{self._where}, {place}", "unreadable box", malformed(error)))
 
     def add_of_class(self, numbers: Any, label: int, crowd: bool = False) -> None:
+        self._classes.add(label)
         self._boxes.append(Box(self._corners(numbers), label=label, crowd=crowd))
 
     def add_with_spans(self, numbers: Any, spans: Iterable[Sequence[int]], crowd: bool = False) -> None:
@@ -51,7 +53,7 @@ class Annotated:
     def add_with_words(self, numbers: Any, ranges: Iterable[Sequence[int]], crowd: bool = False) -> None:
         """Each range is (start, end) in the first caption. MDETR may list a phrase word by word, so neighbours join."""
         spans = list[Span]()
-        for span in sorted(self._span(0, start, end) for start, end in ranges):
+        for span in sorted(self._span(0, *pair) for pair in character_ranges(ranges)):
             if spans and not self._captions[0][spans[-1].end : span.start].strip():
                 spans[-1] = spans[-1]._replace(end=max(spans[-1].end, span.end))
             else:
@@ -72,11 +74,11 @@ class Annotated:
                 self._boxes.append(Box(corners, found[phrase]))
 
     def entries(self) -> Iterator[Record | BadSample]:
-        if self._problems and not self._boxes:  # Kept, it would teach that nothing is there.
+        present = tuple(sorted({box.label for box in self._boxes if box.label is not None}))
+        if self._problems and (not self._boxes or self._classes - set(present)):  # It would teach that none is there.
             first = self._problems[0]
             yield BadSample(first.where, "no usable box", str(UnusableSample(first.cause, first.detail)))
             return
-        present = tuple(sorted({box.label for box in self._boxes if box.label is not None}))
         labels = None if self._record.labels is None else present
         yield replace(self._record, captions=tuple(self._captions), boxes=tuple(self._boxes), labels=labels)
         yield from self._problems
@@ -107,6 +109,13 @@ class Annotated:
         if not (0 <= start < end <= len(caption) + _SPAN_OVERRUN and caption[start:end].strip()):
             raise UnusableSample("box with a bad span", f"characters {start} to {end} of {caption[:200]!r}")
         return Span(number, start, min(end, len(caption)))
+
+
+def character_ranges(written: Any) -> list[tuple[int, int]]:
+    try:
+        return [(int(start), int(end)) for start, end in written]
+    except MALFORMED as error:
+        raise UnusableSample("box with a bad span", f"{written!r:.100} is not a list of [start, end]") from error
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, float] | None:

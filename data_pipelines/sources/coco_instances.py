@@ -22,6 +22,10 @@ def is_layout(content: Any) -> bool:
 
 
 def read(path: Path, content: Any, options: Options) -> Source:
+    if any("neg_category_ids" in image for image in first_entries(content, "images")):
+        raise InputError(
+            f"{path} is in LVIS's format, where a class with no box may still be there. vlp cannot use it."
+        )
     index = CocoIndex(path, content)
     try:
         classes = ClassNames((category["id"], category["name"]) for category in _categories(content))

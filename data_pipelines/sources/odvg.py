@@ -8,10 +8,11 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed, stated_size
+from data_pipelines.sources.annotated import MALFORMED, Annotated, character_ranges, malformed, stated_size
 from data_pipelines.sources.class_names import ClassNames, id_text
 from data_pipelines.sources.folders import by_lower_name, image_folder, image_path
 from data_pipelines.sources.json_rows import Rows, first_rows, readable_rows
+from data_pipelines.sources.phrase_spans import comparable
 from data_pipelines.sources.record import Options, Record, Source, refuse_split
 from data_pipelines.sources.text_files import read_json
 
@@ -101,7 +102,7 @@ def _grounded(where: str, record: Record, row: Mapping[str, Any], label_map: Map
         place = f"region {number}"
         with image.reading(place):
             for box in region["bbox"] if isinstance(region["bbox"][0], list) else [region["bbox"]]:
-                if region.get("tokens_positive"):
+                if _has_true_spans(region, str(grounding.get("caption") or "")):
                     with image.reading(place):
                         image.add_with_words(box, region["tokens_positive"])
                 else:
@@ -111,3 +112,12 @@ def _grounded(where: str, record: Record, row: Mapping[str, Any], label_map: Map
             phrases.append((place, _name(instance, label_map), instance["bbox"]))
     image.add_phrases(phrases)
     return image
+
+
+def _has_true_spans(region: Mapping[str, Any], caption: str) -> bool:
+    """An edit of the caption shifts them off the phrase, which is then looked for again."""
+    ranges, phrase = character_ranges(region.get("tokens_positive") or ()), region.get("phrase")
+    if not (ranges and isinstance(phrase, str)):
+        return bool(ranges)
+    words = [caption[start:end] for start, end in ranges]
+    return comparable(phrase) in map(comparable, [" ".join(words), *words])

@@ -18,7 +18,7 @@ def is_layout(rows: Rows) -> bool:
     """A table of captions may have a `boxes` column of some other kind."""
     start = list(map(by_plain_name, first_rows(rows)))
     if boxes := [box for row in start for box in _listed(row.get("boxes"))]:
-        return any(isinstance(box, dict) and "phrase" in by_plain_name(box) for box in boxes)
+        return any(isinstance(box, dict) and {"phrase", "box"} & by_plain_name(box).keys() for box in boxes)
     return any(isinstance(row.get(key), list) for row in start for key in ("boxes", "absent"))
 
 
@@ -27,8 +27,10 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
     if not (names := [name for row in start if (name := _image(row, options))]):
         raise InputError(f"{path} names no `image` in its first rows. Name another key with --image-column.")
     folder, split = image_folder(path, names, options, usual=["images"]), None
-    if any("split" in row for row in start):
-        split = choose_split(path, sorted({_split(by_plain_name(row)) for _, row in readable_rows(rows)}), options)
+    plain_rows = (by_plain_name(row) for _, row in readable_rows(rows))
+    splits = {(_split(row), "split" in row) for row in plain_rows}
+    if any(stated for _, stated in splits):
+        split = choose_split(path, sorted({name for name, _ in splits}), options)
     else:
         refuse_split(path, options)
 

@@ -45,7 +45,9 @@ def test_the_box_stays_on_its_object(orientation, resize):
         assert [SIZE * edge for edge in example.corners[0]] == pytest.approx(white_box(example.image), abs=1.3)
 
 
-@pytest.mark.parametrize("caption", ["the card on the LEFT", "leftmost card", "la carte à gauche", "card 2"])
+@pytest.mark.parametrize(
+    "caption", ["the card on the LEFT", "leftmost card", "la carte à gauche", "card 2", "northeast"]
+)
 def test_words_for_a_side_stop_flips_and_crops(caption):
     first, *others = examples(marked(caption))
     assert first.corners[0][2] < 0.5 and all(torch.equal(first.image, other.image) for other in others)
@@ -65,3 +67,5 @@ def test_class_names_make_the_text_with_absent_ones_as_negatives():
         for (start, end), numbers in zip(phrases, answers, strict=True)
     }
     assert asked == {("dog", (0, 2)), ("cat", ()), ("hot dog", ()), ("cup", ())}
+    long_texts = [question for question in questions if len(question.answers) == 3]
+    assert {any(question.answers) for question in long_texts} == {True, False}

@@ -83,6 +83,12 @@ def test_a_bad_box_is_counted_and_costs_no_other(folder):
     ]
 
 
+def test_a_class_that_loses_its_only_box_does_not_become_absent(folder):
+    annotations = [BOX, {**BOX, "category_id": 44, "bbox": [1, 2]}]
+    samples, skipped = read(write_files(folder, {"instances.json": coco(annotations)}))
+    assert (list(samples), [cause for _, cause in skipped]) == (["a.JPG"], ["no usable box"])
+
+
 LABELS = "1 0.5 0.5 0.5 0.2\n0 0.1 0.1 0.5 0.2 0.25 0.9\n"
 YOLO = {
     "ultralytics": {
@@ -218,6 +224,14 @@ def test_odvg_grounding(folder):
     assert [box.spans for box in sample.boxes] == [((0, 14, 18),), ((0, 14, 18),), ((0, 0, 8),), ((1, 0, 4),)]
 
 
+@pytest.mark.parametrize("spans", [[[3, 10]], [[2, 9]], [[3.0, "10"]]])
+def test_odvg_spans_that_slipped_off_their_phrase_are_found_again(folder, spans):
+    regions = [{"bbox": [1, 2, 3, 4], "phrase": "red cup", "tokens_positive": spans}]
+    row = {"filename": "b.jpg", "grounding": {"caption": " a red cup", "regions": regions}}
+    sample = read(write_files(folder, {"a.jsonl": lines(row)}) / "a.jsonl")[0]["b.jpg"]
+    assert named(sample) == {(1, 2, 3, 4): [(0, "red cup")]}
+
+
 def refer_folder(root, references):
     annotations = [{"id": n, "image_id": 2, "bbox": [n, 2, 3, 4]} for n in (1, 2)]
     files = {"refcoco/instances.json": coco(annotations), "images/mscoco/images/train2014/b.jpg": IMAGE}
@@ -290,6 +304,12 @@ def test_phrases(folder):
     assert skipped == [("a.jsonl: line 5, box 3", "empty box")]
 
 
+def test_a_split_that_only_a_late_row_states_stays_out_of_training(folder):
+    row = {"image": "a.JPG", "boxes": [{"phrase": "a cat", "box": [1, 2, 3, 4]}]}
+    write_files(folder, {"a.jsonl": lines(*[row] * 150, {**row, "image": "b.jpg", "split": "test"})})
+    assert list(read(folder / "a.jsonl")[0]) == ["a.JPG"]
+
+
 def test_a_table_with_boxes_of_another_kind_is_still_a_table(folder):
     write_files(folder, {"a.jsonl": lines({"image": "b.jpg", "text": "x", "boxes": [[1, 2, 3, 4]]})})
     assert read(folder / "a.jsonl") == ({"b.jpg": Sample("b.jpg", IMAGE, ("x",))}, [])
@@ -305,6 +325,7 @@ TWO_NAMES = [{"filename": "b.jpg", "detection": {"instances": [{"label": 0, "cat
         ("a.json", coco([BOX, {}]), "at entry 2 of `annotations`: it lacks 'image_id'"),
         ("a.json", coco([BOX], images=[{"id": 1, "file_name": n} for n in "ab"]), "entry 2 of `images`: an earlier"),
         ("a.json", coco([BOX], categories=[{"id": 1}]), "it lacks 'name'"),
+        ("a.json", coco([BOX], images=[{"id": 2, "file_name": "b.jpg", "neg_category_ids": []}]), "LVIS"),
         ("a.jsonl", lines(*TWO_NAMES), "a.jsonl: line 2: label 0 is 'y', but was 'x'"),
         ("a.yaml", "train: [", "not valid YAML"),
         ("a.yaml", "train: images\nnames: !!python/name:os.getcwd", "not valid YAML"),

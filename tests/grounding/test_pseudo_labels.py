@@ -17,7 +17,7 @@ def painted(*fills):
 
 def test_function_words_and_marks_end_a_candidate():
     sample = Sample("a", b"", ("Two Red cups, on a child's table", "the cups 2020"))
-    assert phrases_to_ask(sample) == ["red", "red cups", "cups", "child's", "child's table", "table"]
+    assert phrases_to_ask(sample, False) == ["red", "red cups", "cups", "child's", "child's table", "table"]
 
 
 def test_the_best_stretch_names_the_boxes_and_captions_share_them():
@@ -36,12 +36,26 @@ def test_the_best_stretch_names_the_boxes_and_captions_share_them():
 
 
 def test_a_composed_phrase_fits_one_box_alone():
-    assert sorted(composed_phrases("cup", [LEFT, RIGHT, LARGE], painted("red", "red", "white"))) == [
+    assert sorted(composed_phrases("cup", [LEFT, RIGHT, LARGE], painted("red", "red", "white"), False)) == [
         ("the largest cup", 2),
         ("the leftmost cup", 0),
         ("the middle cup", 2),
         ("the rightmost cup", 1),
         ("the white cup", 2),
     ]
-    assert not list(composed_phrases("woman", [LEFT], painted("black")))
-    assert not list(composed_phrases("cup", [LEFT], painted()))
+    assert not list(composed_phrases("woman", [LEFT], painted("black"), False))
+    assert not list(composed_phrases("cup", [LEFT], painted(), False))
+
+
+def test_neighbouring_words_name_their_own_things_but_not_one_thing_twice():
+    sample = Sample("a", b"", ("a tall man throwing frisbee",))
+    found = {"man": [(0.8, LARGE)], "tall": [(0.3, LARGE)], "frisbee": [(0.4, LEFT)]}
+    labelled = with_pseudo_labels(sample, found, "teacher", None)
+    assert [box_names(labelled, box) for box in labelled.boxes] == [["man"], ["frisbee"]]
+
+
+def test_what_the_teacher_takes_for_a_person_gets_no_colour():
+    sample, found = Sample("a", b"", ("an officer",)), {"officer": [(0.5, LEFT)]}
+    assert phrases_to_ask(sample, True) == ["officer", "person"]
+    assert len(with_pseudo_labels(sample, found, "teacher", painted("blue")).captions) == 2
+    assert len(with_pseudo_labels(sample, found | {"person": [(0.1, LEFT)]}, "teacher", painted("blue")).captions) == 1

@@ -41,10 +41,7 @@ class DualSettings(Settings):
     def _consistent(self) -> Self:
         if self.max_scale is not None and self.scale > self.max_scale:
             raise ValueError(f"scale {self.scale} is above max_scale {self.max_scale}")
-        if isinstance(self.image, VitSettings) and self.image.patch_size > self.preprocess.size:
-            raise ValueError(
-                f"image.patch_size {self.image.patch_size} is above preprocess.size {self.preprocess.size}"
-            )
+        _require_a_patch(self.image, self.preprocess)
         if self.preprocess.resize == "patches" and not (
             isinstance(self.image, VitSettings)
             and (self.image.pool, self.image.patch_size) == ("attention", self.preprocess.patch_size)
@@ -75,9 +72,15 @@ class GroundedSettings(Settings):
             raise ValueError("preprocess.resize must be squash or pad, with no resize_to: a crop would cut off boxes")
         if self.tokenizer.pad or self.tokenizer.clean:
             raise ValueError("tokenizer.pad and tokenizer.clean do not apply to grounding")
+        _require_a_patch(self.image, self.preprocess)
         if self.head.kind == "owl" and not (isinstance(self.image, VitSettings) and self.image.pool == "class"):
             raise ValueError("the owl head needs a vit with a class token")
         return self
+
+
+def _require_a_patch(image: object, preprocess: Preprocess) -> None:
+    if isinstance(image, VitSettings) and image.patch_size > preprocess.size:
+        raise ValueError(f"image.patch_size {image.patch_size} is above preprocess.size {preprocess.size}")
 
 
 def _method_of(settings: Any) -> object:

@@ -183,6 +183,6 @@ class Trainer:
         if replaced := self._bad_samples.summary():
             say(f"Bad samples that were replaced: {replaced}.")
         if lost := self.state.lost_spans:
-            cure = "Raise model.tokenizer.length, or lower model.phrases."
+            cure = "Shorten them." if self.recipe.init else "Raise model.tokenizer.length, or lower model.phrases."
             say(f"{lost:,} phrases lost their boxes to the token limit. {cure}")
         say(f"Saved the model in {self.folder.model}.")
