@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ _FILE_READERS = {
     "yolo": yolo.read,
 }
 _ROW_READERS: dict[str, Callable[[Path, json_rows.Rows, Options], Source]] = {
-    "jsonl": columns.read_rows,
+    "jsonl": partial(columns.read_rows, ragged=True),
     "odvg": odvg.read,
     "phrases": phrases.read,
 }

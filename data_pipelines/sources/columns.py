@@ -81,8 +81,9 @@ def read_rows(
     all_rows: Callable[[], Iterator[Row | BadSample]],
     options: Options,
     classes: Mapping[str, Sequence[str]] | None = None,
+    ragged: bool = False,
 ) -> Source:
-    """`classes` has the names for each column that holds class numbers."""
+    """`classes` has the names for each column that holds class numbers. `ragged` rows may each have other columns."""
     rows = all_rows()
     start = list(islice(rows, 100))
     cells = [row[1] for row in start if not isinstance(row, BadSample)]
@@ -91,8 +92,8 @@ def read_rows(
     header = {plain(column): column for row in cells for column in row}
     columns = Columns.require(table, list(header.values()), options)
     split = None
-    if "split" in header:
-        written = (by_plain_name(row[1]).get("split") for row in all_rows() if not isinstance(row, BadSample))
+    if "split" in header or (ragged and any("split" in row for row in _plain_rows(all_rows()))):
+        written = (row.get("split", "train") for row in _plain_rows(all_rows()))
         split = choose_split(table, sorted(set(map(split_name, filter(None, written)))) or ["train"], options)
     elif options.split:
         raise InputError(f"{table} has no `split` column for --split to choose by.")
@@ -102,6 +103,10 @@ def read_rows(
     folder = image_folder(table, [image for image in images if image and isinstance(image, str)], options)
     reader = _RowReader(columns, folder, (classes or {}).get(columns.label or ""))
     return Source(reader.records(chain(start, rows), split), reader.classes)
+
+
+def _plain_rows(rows: Iterable[Row | BadSample]) -> Iterator[dict[str, Any]]:
+    return (by_plain_name(row[1]) for row in rows if not isinstance(row, BadSample))
 
 
 class _RowReader:

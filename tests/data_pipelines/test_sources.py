@@ -225,3 +225,10 @@ def test_a_late_caption_column_and_several_labels_are_kept(folder, packed):
         "café.jpg": ("a", (0, 2)),
         "sub/b.jpg": ("c", (0, 1)),
     }
+
+
+def test_a_split_that_only_a_late_row_states_stays_out_of_training(folder, packed):
+    rows = [*[{"image": "café.jpg", "caption": "a"}] * 150, {"image": "sub/b.jpg", "caption": "b", "split": "test"}]
+    path = write_files(folder, {"a.jsonl": "\n".join(map(json.dumps, rows))}) / "a.jsonl"
+    assert list(captions(packed(path))) == ["café.jpg"]
+    assert list(captions(packed(path, "--split", "test"))) == ["sub/b.jpg"]

@@ -24,7 +24,8 @@ def test_label_writes_the_teachers_boxes_marked_and_ready_to_train_on(vlp, groun
     for sample in stored_entries(open_collection(str(tmp_path / "out"))):
         caption, start, end = sample.boxes[0].spans[0]
         assert (sample.captions[caption][start:end], sample.boxes_by_model) == ("cup", grounding_run.name)
-        expected = [pytest.approx(one.box, abs=0.02) for one in teacher.ground(sample.image, ["cup"], threshold=0)]
+        found = teacher.ground(sample.image, ["cup", "person"], threshold=0)  # Composing asks for people too.
+        expected = [pytest.approx(one.box, abs=0.02) for one in found if one.phrase == "cup"]
         assert all(box.corners in expected for box in sample.boxes)
     assert json.loads(vlp("inspect", tmp_path / "out", "--json"))["model_labelled"] == 4
     runs.train(tmp_path / "run", f"data.train={tmp_path / 'out'}", "train.steps=2", recipe=runs.GROUNDING)

@@ -28,7 +28,7 @@ def test_owl_gives_transformers_boxes_and_scores(tmp_path, kind, size):
     image = Image.open(io.BytesIO(encoded(picture(1, size), "PNG")))
     texts = tokenizer(PHRASES, padding=True, return_tensors="pt")
     method = vlp.load(tmp_path / "theirs", device="cpu")._method
-    pixels = method.image.normalise(method.preprocess(image)[None]).permute(0, 3, 1, 2)
+    pixels = method.image.embed.normalise(method.preprocess(image)[None]).permute(0, 3, 1, 2)
     # OWLv2's processor resizes in floats, and we round to bytes: one level of 255 is 0.015 here.
     slack = 0.016 if kind == "owlv2" else 1e-6
     torch.testing.assert_close(pixels, processor(images=image, return_tensors="pt").pixel_values, atol=slack, rtol=0)
