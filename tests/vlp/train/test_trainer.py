@@ -69,7 +69,8 @@ def test_steps_equal_plain_adamw_with_clipping_and_an_average(tmp_path):
 
 def test_only_matrices_decay():
     method = setup.starting_method(runs.tiny())
-    decayed = {id(weight) for weight in build_optimiser(method, runs.tiny().optim).param_groups[0]["params"]}
+    groups = build_optimiser(method, runs.tiny().optim).param_groups
+    decayed = {id(weight) for group in groups if group["weight_decay"] for weight in group["params"]}
     names = {name.split(".")[-2] for name, weight in method.named_parameters() if id(weight) in decayed}
     assert names == {"project", "qkv", "out", "up", "down", "image_projection", "text_projection"}
 
