@@ -4,7 +4,7 @@
 # We have not run it at full size: its length and learning rate are guesses from DINO's.
 base: mdetr-r50
 model:
-  image: {name: resnet50.tv2_in1k, pretrained: true}
+  image: {name: resnet50.a1_in1k, pretrained: true}
   head:
     pretrained: null
     dropout: 0

@@ -4,7 +4,7 @@
 # Published: 80.3% on RefCOCO val. We have not run it at full size.
 base: mdetr-r50
 model:
-  image: {name: resnet50.tv2_in1k, pretrained: true}
+  image: {name: resnet50.a1_in1k, pretrained: true}
   text: {pretrained: google-bert/bert-base-uncased}
   head: {kind: transvg}
   preprocess: {size: 640, resize: pad}

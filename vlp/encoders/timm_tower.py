@@ -27,7 +27,10 @@ class TimmTower(Tower):
             raise InputError(f"model.image.name: {error}") from error
         sized = {"img_size": preprocess.size} if usual and usual.fixed_input_size else {}
         self.normalise = Normalise(preprocess)
-        self.network = timm.create_model(settings.name, settings.pretrained and fresh, num_classes=0, **sized)
+        try:
+            self.network = timm.create_model(settings.name, settings.pretrained and fresh, num_classes=0, **sized)
+        except Exception as error:  # The Hub client's errors share no narrower base.
+            raise InputError(f"model.image: cannot load timm's {settings.name}: {first_words(error)}") from error
         self.width = getattr(self.network, "head_hidden_size", self.network.num_features)
         self.frozen_statistics = settings.frozen_statistics
 

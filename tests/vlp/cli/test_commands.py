@@ -52,3 +52,10 @@ def test_a_mistake_gives_status_2_and_one_line(vlp, tiny_run, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     (line,) = vlp(*arguments.replace("RUN", str(tiny_run)).split(), status=2).splitlines()
     assert message in line
+
+
+def test_timm_weights_that_cannot_be_fetched_give_a_short_message(vlp, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    image = "model.image={kind: timm, name: test_resnet, pretrained: true}"
+    assert "cannot load timm's test_resnet" in vlp("train", "demo", image, f"out={tmp_path / 'run'}", status=2)
