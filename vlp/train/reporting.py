@@ -60,7 +60,8 @@ class Reporter:
         with self._folder.writing(self._folder.metrics), self._folder.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, **line}) + "\n")
         self._accelerator.log({name: v for name, v in line.items() if isinstance(v, int | float)}, step=step)
-        summary = f"loss {values['loss']:.4f}  lr {values['lr']:.2e}  {values['samples_per_s']:,.0f} samples/s"
+        rate = values["samples_per_s"]
+        summary = f"loss {values['loss']:.4f}  lr {values['lr']:.2e}  {rate:,.{2 if rate < 10 else 0}f} samples/s"
         self._bar.update(self._task, description=summary)
         if not console.is_terminal and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
