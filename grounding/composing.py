@@ -11,7 +11,7 @@ from PIL import Image
 
 Corners = Sequence[float]
 
-_CLEAR_LEAD, _CLEARLY_LARGER, _CLEAR_COLOUR = 0.1, 2.0, 0.6
+_CLEAR_LEAD, _CLEARLY_LARGER, _CLEAR_COLOUR, _INSIDE = 0.1, 2.0, 0.6, 0.8
 _PLURAL = re.compile(r"(?:[^su]s|men|people|children)$", re.IGNORECASE)
 _PEOPLE = re.compile(
     r"\b(?:(?:wo)?m[ae]n|person|people|child(?:ren)?|(?:boy|girl|kid|guy|player|skier|surfer)s?|(?:lad|bab)(?:y|ies))\b",
@@ -27,12 +27,21 @@ def composed_phrases(
     name: str, boxes: Sequence[Corners], image: Image.Image, of_people: bool
 ) -> Iterator[tuple[str, int]]:
     """`boxes` are all that `name` names. Each phrase comes with the number of the one box that it fits."""
+    if _are_nested(np.array(boxes)):
+        return
     plural = bool(_PLURAL.search(name))
     # A person's pixels are skin and clothes.
     colours = () if of_people or _PEOPLE.search(name) or _HAS_COLOUR.search(name) else _by_colour(boxes, image)
     for word, number in [*_by_place(np.array(boxes) / (image.size * 2)), *colours]:
         if len(boxes) > 1 or not plural:
             yield f"the {word} one of the {name}" if plural else f"the {word} {name}", number
+
+
+def _are_nested(boxes: np.ndarray) -> bool:
+    """A box inside another is a part of the thing, or the other is around a group. Neither can be counted."""
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    shared = sides.clip(min=0).prod(2)
+    return bool((shared > _INSIDE * shared.diagonal()).sum() > len(boxes))
 
 
 def _by_place(shares: np.ndarray) -> Iterator[tuple[str, int]]:

@@ -37,9 +37,11 @@ def with_pseudo_labels(sample: Sample, found: Found, teacher: str, image: Image.
                 kept = [corners for score, corners in found[name] if score >= _OF_THE_BEST * best]
                 if _overlaps(kept[0], [boxes[n].corners for *_, own in chosen for n in own]):  # "red" beside "cup".
                     continue
-                named[name] = sorted({_number_of(corners, boxes) for corners in kept})
-                _add_span(boxes, named[name], Span(number, start, end))
-                chosen.append((start, end, named[name]))
+                numbers = sorted({_number_of(corners, boxes) for corners in kept})
+                _add_span(boxes, numbers, Span(number, start, end))
+                chosen.append((start, end, numbers))
+                if end == group[-1][1]:  # An earlier word is often an adjective: "the leftmost healthy".
+                    named[name] = numbers
     people = [corners for _, corners in found.get(_PERSON, ())]
     for name, numbers in named.items():
         own = [boxes[n].corners for n in numbers]

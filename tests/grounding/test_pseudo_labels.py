@@ -59,3 +59,9 @@ def test_what_the_teacher_takes_for_a_person_gets_no_colour():
     assert phrases_to_ask(sample, True) == ["officer", "person"]
     assert len(with_pseudo_labels(sample, found, "teacher", painted("blue")).captions) == 2
     assert len(with_pseudo_labels(sample, found | {"person": [(0.1, LEFT)]}, "teacher", painted("blue")).captions) == 1
+
+
+def test_nothing_is_composed_on_an_adjective_or_on_a_part():
+    sample, found = Sample("a", b"", ("some healthy vegetables",)), {"healthy": [(0.5, LEFT), (0.5, RIGHT)]}
+    assert with_pseudo_labels(sample, found, "teacher", painted()).captions == sample.captions
+    assert not list(composed_phrases("toilet", [LARGE, (35, 55, 50, 74)], painted(), False))
