@@ -20,6 +20,11 @@ def to_logits(shares: Tensor) -> Tensor:
     return shares.logit(1e-4)
 
 
+def shared_area(first: Tensor, second: Tensor) -> Tensor:
+    """Of corners."""
+    return _area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
+
+
 def iou(first: Tensor, second: Tensor) -> Tensor:
     """Of corners."""
     shared, union = _overlap(first, second)
@@ -41,7 +46,7 @@ def enclosing(corners: Tensor, chosen: Tensor) -> Tensor:
 
 
 def _overlap(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    shared = _area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
+    shared = shared_area(first, second)
     union = _area(*first.chunk(2, -1)) + _area(*second.chunk(2, -1)) - shared
     return shared, union.clamp(min=_TINY)
 

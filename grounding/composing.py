@@ -7,7 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 from PIL import Image
+
+from grounding.boxes import shared_area
 
 Corners = Sequence[float]
 
@@ -27,7 +30,7 @@ def composed_phrases(
     name: str, boxes: Sequence[Corners], image: Image.Image, of_people: bool
 ) -> Iterator[tuple[str, int]]:
     """`boxes` are all that `name` names. Each phrase comes with the number of the one box that it fits."""
-    if _are_nested(np.array(boxes)):
+    if _are_nested(boxes):
         return
     plural = bool(_PLURAL.search(name))
     # A person's pixels are skin and clothes.
@@ -37,10 +40,10 @@ def composed_phrases(
             yield f"the {word} one of the {name}" if plural else f"the {word} {name}", number
 
 
-def _are_nested(boxes: np.ndarray) -> bool:
+def _are_nested(boxes: Sequence[Corners]) -> bool:
     """A box inside another is a part of the thing, or the other is around a group. Neither can be counted."""
-    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
-    shared = sides.clip(min=0).prod(2)
+    corners = torch.tensor(boxes, dtype=torch.float64)
+    shared = shared_area(corners[:, None], corners)
     return bool((shared > _INSIDE * shared.diagonal()).sum() > len(boxes))
 
 

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 from data_pipelines.sample import Box, Sample, Span
+from data_pipelines.wording import Characters
 from grounding.boxes import iou
 from grounding.candidate_phrases import candidate_groups
 from grounding.composing import composed_phrases
@@ -28,29 +29,33 @@ def with_pseudo_labels(sample: Sample, found: Found, teacher: str, image: Image.
     captions, boxes, named = list(sample.captions), list[Box](), dict[str, list[int]]()
     for number, text in enumerate(captions):
         for group in candidate_groups(text):
-            scored = [(hits[0][0], *span) for span in group if (hits := found.get(text[slice(*span)].lower()))]
-            chosen = list[tuple[int, int, list[int]]]()
-            for best, start, end in sorted(scored, reverse=True):
-                if any(start < other_end and other_start < end for other_start, other_end, _ in chosen):
-                    continue
-                name = text[start:end].lower()
-                kept = [corners for score, corners in found[name] if score >= _OF_THE_BEST * best]
-                if _overlaps(kept[0], [boxes[n].corners for *_, own in chosen for n in own]):  # "red" beside "cup".
-                    continue
-                numbers = sorted({_number_of(corners, boxes) for corners in kept})
+            for (start, end), numbers in _best_stretches(text, group, found, boxes).items():
                 _add_span(boxes, numbers, Span(number, start, end))
-                chosen.append((start, end, numbers))
                 if end == group[-1][1]:  # An earlier word is often an adjective: "the leftmost healthy".
-                    named[name] = numbers
+                    named[text[start:end].lower()] = numbers
     people = [corners for _, corners in found.get(_PERSON, ())]
-    for name, numbers in named.items():
-        own = [boxes[n].corners for n in numbers]
-        of_people = any(_overlaps(corners, people, least=0.3) for corners in own)
-        for phrase, place in composed_phrases(name, own, image, of_people) if image else ():
-            _add_span(boxes, [numbers[place]], Span(len(captions), 0, len(phrase)))
-            captions.append(phrase)
+    if image:
+        for name, numbers in named.items():
+            own = [boxes[n].corners for n in numbers]
+            of_people = any(_overlaps(corners, people, least=0.3) for corners in own)
+            for phrase, place in composed_phrases(name, own, image, of_people):
+                _add_span(boxes, [numbers[place]], Span(len(captions), 0, len(phrase)))
+                captions.append(phrase)
     # No `labels`: beside boxes, they would claim that every class was looked for.
     return Sample(sample.key, sample.image, tuple(captions), sample.label, tuple(boxes), boxes_by_model=teacher)
+
+
+def _best_stretches(text: str, group: list[Characters], found: Found, boxes: list[Box]) -> dict[Characters, list[int]]:
+    """Those that share no word and no object with a better one, each with the numbers of its boxes. Adds to `boxes`."""
+    scored = [(hits[0][0], *span) for span in group if (hits := found.get(text[slice(*span)].lower()))]
+    chosen: dict[Characters, list[int]] = {}
+    for best, start, end in sorted(scored, reverse=True):
+        if any(start < other_end and other_start < end for other_start, other_end in chosen):
+            continue
+        kept = [corners for score, corners in found[text[start:end].lower()] if score >= _OF_THE_BEST * best]
+        if not _overlaps(kept[0], [boxes[n].corners for own in chosen.values() for n in own]):  # "red" beside "cup".
+            chosen[start, end] = sorted({_number_of(corners, boxes) for corners in kept})
+    return chosen
 
 
 def _overlaps(corners: Sequence[float], others: Sequence[Sequence[float]], least: float = _SAME_OBJECT) -> bool:
