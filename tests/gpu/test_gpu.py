@@ -122,11 +122,12 @@ def test_zero_stages_train_on_the_gpu(tmp_path):
             (tmp_path / name / "checkpoints/step-00000008").rename(tmp_path / f"{name}-{attempt}")
 
 
-@pytest.mark.parametrize("flags", [[], runs.preset("zero2"), runs.preset("zero3")])
-def test_batch_norm_and_bert_train_on_the_gpu(tmp_path, flags):
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_batch_norm_and_bert_train_on_the_gpu(tmp_path, stage):
+    flags, under = (runs.preset(f"zero{stage}"), f" under ZeRO-{stage}") if stage else ([], "")
     settings = runs.CONVOLUTIONAL, runs.BERT, "train.precision=auto", "train.micro_batch_size=8"
     command = [*runs.launcher(*flags, processes=1), "-m", "vlp.train", runs.TINY, f"out={tmp_path}", *settings]
-    assert "in bf16" in runs.finish(runs.start(command, env=os.environ))[1]
+    assert f"1 process on cuda{under}, in bf16" in runs.finish(runs.start(command, env=os.environ))[1]
     assert all(norm > 0 for norm in runs.column(tmp_path, "grad_norm"))
 
 

@@ -188,7 +188,8 @@ def test_batch_norm_and_bert_train_in_bf16(folder, stage):
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_loss_that_is_not_finite_on_one_rank_skips_the_step_on_both(folder, stage):
-    for run in (launched(folder, "nan", stage), folder / f"bf16-nan-{stage}"):
+    half = launched(folder, "bf16-nan", stage, dtype="torch.bfloat16" if stage else "torch.float32")
+    for run in (launched(folder, "nan", stage), half):
         assert [loss is None for loss in runs.column(run, "loss")] == [False, True, False, False]
         assert all(weight.isfinite().all() for weight in runs.weights(run).values())
     assert_same_run(folder / f"nan-{stage}", folder / "alone-nan")

@@ -40,6 +40,7 @@ def test_sigterm_saves_and_ends_every_rank(tmp_path, target):
     for member in {"alone": everyone, "one rank": second_rank}.get(target, everyone[:1]):
         member.terminate()
     _, log = process.communicate(timeout=100)
+    assert ("2 processes on cpu under ZeRO-3," if target in ("one rank", "launcher") else "1 process on cpu,") in log
     (step,) = saved_steps(tmp_path)
     assert f"Stopped after saving step {step}" in log and step == logged_steps(tmp_path)
     assert process.returncode == 143 if target == "alone" else process.returncode != 0
