@@ -14,7 +14,7 @@ from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.progress import console
 from data_pipelines.sample import BadSample
 from data_pipelines.sources.folders import image_folder, image_path
-from data_pipelines.sources.record import Options, Record, Source, choose_split, split_name
+from data_pipelines.sources.record import Options, Record, Source, choose_rows
 
 # By preference, in the form that `plain` gives them.
 IMAGE_NAMES = (
@@ -91,18 +91,14 @@ def read_rows(
         raise InputError(f"{table} has no rows that can be read." + "".join(f" {bad}" for bad in start[:1]))
     header = {plain(column): column for row in cells for column in row}
     columns = Columns.require(table, list(header.values()), options)
-    split = None
-    if "split" in header or (ragged and any("split" in row for row in _plain_rows(all_rows()))):
-        written = (row.get("split", "train") for row in _plain_rows(all_rows()))
-        split = choose_split(table, sorted(set(map(split_name, filter(None, written)))) or ["train"], options)
-    elif options.split:
-        raise InputError(f"{table} has no `split` column for --split to choose by.")
+    searched = _plain_rows(all_rows()) if ragged or "split" in header else ()
+    wanted = choose_rows(table, (row.get("split") for row in searched), options)
     roles = {"images": [columns.image], "captions": columns.captions, "labels": [columns.label] * bool(columns.label)}
     console.print(f"{table}: " + "; ".join(f"{role} from {str(used)[1:-1]}" for role, used in roles.items() if used))
     images = [_image(by_plain_name(row).get(plain(columns.image))) for row in cells]
     folder = image_folder(table, [image for image in images if image and isinstance(image, str)], options)
     reader = _RowReader(columns, folder, (classes or {}).get(columns.label or ""))
-    return Source(reader.records(chain(start, rows), split), reader.classes)
+    return Source(reader.records(chain(start, rows), wanted), reader.classes)
 
 
 def _plain_rows(rows: Iterable[Row | BadSample]) -> Iterator[dict[str, Any]]:
@@ -119,13 +115,15 @@ class _RowReader:
         self._labels: dict[str, int] = {}
         self.classes = [name.replace("_", " ") for name in numbered_classes or ()]
 
-    def records(self, rows: Iterable[Row | BadSample], split: str | None) -> Iterator[Record | BadSample]:
+    def records(
+        self, rows: Iterable[Row | BadSample], wanted: Callable[[object], bool]
+    ) -> Iterator[Record | BadSample]:
         for number, row in enumerate(rows):
             if isinstance(row, BadSample):
                 yield row
                 continue
             cells = by_plain_name(row[1])
-            if split is None or split_name(cells.get("split") or "train") == split:
+            if wanted(cells.get("split")):
                 try:
                     yield self._record(number, cells)
                 except UnusableSample as error:

@@ -11,7 +11,7 @@ from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed, st
 from data_pipelines.sources.columns import CAPTION_NAMES, IMAGE_NAMES, by_plain_name, plain
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.json_rows import Rows, first_rows, readable_rows
-from data_pipelines.sources.record import Options, Record, Source, choose_split, refuse_split, split_name
+from data_pipelines.sources.record import Options, Record, Source, choose_rows
 
 
 def is_layout(rows: Rows) -> bool:
@@ -26,13 +26,8 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
     start = list(map(by_plain_name, first_rows(rows)))
     if not (names := [name for row in start if (name := _image(row, options))]):
         raise InputError(f"{path} names no `image` in its first rows. Name another key with --image-column.")
-    folder, split = image_folder(path, names, options, usual=["images"]), None
-    plain_rows = (by_plain_name(row) for _, row in readable_rows(rows))
-    splits = {(_split(row), "split" in row) for row in plain_rows}
-    if any(stated for _, stated in splits):
-        split = choose_split(path, sorted({name for name, _ in splits}), options)
-    else:
-        refuse_split(path, options)
+    folder = image_folder(path, names, options, usual=["images"])
+    wanted = choose_rows(path, (by_plain_name(row).get("split") for _, row in readable_rows(rows)), options)
 
     def records() -> Iterator[Record | BadSample]:
         for entry in rows():
@@ -41,7 +36,7 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
                 continue
             where, row = entry[0], by_plain_name(entry[1])
             try:
-                if split in (None, _split(row)):
+                if wanted(row.get("split")):
                     yield from _entries(where, row, folder, options)
             except MALFORMED as error:
                 yield BadSample(where, "unreadable row", malformed(error))
@@ -78,10 +73,6 @@ def _entries(where: str, row: Mapping[str, Any], folder: Path, options: Options)
 def _image(row: Mapping[str, Any], options: Options) -> str:
     keys = [plain(options.image_column)] if options.image_column else IMAGE_NAMES
     return next((row[key].strip() for key in keys if isinstance(row.get(key), str)), "")
-
-
-def _split(row: Mapping[str, Any]) -> str:
-    return split_name(row.get("split") or "train")
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """What a reader of users' files gives: samples whose images may still be on disk."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -64,6 +64,20 @@ def split_name(written: object) -> str:
 def refuse_split(path: Path, options: Options) -> None:
     if options.split:
         raise InputError(f"{path} has no splits for --split to choose from.")
+
+
+def choose_rows(path: Path, cells: Iterable[object], options: Options) -> Callable[[object], bool]:
+    """From every row's `split` cell, a test of whether a row is to be read. A blank one is for training."""
+
+    def stated(cell: object) -> str:
+        return "" if cell is None or cell != cell else split_name(cell)  # pandas writes an empty cell as NaN.
+
+    if not any(names := set(map(stated, cells))):
+        refuse_split(path, options)
+        return lambda _: True
+    blank = "training" if "training" in names and "train" not in names else "train"
+    chosen = choose_split(path, sorted({name or blank for name in names}), options)
+    return lambda cell: (stated(cell) or blank) == chosen
 
 
 def choose_split(name: object, splits: Collection[str], options: Options) -> str:

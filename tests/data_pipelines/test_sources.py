@@ -232,3 +232,10 @@ def test_a_split_that_only_a_late_row_states_stays_out_of_training(folder, packe
     path = write_files(folder, {"a.jsonl": "\n".join(map(json.dumps, rows))}) / "a.jsonl"
     assert list(captions(packed(path))) == ["café.jpg"]
     assert list(captions(packed(path, "--split", "test"))) == ["sub/b.jpg"]
+
+
+@pytest.mark.parametrize(("stated", "read"), [("test", 1), ("training", 2), ("Train", 2)])
+def test_rows_with_a_blank_split_are_for_training(folder, packed, stated, read):
+    rows = [("café.jpg", "blank", " "), ("sub/b.jpg", "stated", stated)]
+    path = write_files(folder, {"t.csv": table(("image", "caption", "split"), rows)}) / "t.csv"
+    assert sorted(captions(packed(path))) == ["café.jpg", "sub/b.jpg"][:read]
