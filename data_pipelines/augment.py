@@ -14,6 +14,7 @@ from torch import Tensor
 from data_pipelines.boxes import clipped
 from data_pipelines.images import as_viewed, open_image, upright_size
 from data_pipelines.preprocess import Preprocess, resized
+from data_pipelines.rand_augment import rand_augment
 from data_pipelines.settings import Settings
 
 _MAX_STRETCH = 4 / 3
@@ -24,6 +25,8 @@ class Augment(Settings):
     """The least share of the largest possible crop that a random crop keeps. 1 turns cropping off."""
     flip: bool = False
     """Mirror half of the images. Off by default: it falsifies "left" and any lettering."""
+    rand_augment: Annotated[int, Field(ge=0, le=30)] = 0
+    """RandAugment's magnitude. 0 turns it off."""
 
     def __call__(self, data: bytes, preprocess: Preprocess, random: Random) -> Tensor:
         """An image file to (size, size, 3) uint8."""
@@ -57,7 +60,9 @@ class Augment(Settings):
         pixels, flipped = np.asarray(image)[rows, columns], self.flip and random.random() < 0.5
         pixels = np.array(pixels[:, ::-1] if flipped else pixels)
         crop = columns.start / shrink_x, rows.start / shrink_y, pixels.shape[1] / shrink_x, len(pixels) / shrink_y
-        if preprocess.resize in ("patches", "pad"):
+        if self.rand_augment:
+            pixels = np.array(rand_augment(Image.fromarray(pixels), self.rand_augment, random))
+        if preprocess.resize in ("patches", "fit", "pad"):
             return preprocess(Image.fromarray(pixels)), crop, flipped
         side = preprocess.size
         return resized(torch.from_numpy(pixels), side, side, preprocess.interpolation), crop, flipped

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 from data_pipelines.augment import Augment
 from data_pipelines.hashing import stable_hash
 from data_pipelines.preprocess import Preprocess
+from data_pipelines.rows import RowBatch
 from data_pipelines.sample import BadSample, Sample
 
 
@@ -29,11 +30,16 @@ class Tokens(NamedTuple):
 
     @staticmethod
     def pack(texts: Sequence[Sequence[int]]) -> "Tokens":
-        lengths = torch.tensor([0, *map(len, texts)])
-        offsets = lengths.cumsum(0)
         ids = torch.tensor([token for text in texts for token in text])
-        positions = torch.arange(len(ids)) - offsets[:-1].repeat_interleave(lengths[1:])
-        return Tokens(ids, positions, offsets.int(), int(lengths.max()))
+        return Tokens.spanning(list(map(len, texts)))._replace(ids=ids)
+
+    @staticmethod
+    def spanning(lengths: Sequence[int]) -> "Tokens":
+        """For sequences of something else than words. Their positions stand in for the ids."""
+        counts = torch.tensor([0, *lengths])
+        offsets = counts.cumsum(0)
+        positions = torch.arange(sum(lengths)) - offsets[:-1].repeat_interleave(counts[1:])
+        return Tokens(positions, positions, offsets.int(), max(lengths, default=0))
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Tokens":
         return Tokens(move(self.ids), move(self.positions), move(self.offsets), self.longest)
@@ -77,10 +83,32 @@ class Batch:
         return self.map(Tensor.pin_memory)
 
 
+AnyBatch = Batch | RowBatch
+
+
 class Batcher(Protocol):
     def prepare(self, sample: Sample, random: Random) -> Any: ...
 
-    def collate(self, examples: Sequence[Any], replaced: list[BadSample]) -> Batch: ...
+    def collate(self, examples: Sequence[Any], replaced: list[BadSample]) -> AnyBatch: ...
+
+
+@runtime_checkable
+class RivalBatcher(Protocol):
+    """Takes a sample's false captions from the next slots of the global batch, so no split of it changes them."""
+
+    @property
+    def rivals(self) -> int: ...
+
+    def glance(self, sample: Sample, random: Random) -> Any:
+        """A quick `prepare` for the slots past a micro-batch's end. It must fail and draw just as that does."""
+
+    def collate(
+        self, examples: Sequence[Any], replaced: list[BadSample], following: Sequence[Any] = ()
+    ) -> AnyBatch: ...
+
+
+def image_identity(sample: Sample) -> int:
+    return stable_hash(zlib.crc32(sample.image), zlib.adler32(sample.image), len(sample.image))
 
 
 def random_caption(sample: Sample, random: Random) -> str:
@@ -103,8 +131,7 @@ class PairBatcher:
     def prepare(self, sample: Sample, random: Random) -> Example:
         sample.require("captions")
         image = self.augment(sample.image, self.preprocess, random)
-        identity = stable_hash(zlib.crc32(sample.image), zlib.adler32(sample.image), len(sample.image))
-        return Example(sample.key, image, identity, random_caption(sample, random))
+        return Example(sample.key, image, image_identity(sample), random_caption(sample, random))
 
     def collate(self, examples: Sequence[Example], replaced: list[BadSample]) -> Batch:
         texts = self.tokenize([example.caption for example in examples])

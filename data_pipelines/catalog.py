@@ -9,6 +9,7 @@ import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from data_pipelines.errors import InputError, UnusableSample
@@ -76,7 +77,10 @@ class Catalog:
         notes = Notes.of(record)
         text = json.dumps(notes)
         marks = key, notes.captions, record.label, record.labels, _content_mark(record.image)
-        self.fingerprint = stable_hash(self.fingerprint, *marks, *[text] * (record.boxes is not None))
+        more = [notes._replace(second=None), record.second and _content_mark(record.second)]
+        self.fingerprint = stable_hash(
+            self.fingerprint, *marks, *more * (record.boxes is not None or bool(record.queries))
+        )
         # Each row is kept as it came and joined when read, so an image with many rows is never rewritten.
         earlier = database.execute("SELECT number FROM samples WHERE key = ?", (key,)).fetchone()
         database.execute("INSERT INTO notes VALUES (?, ?)", (earlier[0] if earlier else number, text))
@@ -95,20 +99,28 @@ class Catalog:
         if problem:
             return BadSample(*json.loads(problem))
         key, path = json.loads(key), json.loads(path)
-        if path is not None:
-            try:
-                if os.path.getsize(path) > MAX_FILE_BYTES:
-                    return BadSample(path, "too large", f"the limit is {MAX_FILE_BYTES:,} bytes")
-                image = Path(path).read_bytes()
-            except (FileNotFoundError, NotADirectoryError, ValueError):
-                return BadSample(path, "missing image")
-            except OSError as error:
-                return BadSample(path, "unreadable image", str(error.strerror))
-        rows = database.execute("SELECT notes FROM notes WHERE sample = ? ORDER BY rowid", (number,))
+        if isinstance(first := image if path is None else _read_image(path), BadSample):
+            return first
+        texts = database.execute("SELECT notes FROM notes WHERE sample = ? ORDER BY rowid", (number,))
+        rows = [Notes.from_json(text) for (text,) in texts]
+        if isinstance(second := _read_image(rows[0].second) if rows[0].second else None, BadSample):
+            return second
         try:
-            return merge(key, image, [Notes.from_json(text) for (text,) in rows], self.classes)
+            sample = merge(key, first, rows, self.classes)
         except UnusableSample as error:
             return BadSample(self.locate(0, key), error.cause, error.detail)
+        return sample if second is None else replace(sample, second=Sample("", second))
+
+
+def _read_image(path: str) -> bytes | BadSample:
+    try:
+        if os.path.getsize(path) > MAX_FILE_BYTES:
+            return BadSample(path, "too large", f"the limit is {MAX_FILE_BYTES:,} bytes")
+        return Path(path).read_bytes()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return BadSample(path, "missing image")
+    except OSError as error:
+        return BadSample(path, "unreadable image", str(error.strerror))
 
 
 def _remove(folder: str, owner: int) -> None:

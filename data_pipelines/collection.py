@@ -1,6 +1,7 @@
 """Opens whatever the user names as data: shards, the built-in scenes, or files that were never packed."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,19 +47,29 @@ def _has_shard_splits(folder: Path) -> bool:
     return any(is_shard(name) for split in splits for name in os.listdir(split))
 
 
-def require_field(collection: Collection, field: Field, purpose: str) -> None:
-    """Refuses data in which none of the samples that it looks at, in up to 8 parts, has the field."""
-    parts = [part for part, count in enumerate(collection.counts) if count]
+def require_field(collection: Collection, field: Field, purpose: str) -> Sample:
+    """A sample with the field. Refuses data in which none of those that it looks at has it."""
     first_problem = None
+    for part, entry in _spot_checks(collection):
+        if isinstance(entry, Sample):
+            if entry.has(field):
+                return entry
+            entry = BadSample(collection.locate(part, entry.key), f"no {field}")
+        first_problem = first_problem or entry
+    cure = " `vlp regions` adds them, or `vlp pack --regions`." * (field == "regions")
+    raise InputError(
+        f"{collection.name} has no samples with an image and {field}, which {purpose} needs.{cure} {first_problem}"
+    )
+
+
+def has_field(collection: Collection, field: Field) -> bool:
+    return any(isinstance(entry, Sample) and entry.has(field) for _, entry in _spot_checks(collection))
+
+
+def _spot_checks(collection: Collection) -> Iterator[tuple[int, Sample | BadSample]]:
+    """Up to 32 entries from each of up to 8 parts."""
+    parts = [part for part, count in enumerate(collection.counts) if count]
     for part in parts[:: -(-len(parts) // 8)]:
         count = collection.counts[part]
         for position in range(0, count, -(-count // 32)):
-            (entry,) = collection.read(part, position, position + 1)
-            if isinstance(entry, Sample):
-                if entry.has(field):
-                    return
-                entry = BadSample(collection.locate(part, entry.key), f"no {field}")
-            first_problem = first_problem or entry
-    raise InputError(
-        f"{collection.name} has no samples with an image and {field}, which {purpose} needs. {first_problem}"
-    )
+            yield part, collection.read(part, position, position + 1)[0]

@@ -92,7 +92,7 @@ class Filtered:
     def _scored(self, scorer: Scorer | None, workers: int) -> Iterator[tuple[int, Seen, list[float]]]:
         """Each usable sample, with its place in stored order and a score for each caption."""
         runs = list(stored_runs(self._collection))
-        surveyed = survey(self._collection, runs, "captions or boxes", workers, scorer.preprocess if scorer else None)
+        surveyed = survey(self._collection, runs, "its main field", workers, scorer.preprocess if scorer else None)
         for (part, start, _), run in zip(runs, track(surveyed, "Judging", len(runs)), strict=True):
             scores = iter(_scores(run, scorer))
             for place, entry in enumerate(run.entries, self._firsts[part] + start):

@@ -20,8 +20,8 @@ def inspect(collection: Collection, workers: int) -> dict[str, Any]:
     image_hashes, caption_hashes = array("q"), array("q")
     words, characters, widths, heights = (Counter[int]() for _ in range(4))
     causes, examples, runs = Counter[str](), list[str](), list(stored_runs(collection))
-    grounding = Counter[str]()
-    for run in track(survey(collection, runs, "captions or boxes", workers), "Inspecting", len(runs)):
+    extras = Counter[str]()
+    for run in track(survey(collection, runs, "its main field", workers), "Inspecting", len(runs)):
         for bad in run.bad:
             causes[bad.cause] += 1
             examples += [str(bad)] * (causes[bad.cause] <= _EXAMPLES)
@@ -34,12 +34,16 @@ def inspect(collection: Collection, workers: int) -> dict[str, Any]:
             heights[height] += 1
             if sample.boxes is not None:
                 by_model = int(bool(sample.boxes_by_model))
-                grounding.update(boxes=len(sample.boxes), absent_phrases=len(sample.absent), model_labelled=by_model)
+                extras.update(boxes=len(sample.boxes), absent_phrases=len(sample.absent), model_labelled=by_model)
+            if sample.queries:
+                extras["statements" if sample.second else "questions"] += len(sample.queries)
+            if sample.regions is not None:
+                extras["samples_with_regions"] += 1
     return {
         "samples": len(image_hashes),
         "captions": len(caption_hashes),
         "classes": len(collection.classes),
-        **grounding,
+        **extras,
         "skipped": causes.total(),
         "skipped_by_cause": dict(causes.most_common()),
         "skipped_examples": examples,

@@ -10,7 +10,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from data_pipelines.batch import Batch, Batcher
+from data_pipelines.batch import AnyBatch, Batcher, RivalBatcher
 from data_pipelines.errors import InputError
 from data_pipelines.stream import Stream
 from data_pipelines.workers import map_in_workers
@@ -44,7 +44,7 @@ class Loader:
     failures: list[InputError | OSError] = field(default_factory=list)
     """Gets the error that ends the data, two steps before the first one that it prevents."""
 
-    def steps(self, first: int, last: int) -> Generator[list[Batch], None, None]:
+    def steps(self, first: int, last: int) -> Generator[list[AnyBatch], None, None]:
         """The micro-batches of steps `first` to `last`, inclusive, on the device."""
         per_step, on_gpu = len(self.slots), self.device.type == "cuda"
         jobs = range(first * per_step, (last + 1) * per_step)
@@ -53,7 +53,7 @@ class Loader:
             steps = self._read_ahead(list(islice(batches, per_step)) for _ in range(first, last + 1))
             yield from self._copy_aside(steps) if on_gpu else steps
 
-    def _read_ahead(self, steps: Iterator[list[Batch]]) -> Iterator[list[Batch]]:
+    def _read_ahead(self, steps: Iterator[list[AnyBatch]]) -> Iterator[list[AnyBatch]]:
         """Two steps' notice lets the ranks agree to save, without a wait of their own in every step."""
         ahead = deque(islice(steps, 2))
         try:
@@ -66,11 +66,18 @@ class Loader:
         if self.failures:
             raise self.failures[0]
 
-    def _micro_batch(self, job: int) -> Batch:
+    def _micro_batch(self, job: int) -> AnyBatch:
         step, index = divmod(job, len(self.slots))
-        return self.batcher.collate(*self.stream.read(step, self.slots[index], self.batcher.prepare))
+        examples, replaced = self.stream.read(step, self.slots[index], self.batcher.prepare)
+        if not isinstance(self.batcher, RivalBatcher):
+            return self.batcher.collate(examples, replaced)
+        size, start = self.stream.batch_size, self.slots[index].stop
+        stop = start + min(self.batcher.rivals, size - 1)
+        around = filter(None, (range(start, min(stop, size)), range(stop - size)))
+        following = [one for slots in around for one in self.stream.read(step, slots, self.batcher.glance)[0]]
+        return self.batcher.collate(examples, replaced, following)
 
-    def _copy_aside(self, steps: Iterator[list[Batch]]) -> Iterator[list[Batch]]:
+    def _copy_aside(self, steps: Iterator[list[AnyBatch]]) -> Iterator[list[AnyBatch]]:
         """The host runs a step ahead of the GPU, so a copy on a second stream overlaps the step before it."""
         copying, computing = torch.cuda.Stream(self.device), torch.cuda.current_stream(self.device)
 

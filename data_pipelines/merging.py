@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from data_pipelines.box_frames import Frame
 from data_pipelines.boxes import box_names
-from data_pipelines.sample import Box, Sample, Span, label_captions
+from data_pipelines.sample import Box, Query, Sample, Span, label_captions
 from data_pipelines.sources.phrase_spans import comparable
 from data_pipelines.sources.record import Record
 
@@ -24,6 +24,9 @@ class Notes(NamedTuple):
     stated_size: Sequence[float] | None
     in_fractions: bool
     joins_captions: bool
+    queries: Sequence[Query]
+    second: str | None
+    """A path."""
 
     @staticmethod
     def of(record: Record) -> "Notes":
@@ -45,16 +48,19 @@ class Notes(NamedTuple):
             record.stated_size,
             record.in_fractions,
             record.joins_captions,
+            record.queries,
+            record.second and str(record.second.absolute()),
         )
 
     @staticmethod
     def from_json(text: str) -> "Notes":
-        captions, label, labels, boxes, *rest = json.loads(text)
+        captions, label, labels, boxes, absent, size, in_fractions, joins, queries, second = json.loads(text)
         if boxes is not None:
             boxes = [
                 Box(tuple(corners), tuple(Span(*span) for span in spans), *kind) for corners, spans, *kind in boxes
             ]
-        return Notes(captions, label, labels, boxes, *rest)
+        queries = [Query(text, tuple(answers), group) for text, answers, group in queries]
+        return Notes(captions, label, labels, boxes, absent, size, in_fractions, joins, queries, second)
 
 
 def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str]) -> Sample:
@@ -74,7 +80,7 @@ def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str])
     label, labels = _labels(rows)
     texts = tuple(captions) or label_captions(label, labels, classes)
     if all(row.boxes is None for row in rows):
-        return Sample(key, image, texts, label, labels=labels)
+        return Sample(key, image, texts, label, labels=labels, queries=tuple(q for row in rows for q in row.queries))
     boxes = tuple(box._replace(spans=tuple(sorted(own))) for box, own in spans.items())
     sample = Sample(key, image, texts, label, boxes, labels, classes=() if labels is None else classes)
     return replace(sample, absent=_absent(sample, rows))

@@ -127,8 +127,12 @@ class Packer:
         if isinstance(sample, UnusableSample):
             return sample
         try:
-            sample.require("captions" if sample.boxes is None else "boxes")
-            return to_members(*self._with_portable_image(sample))
+            sample.require(sample.main_field)
+            sample, extension = self._with_portable_image(sample)
+            if sample.second is None:
+                return to_members(sample, extension)
+            second, second_extension = self._with_portable_image(sample.second)
+            return to_members(replace(sample, second=second), extension, second_extension)
         except UnusableSample as error:
             return error
 

@@ -12,18 +12,20 @@ from torch import Tensor
 from data_pipelines.settings import Settings
 
 _MAX_ELONGATION, _MAX_SHRINKING = 64, 5
+_LONG_TO_SHORT = 1333 / 800
 
 
 class Preprocess(Settings):
     """It travels with the weights."""
 
     size: PositiveInt = 224
-    resize: Literal["crop", "squash", "pad", "patches"] = "crop"
-    """`pad` adds black below or on the right (OWLv2). `patches` keeps the shape, in about size² pixels (NaFlex)."""
+    resize: Literal["crop", "squash", "pad", "patches", "fit"] = "crop"
+    """`pad` adds black below or on the right (OWLv2). `patches` keeps the shape, in about size² pixels (NaFlex).
+    `fit` keeps it too, with `size` as the shorter side unless the longer would pass 5/3 of that (ViLT)."""
     resize_to: PositiveInt | None = None
     """Resize to this first, then cut `size` from the centre."""
     patch_size: PositiveInt | None = None
-    """For `patches`."""
+    """For `patches` and `fit`."""
     interpolation: Literal["bicubic", "bilinear", "nearest"] = "bicubic"
     like: Literal["open_clip", "transformers"] = "open_clip"
     """Whose rounding to follow. One resizes with Pillow, one with torch, and their crops can be a pixel apart."""
@@ -32,8 +34,10 @@ class Preprocess(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.resize == "patches") != bool(self.patch_size):
-            raise ValueError("patch_size and `resize: patches` go together")
+        if (self.resize in ("patches", "fit")) != bool(self.patch_size):
+            raise ValueError("patch_size goes together with `resize: patches` or `resize: fit`")
+        if (self.patch_size or 0) > self.size:
+            raise ValueError(f"patch_size {self.patch_size} is above size {self.size}")
         if (self.resize_to or self.size) < self.size:
             raise ValueError(f"resize_to {self.resize_to} is below size {self.size}")
         return self
@@ -55,6 +59,14 @@ class Preprocess(Settings):
         rounded = round if self.like == "open_clip" else int
         left, top = rounded((width - self.size) / 2), rounded((height - self.size) / 2)
         return self._resized(image, width, height)[top : top + self.size, left : left + self.size]
+
+    def to_image(self, pixels: Tensor) -> Image.Image:
+        """What the model sees, from what `__call__` gives."""
+        if side := self.patch_size:
+            ((rows, columns),) = patch_grids(pixels[None])
+            pixels = pixels[1 : 1 + rows * columns].reshape(rows, columns, side, side, 3).transpose(1, 2)
+            pixels = pixels.reshape(rows * side, columns * side, 3)
+        return Image.fromarray(pixels.numpy())
 
     def extent(self, width: float, height: float) -> tuple[float, float]:
         """How many of an image's pixels the model's input spans, across and down, if none is cut off."""
@@ -83,8 +95,13 @@ class Preprocess(Settings):
 
     def _patches(self, image: Image.Image, patch: int) -> Tensor:
         """(1 + most patches, patch * patch, 3): a header for `patch_grids`, the patches row by row, then zeros."""
-        most = (self.size // patch) ** 2
-        rows, columns = _largest_grid(image.height, image.width, patch, most)
+        if self.resize == "fit":
+            longest = int(_LONG_TO_SHORT * self.size)
+            most = (self.size // patch) * (longest // patch)
+            rows, columns = (max(1, side // patch) for side in _fitted(image.height, image.width, self.size, longest))
+        else:
+            most = (self.size // patch) ** 2
+            rows, columns = _largest_grid(image.height, image.width, patch, most)
         pixels = self._resized(image, columns * patch, rows * patch)
         laid = torch.zeros(1 + most, patch * patch, 3, dtype=torch.uint8)
         laid[0].view(-1)[:4] = torch.tensor([rows, columns], dtype=torch.int16).view(torch.uint8)
@@ -95,7 +112,7 @@ class Preprocess(Settings):
 
 
 def patch_grids(images: Tensor) -> list[list[int]]:
-    """The (rows, columns) of each image of a batch that was resized to `patches`."""
+    """The (rows, columns) of each image of a batch that was cut into patches."""
     return images[:, 0].flatten(1)[:, :4].cpu().flatten().clone().view(torch.int16).view(-1, 2).tolist()
 
 
@@ -111,6 +128,13 @@ def resized(pixels: Tensor, width: int, height: int, interpolation: str) -> Tens
         antialias=smooth,
     )
     return planes[0].permute(1, 2, 0)
+
+
+def _fitted(height: int, width: int, shorter: int, longest: int) -> list[int]:
+    sides = [
+        shorter if side == min(height, width) else side * (shorter / min(height, width)) for side in (height, width)
+    ]
+    return [int(side * min(1, longest / max(sides)) + 0.5) for side in sides]
 
 
 def _largest_grid(height: int, width: int, patch: int, most: int) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from data_pipelines.errors import UnusableSample
 
-Field = Literal["captions", "label", "boxes"]
+Field = Literal["captions", "label", "boxes", "regions", "questions", "statements"]
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 MAX_FILE_BYTES = 256 << 20
@@ -32,6 +32,16 @@ class Box(NamedTuple):
     """Covers many objects. Training leaves it out, and a detection on it is neither right nor wrong."""
 
 
+class Query(NamedTuple):
+    """A question about an image, or a statement about two whose answer is `true` or `false`."""
+
+    text: str
+    answers: tuple[str, ...]
+    """One from each person who was asked."""
+    group: str = ""
+    """VQA's type of answer, or the sentence that several of NLVR2's pairs share."""
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     key: str
@@ -49,11 +59,30 @@ class Sample:
     """Of detection data, which has `boxes` and `labels`: every class that was looked for."""
     boxes_by_model: str | None = None
     """The model that drew the boxes, if one did."""
+    regions: bytes | None = None
+    """`Regions`, still encoded."""
+    queries: tuple[Query, ...] = ()
+    second: "Sample | None" = None
+    """The right-hand image of a pair, with its regions."""
+
+    @property
+    def main_field(self) -> Field:
+        """What makes it worth keeping."""
+        if self.boxes is not None:
+            return "boxes"
+        return "captions" if not self.queries else "statements" if self.second else "questions"
 
     def has(self, field: Field) -> bool:
         if field == "captions":
             return bool(self.captions)
+        if field in ("questions", "statements"):
+            return bool(self.queries) and (field == "statements") == (self.second is not None)
         return getattr(self, field) is not None or (field == "label" and self.labels is not None)
+
+    def without_files(self) -> "Sample":
+        """Light enough to keep for a whole data set."""
+        second = self.second and self.second.without_files()
+        return replace(self, image=b"", regions=None if self.regions is None else b"", second=second)
 
     def keeping_captions(self, kept: Sequence[int]) -> "Sample":
         """Only the captions with these numbers, and only the spans in them."""

@@ -1,7 +1,6 @@
 """One pass over a collection that decodes every image, for `inspect`, `filter` and evaluation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -16,7 +15,7 @@ from data_pipelines.images import as_viewed, open_image, upright_size
 from data_pipelines.sample import BadSample, Collection, Field, Sample
 from data_pipelines.workers import map_in_workers
 
-Need = Field | Literal["captions or boxes"]
+Need = Field | Literal["its main field"]
 
 
 class Seen(NamedTuple):
@@ -66,7 +65,7 @@ def _survey_run(
             entries.append(entry)
             continue
         try:
-            field = ("captions" if entry.boxes is None else "boxes") if needs == "captions or boxes" else needs
+            field = entry.main_field if needs == "its main field" else needs
             if field:
                 entry.require(field)
             image = open_image(entry.image)
@@ -77,7 +76,10 @@ def _survey_run(
                 pixels.append(preprocess(as_viewed(image)))
             else:
                 as_viewed(image, scale=1 / 8)
-            entries.append(Seen(replace(entry, image=b""), size, content_hash(entry.image), (run[0], position)))
+            if entry.second:
+                as_viewed(open_image(entry.second.image), scale=1 / 8)
+            image_hash = content_hash(entry.image + entry.second.image if entry.second else entry.image)
+            entries.append(Seen(entry.without_files(), size, image_hash, (run[0], position)))
         except UnusableSample as error:
             entries.append(BadSample(collection.locate(run[0], entry.key), error.cause, error.detail))
     return Surveyed(entries, torch.stack(pixels) if pixels else torch.empty(0))

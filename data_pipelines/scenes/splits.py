@@ -2,10 +2,11 @@
 
 import io
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from filelock import FileLock
 
@@ -15,8 +16,10 @@ from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import track
 from data_pipelines.sample import Sample
 from data_pipelines.scenes.captions import describe
-from data_pipelines.scenes.drawing import COLOURS, SHAPES, arrange, draw
+from data_pipelines.scenes.drawing import COLOURS, SHAPES, Thing, arrange, draw
+from data_pipelines.scenes.questions import ask, state
 from data_pipelines.scenes.references import refer
+from data_pipelines.scenes.regions import regions_of
 from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest, ShardEntry
 from data_pipelines.shards.writer import write_manifest, write_shard
@@ -38,6 +41,8 @@ class Split(NamedTuple):
     things: tuple[int, ...] = (1, 1, 1, 1, 1, 2, 2, 3, 4)
     """Otherwise, how many is drawn from these."""
     referring: bool = False
+    queries: Literal["questions", "statements"] | None = None
+    """Such scenes also have regions."""
 
 
 SPLITS = {
@@ -47,11 +52,26 @@ SPLITS = {
     "held-out": Split(500, HELD_OUT, labelled=True),
     "refs": Split(40_000, KINDS, things=(1, 2, 2, 3, 3, 3, 4, 4, 4), referring=True),
     "refs-test": Split(500, KINDS, things=(2, 3, 4), referring=True),
+    "vqa": Split(20_000, _SEEN, queries="questions"),
+    "vqa-test": Split(500, _SEEN, queries="questions"),
+    "pairs": Split(10_000, _SEEN, queries="statements"),
+    "pairs-test": Split(500, _SEEN, queries="statements"),
 }
 
 
 def scene(split_name: str, number: int) -> Sample:
     split, random = SPLITS[split_name], Random(stable_hash("scene", split_name, number))
+    key, (things, drawn) = f"{split_name}-{number}", _drawn(split, number, random)
+    if split.queries == "statements":
+        right, second = _drawn(split, number, random)
+        return replace(drawn, key=key, queries=(state(things, right, random),), second=second)
+    captions, boxes, absent = refer(things, random) if split.referring else (*describe(things, random), ())
+    label = KINDS.index(things[0][:2]) if split.labelled else None
+    queries = ask(things, random) if split.queries else ()
+    return replace(drawn, key=key, captions=captions, label=label, boxes=boxes, absent=absent, queries=queries)
+
+
+def _drawn(split: Split, number: int, random: Random) -> tuple[list[Thing], Sample]:
     if split.labelled:
         kinds = [split.kinds[number % len(split.kinds)]]
     else:
@@ -59,11 +79,9 @@ def scene(split_name: str, number: int) -> Sample:
     if split.referring and random.random() < 0.3:  # Twins, which only their places tell apart.
         kinds[-1] = kinds[0]
     things = arrange(kinds, random)
-    image = io.BytesIO()
-    draw(things, random).save(image, "JPEG", quality=90, subsampling=0)
-    captions, boxes, absent = refer(things, random) if split.referring else (*describe(things, random), ())
-    label = KINDS.index(kinds[0]) if split.labelled else None
-    return Sample(f"{split_name}-{number}", image.getvalue(), captions, label, boxes, absent=absent)
+    image, file = draw(things, random), io.BytesIO()
+    image.save(file, "JPEG", quality=90, subsampling=0)
+    return things, Sample("", file.getvalue(), regions=regions_of(things, image).to_bytes() if split.queries else None)
 
 
 def scene_shards(name: str) -> Path:

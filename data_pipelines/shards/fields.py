@@ -10,12 +10,13 @@ import numpy as np
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.images import IMAGE_EXTENSIONS
-from data_pipelines.sample import Box, Sample, Span, label_captions
+from data_pipelines.sample import Box, Query, Sample, Span, label_captions
 from data_pipelines.shards.tar import Member
 
 _CAPTION_EXTENSIONS = ("txt", "text", "caption")
 _CAPTION_KEYS = ("caption", "text", "txt", "alt_text", "sentence", "sentences", "prompt", "description")
-READ_EXTENSIONS = IMAGE_EXTENSIONS | {*_CAPTION_EXTENSIONS, "json", "cls", "npy"}
+READ_EXTENSIONS = IMAGE_EXTENSIONS | {*_CAPTION_EXTENSIONS, "json", "cls", "npy", "safetensors"}
+_REGIONS, _SECOND = "regions.safetensors", "second"
 _FIELD_NAMES = IMAGE_EXTENSIONS | {*_CAPTION_KEYS, "label", "class"}
 
 
@@ -79,11 +80,19 @@ def to_sample(files: dict[str, bytes], classes: Sequence[str]) -> Sample:
         labels = _labels(by_extension, notes, classes) if label is None else None
         captions = _captions(by_extension, notes)
         boxes = boxes_from_json(notes["grounded_boxes"]) if "grounded_boxes" in notes else None
+        queries = tuple(
+            Query(str(entry["text"]), _texts(entry["answers"]), str(entry["group"]))
+            for entry in notes.get("answered_queries", ())
+        )
     except UnicodeDecodeError as error:
         raise UnusableSample("text is not UTF-8", str(error)) from error
     except (ValueError, TypeError, KeyError, RecursionError, MemoryError) as error:
         raise UnusableSample("unreadable annotation", str(error)) from error
     captions = captions or label_captions(label, labels, classes)
+    by_name = {f"{stem}.{extension}": data for (_, stem, extension), data in named}
+    second_image = by_name.get(f"{key}.{_SECOND}.{notes.get('second_image')}")
+    if "second_image" in notes and second_image is None:
+        raise UnusableSample("no second image")
     return Sample(
         str(notes.get("source_key", key)),
         image,
@@ -94,10 +103,13 @@ def to_sample(files: dict[str, bytes], classes: Sequence[str]) -> Sample:
         absent=_texts(notes.get("absent_phrases")),
         classes=classes if boxes is not None and labels is not None else (),
         boxes_by_model=next(iter(_texts(notes.get("model_labelled"))), None),
+        regions=by_name.get(f"{key}.{_REGIONS}"),
+        queries=tuple(query for query in queries if query.answers),
+        second=Sample("", second_image, regions=by_name.get(f"{key}.{_SECOND}.{_REGIONS}")) if second_image else None,
     )
 
 
-def to_members(sample: Sample, image_extension: str) -> dict[str, bytes]:
+def to_members(sample: Sample, image_extension: str, second_extension: str = "jpg") -> dict[str, bytes]:
     """Contents by extension. `.txt` holds the first caption, for readers that know nothing of our JSON."""
     notes: dict[str, Any] = {"source_key": sample.key, "captions": sample.captions}
     if sample.boxes is not None:
@@ -108,7 +120,16 @@ def to_members(sample: Sample, image_extension: str) -> dict[str, bytes]:
         notes["model_labelled"] = sample.boxes_by_model
     if sample.labels is not None:
         notes["class_numbers"] = sample.labels
-    files = {image_extension: sample.image, "json": json.dumps(notes).encode()}
+    if sample.queries:
+        notes["answered_queries"] = [query._asdict() for query in sample.queries]
+    files = {image_extension: sample.image}
+    if sample.regions:
+        files[_REGIONS] = sample.regions
+    if sample.second:
+        notes["second_image"], files[f"{_SECOND}.{second_extension}"] = second_extension, sample.second.image
+        if sample.second.regions:
+            files[f"{_SECOND}.{_REGIONS}"] = sample.second.regions
+    files["json"] = json.dumps(notes).encode()
     if sample.captions:
         files["txt"] = sample.captions[0].encode(errors="replace")
     if sample.label is not None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from data_pipelines.errors import InputError
 from data_pipelines.progress import console
-from data_pipelines.sample import BadSample, Box
+from data_pipelines.sample import BadSample, Box, Query
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
@@ -28,6 +28,9 @@ class Record:
     """The corners are fractions of the upright image, not pixels."""
     joins_captions: bool = False
     """A caption that the image already has gains these boxes, where otherwise it would be listed again."""
+    queries: tuple[Query, ...] = ()
+    second: Path | None = None
+    """The right-hand image of a pair."""
 
 
 @dataclass(frozen=True)

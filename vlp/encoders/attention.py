@@ -1,6 +1,7 @@
 """Attention over sequences that are laid end to end as one (tokens, ...) tensor."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -8,6 +9,16 @@ from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from data_pipelines.batch import Tokens
+
+
+_LIMIT_STEP = 256
+
+
+class Mixer(Protocol):
+    """Says which tokens attend to which."""
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, askers: "Layout | None" = None) -> Tensor:
+        """`key` and `value` are (T, heads, D). So are `query` and the result, or laid out as `askers`."""
 
 
 class Layout(NamedTuple):
@@ -20,6 +31,8 @@ class Layout(NamedTuple):
     limit: int = 0
     """No sequence is longer. The model's limit, not the batch's, so that compiled blocks see one value."""
     grid: "Grid | None" = None
+    visible: Tensor | None = None
+    """(B, 1, longest, longest) bool over the grid, where only a part of each sequence is causal."""
 
     @staticmethod
     def of(tokens: Tokens, limit: int, causal: bool, dtype: torch.dtype, head_width: int) -> "Layout":
@@ -29,6 +42,45 @@ class Layout(NamedTuple):
         if _has_varlen_kernel(tokens.ids.device, dtype, head_width):
             return Layout(sequences, causal, tokens.offsets, limit)
         return Layout(sequences, causal, grid=Grid.of(tokens))
+
+    @staticmethod
+    def over(lengths: Sequence[int], x: Tensor, heads: int, causal: bool = False) -> "Layout":
+        """For the (T, width) tokens `x`, of sequences that have no limit."""
+        if _has_varlen_kernel(x.device, working_dtype(x), x.shape[1] // heads):
+            offsets = Tokens.spanning(lengths).offsets.to(x.device, non_blocking=True)
+            return Layout(len(lengths), causal, offsets, -(-max(lengths) // _LIMIT_STEP) * _LIMIT_STEP)
+        return Layout(len(lengths), causal, grid=Grid.over(lengths, x.device) if len(set(lengths)) > 1 else None)
+
+    @staticmethod
+    def with_prefixes(lengths: Sequence[int], prefixes: Sequence[int], device: torch.device) -> "Layout":
+        """Every token sees its sequence's prefix, and the tokens before itself."""
+        grid, places = Grid.over(lengths, device), torch.arange(max(lengths), device=device)
+        in_prefix = places < torch.tensor(prefixes).to(device, non_blocking=True)[:, None, None, None]
+        return Layout(len(lengths), grid=grid, visible=in_prefix | (places <= places[:, None]))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, askers: "Layout | None" = None) -> Tensor:
+        """`askers` see whole sequences, so in a causal stack they must be the last tokens."""
+        causal, asking = self.causal and askers is None, self if askers is None else askers
+        if self.offsets is not None:
+            starts, longest = asking.offsets, asking.limit
+            if starts is None:
+                longest = len(query) // self.sequences
+                starts = torch.arange(0, len(query) + 1, longest, dtype=torch.int32, device=key.device)
+            window = (-1, 0) if causal else (-1, -1)
+            mixed = varlen_attn(query, key, value, starts, self.offsets, longest, self.limit, window_size=window)
+            assert isinstance(mixed, Tensor)
+            return mixed
+        mask = self.visible
+        if mask is None and self.grid is not None and not causal:  # Causal attention never reaches the spare cells.
+            mask = self.grid.filled[:, None, None]
+        parts = asking._by_sequence(query), self._by_sequence(key), self._by_sequence(value)
+        mixed = scaled_dot_product_attention(*parts, mask, is_causal=causal).transpose(1, 2).flatten(0, 1)
+        return mixed if asking.grid is None else mixed.index_select(0, asking.grid.cells)
+
+    def _by_sequence(self, part: Tensor) -> Tensor:
+        """(T, heads, D) to (B, heads, longest, D)."""
+        cells = part if self.grid is None else part.index_select(0, self.grid.tokens)
+        return cells.unflatten(0, (self.sequences, -1)).transpose(1, 2)
 
 
 class Grid(NamedTuple):
@@ -48,27 +100,19 @@ class Grid(NamedTuple):
         rows = (tokens.positions == 0).cumsum(0) - 1
         return Grid(wanted.minimum(ends - 1).flatten(), wanted < ends, rows * tokens.longest + tokens.positions)
 
+    @staticmethod
+    def over(lengths: Sequence[int], device: torch.device) -> "Grid":
+        return Grid(*(part.to(device, non_blocking=True) for part in Grid.of(Tokens.spanning(lengths))))
 
-def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, pooled: bool) -> Tensor:
-    """`key` and `value` are (T, heads, D). So are `query` and the result, or (B, heads, D) if `pooled`.
+    def padded(self, x: Tensor) -> Tensor:
+        """(T, ...) to (B, longest, ...)."""
+        return x.index_select(0, self.tokens).unflatten(0, self.filled.shape)
 
-    A pooled query sees its whole sequence, so in a causal stack it must be the last token's.
-    """
-    causal = layout.causal and not pooled
-    if layout.offsets is not None:
-        starts = torch.arange(layout.sequences + 1, dtype=torch.int32, device=key.device) if pooled else layout.offsets
-        longest, window = 1 if pooled else layout.limit, (-1, 0) if causal else (-1, -1)
-        mixed = varlen_attn(query, key, value, starts, layout.offsets, longest, layout.limit, window_size=window)
-        assert isinstance(mixed, Tensor)
-        return mixed
-    mask, grid = None, layout.grid
-    if grid is not None:
-        key, value = key.index_select(0, grid.tokens), value.index_select(0, grid.tokens)
-        query = query if pooled else query.index_select(0, grid.tokens)
-        mask = None if causal else grid.filled[:, None, None]  # Causal attention never reaches the spare cells.
-    query, key, value = (part.unflatten(0, (layout.sequences, -1)).transpose(1, 2) for part in (query, key, value))
-    mixed = scaled_dot_product_attention(query, key, value, mask, is_causal=causal).transpose(1, 2).flatten(0, 1)
-    return mixed if grid is None or pooled else mixed.index_select(0, grid.cells)
+
+def working_dtype(weight: Tensor) -> torch.dtype:
+    """The type that activations take: autocast's where it is on, else the weights' own (DeepSpeed casts those)."""
+    device = weight.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
 
 
 def _has_varlen_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:

@@ -12,7 +12,7 @@ class TowerSettings(Settings):
     """From the pooled vector to the shared space: without a bias, with one, through two layers, or not at all."""
 
 
-class StackSettings(TowerSettings):
+class BlockSettings(Settings):
     width: PositiveInt = 768
     layers: PositiveInt = 12
     heads: PositiveInt = 12
@@ -28,26 +28,30 @@ class StackSettings(TowerSettings):
         return self
 
 
-class VitSettings(StackSettings):
+class VitSettings(BlockSettings, TowerSettings):
     kind: Literal["vit"] = "vit"
     patch_size: PositiveInt = 16
     pool: Literal["class", "attention"] = "class"
     """`class` is CLIP's layout: a class token and a norm before the blocks. `attention` is SigLIP's."""
 
 
-class TextSettings(StackSettings):
+class TextSettings(BlockSettings, TowerSettings):
     kind: Literal["transformer"] = "transformer"
     causal: bool = True
     vocabulary: PositiveInt | None = None
     """By default, the tokenizer's."""
 
 
-class TimmSettings(TowerSettings):
+class TimmNetwork(Settings):
     kind: Literal["timm"] = "timm"
     name: str
     pretrained: bool = False
     frozen_statistics: bool = False
     """BatchNorm keeps the statistics that it starts with, so the result does not depend on the batch."""
+
+
+class TimmSettings(TimmNetwork, TowerSettings):
+    pass
 
 
 class TransformersSettings(TowerSettings):
@@ -78,7 +82,7 @@ TextTowerSettings = Annotated[TextSettings | TransformersSettings | OpenClipSett
 
 class TokenizerSettings(Settings):
     name: str = "clip"
-    """`clip`, or a Hub name or folder that transformers can load a tokenizer from."""
+    """`clip`, `scenes` for the words of the built-in data, or a Hub name or folder with a tokenizer of transformers."""
     length: Annotated[int, Field(ge=3)] = 77
     """The most tokens in a text, special ones included. Longer texts are cut."""
     pad: bool = False

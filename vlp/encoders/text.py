@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 
 from data_pipelines.batch import Tokens
-from vlp.encoders.attention import Grid, Layout
+from vlp.encoders.attention import Grid, Layout, working_dtype
 from vlp.encoders.settings import TextSettings
 from vlp.encoders.tower import Tower
-from vlp.encoders.transformer import Transformer, working_dtype
+from vlp.encoders.transformer import Transformer
 
 
 class TextTransformer(Tower):
@@ -46,4 +46,4 @@ class TextTokens(TextTransformer):
         nn.init.normal_(self.positions.weight, std=0.2)
 
     def forward(self, tokens: Tokens) -> Tensor:
-        return self._encode(tokens, None).index_select(0, Grid.of(tokens).tokens).unflatten(0, (-1, tokens.longest))
+        return Grid.of(tokens).padded(self._encode(tokens, None))

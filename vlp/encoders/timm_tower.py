@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.preprocess import Preprocess
-from vlp.encoders.settings import TimmSettings
+from vlp.encoders.settings import TimmNetwork
 from vlp.encoders.tower import Normalise, Tower, at_stride
 
 
 class TimmTower(Tower):
-    def __init__(self, settings: TimmSettings, preprocess: Preprocess, fresh: bool) -> None:
+    def __init__(self, settings: TimmNetwork, preprocess: Preprocess, fresh: bool) -> None:
         """`fresh` is false when saved weights will follow, so that no pretrained ones are fetched."""
         import timm
 
@@ -55,7 +55,7 @@ class TimmTower(Tower):
 class TimmMaps(TimmTower):
     """Gives a (B, H, W, channels) map for each stride, from the deepest stage whose own stride is nearest."""
 
-    def __init__(self, settings: TimmSettings, preprocess: Preprocess, fresh: bool, strides: Sequence[int]) -> None:
+    def __init__(self, settings: TimmNetwork, preprocess: Preprocess, fresh: bool, strides: Sequence[int]) -> None:
         super().__init__(settings, preprocess, fresh)
         try:
             stages = self.network.feature_info

@@ -2,16 +2,19 @@
 
 import html
 import os
+import re
 import string
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import ftfy
 import tokenizers
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, cache_folder
+from data_pipelines.masking import Text
+from data_pipelines.scenes.questions import WORDS
 from vlp.encoders.settings import TokenizerSettings
 from vlp.quiet import quiet_transformers
 
@@ -21,6 +24,14 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 _CLIP_FILE = "clip-bpe.json"
 _CLIP_WORD = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 _MAX_CHARACTERS = 20_000  # Far past any model's context; spares cleaning a whole book to keep 77 tokens.
+
+
+class Specials(NamedTuple):
+    start: int
+    end: int
+    mask: int
+    others: list[int]
+    """All the special tokens but `end`. A caption has none of them."""
 
 
 class Tokenizer(Protocol):
@@ -72,11 +83,15 @@ class ClipTokenizer:
 
 class HubTokenizer:
     def __init__(self, settings: TokenizerSettings, name: str) -> None:
-        from transformers import AutoTokenizer
+        from transformers import AutoTokenizer, BertTokenizer
 
         try:
             with quiet_transformers():
-                self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+                if name == "scenes":
+                    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+                    self._tokenizer = BertTokenizer({word: number for number, word in enumerate(words)})
+                else:
+                    self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}") from error
         self._settings = settings
@@ -101,12 +116,37 @@ class HubTokenizer:
         pairs = zip(map(self._finished, rows["input_ids"]), rows["offset_mapping"], strict=True)
         return [(ids, places[: len(ids)] or [(0, 0)]) for ids, places in pairs]
 
+    def with_words(self, texts: Sequence[str]) -> list[Text]:
+        """Also says which tokens make each word. Text that spells a special token stays text."""
+        if not texts:
+            return []
+        rows = self._tokenizer(
+            list(map(_encodable, texts)), truncation=True, max_length=self._settings.length, split_special_tokens=True
+        )
+        found = []
+        for row in rows.encodings:
+            words: dict[int | None, list[int]] = {}
+            for place, word in enumerate(row.word_ids):
+                words.setdefault(word, []).append(place)
+            found.append(Text(self._finished(row.ids), [own for word, own in words.items() if word is not None]))
+        return found
+
+    def to_text(self, ids: Sequence[int]) -> str:
+        text = self._tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        # BERT's tokens do not say where there was no space.
+        return re.sub(r" (?=[.,!?;:])|(?<=\w) ([-']) ?(?=\w)", r"\1", text).strip()
+
+    def specials(self) -> Specials:
+        start, end, mask = (getattr(self._tokenizer, f"{name}_token_id") for name in ("cls", "sep", "mask"))
+        if None in (start, end, mask) or not self._tokenizer.is_fast or self([""]) != [[start, end]]:
+            raise InputError(f"{self._settings.name} is not a tokenizer like BERT's, with start, end and mask tokens.")
+        return Specials(start, end, mask, [token for token in self._tokenizer.all_special_ids if token != end])
+
     def save(self, folder: Path) -> None:
         self._tokenizer.save_pretrained(folder)
 
     def _finished(self, row: list[int]) -> list[int]:
-        unknown = self._tokenizer.unk_token_id or 0
-        known = [token if token < self.vocabulary else unknown for token in row]
+        known = [token if token < self.vocabulary else self._tokenizer.unk_token_id or 0 for token in row]
         return self._ended(known) or [0]  # A text can have no token to pool.
 
     def _ended(self, row: list[int]) -> list[int]:

@@ -1,27 +1,22 @@
-"""The packed transformer that the image and text towers share: pre-norm blocks over (tokens, width)."""
+"""The packed transformer that all our towers share: blocks over (tokens, width)."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, linear
 from torch.utils.checkpoint import checkpoint
 
-from vlp.encoders.attention import Layout, attend
-from vlp.encoders.settings import StackSettings
+from vlp.encoders.attention import Layout, Mixer
+from vlp.encoders.settings import BlockSettings
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": gelu,
     "gelu_tanh": partial(gelu, approximate="tanh"),
     "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
 }
-
-
-def working_dtype(weight: Tensor) -> torch.dtype:
-    """The type that activations take: autocast's where it is on, else the weights' own (DeepSpeed casts those)."""
-    device = weight.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
 
 
 class QueryKeyValue(nn.Linear):
@@ -40,25 +35,31 @@ class QueryKeyValue(nn.Linear):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, settings: StackSettings) -> None:
+    def __init__(self, settings: BlockSettings, norm_first: bool = True) -> None:
         super().__init__()
+        self.norm_first = norm_first
         hidden = round(settings.width * settings.mlp_ratio)
         self.norm = nn.LayerNorm(settings.width, settings.norm_eps)
         self.up = nn.Linear(settings.width, hidden)
         self.activation = _ACTIVATIONS[settings.activation]
         self.down = nn.Linear(hidden, settings.width)
+        self.dropout = nn.Dropout(settings.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(self.activation(self.up(self.norm(x))))
+        """With its residual."""
+        x = x + self.dropout(self.down(self.activation(self.up(self.norm(x) if self.norm_first else x))))
+        return x if self.norm_first else self.norm(x)
 
 
 class Block(nn.Module):
-    def __init__(self, settings: StackSettings) -> None:
+    def __init__(self, settings: BlockSettings, norm_first: bool = True) -> None:
+        """The norms come before each part, as in ViT, or else after it, as in BERT."""
         super().__init__()
+        self.norm_first = norm_first
         self.norm = nn.LayerNorm(settings.width, settings.norm_eps)
         self.qkv = QueryKeyValue(settings.width, settings.heads)
         self.out = nn.Linear(settings.width, settings.width)
-        self.mlp = FeedForward(settings)
+        self.mlp = FeedForward(settings, norm_first)
         self.dropout = nn.Dropout(settings.dropout)
         # GPT-2's rule: what writes to the residual stream shrinks with depth.
         reading, writing = settings.width**-0.5, (2 * settings.layers * settings.width) ** -0.5
@@ -71,22 +72,43 @@ class Block(nn.Module):
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)
 
-    def forward(self, x: Tensor, layout: Layout, pooled: Tensor | None = None) -> Tensor:
-        """(T, width) to the same. Given `pooled` (B,), only those tokens are computed, giving (B, width)."""
+    def forward(self, x: Tensor, layout: Mixer, pooled: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
+        """(T, width) to the same, or to the rows at `pooled` (one in each sequence) or at `kept` (any)."""
+        normed = self.norm(x) if self.norm_first else x
         if pooled is None:
-            query, key, value = self.qkv(self.norm(x))
+            mixed = layout.attend(*self.qkv(normed))
         else:
-            normed, x = self.norm(x), x.index_select(0, pooled)
             query, key, value = self.qkv(normed, normed.index_select(0, pooled))
-        x = x + self.dropout(self.out(attend(query, key, value, layout, pooled is not None).flatten(1)))
-        return x + self.dropout(self.mlp(x))
+            x, mixed = x.index_select(0, pooled), layout.attend(query, key, value, Layout(len(pooled)))
+        if kept is not None:
+            x, mixed = x.index_select(0, kept), mixed.index_select(0, kept)
+        x = x + self.dropout(self.out(mixed.flatten(1)))
+        return self.mlp(x if self.norm_first else self.norm(x))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, settings: BlockSettings, norm_first: bool) -> None:
+        super().__init__()
+        self.norm_first = norm_first
+        self.norm = nn.LayerNorm(settings.width, settings.norm_eps)
+        self.qkv = QueryKeyValue(settings.width, settings.heads)
+        self.out = nn.Linear(settings.width, settings.width)
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, x: Tensor, askers: Layout, other: Tensor, layout: Mixer) -> Tensor:
+        """Each sequence of `x` (T, width), laid out as `askers`, reads its counterpart in `other`."""
+        query, key, value = self.qkv(other, self.norm(x) if self.norm_first else x)
+        x = x + self.dropout(self.out(layout.attend(query, key, value, askers).flatten(1)))
+        return x if self.norm_first else self.norm(x)
 
 
 class Transformer(nn.Module):
-    def __init__(self, settings: StackSettings) -> None:
+    def __init__(self, settings: BlockSettings, norm_first: bool = True, layers: int | None = None) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
-        self.norm = nn.LayerNorm(settings.width, settings.norm_eps)
+        self.blocks = nn.ModuleList(
+            Block(settings, norm_first) for _ in range(settings.layers if layers is None else layers)
+        )
+        self.norm = nn.LayerNorm(settings.width, settings.norm_eps) if norm_first else nn.Identity()
         self.recompute = False
         self._compiled = False
 
@@ -96,14 +118,19 @@ class Transformer(nn.Module):
         for block in self.blocks:
             block.compile(dynamic=False)
 
-    def forward(self, x: Tensor, layout: Layout, pooled: Tensor | None = None) -> Tensor:
-        """(T, width) to the same, or to (B, width) for the tokens at `pooled` (B,)."""
-        recompute = self.recompute and torch.is_grad_enabled()
+    def forward(self, x: Tensor, layout: Mixer, pooled: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
+        """As `Block.forward`."""
         for depth, block in enumerate(self.blocks, start=1):
-            # A grid has a new shape in every batch, so it stays out of the compiled graph.
-            run = block.forward if self._compiled and layout.grid is not None else block
-            if self._compiled and layout.offsets is not None:
-                torch._dynamo.maybe_mark_dynamic(x, 0)
-            arguments = x, layout, pooled if depth == len(self.blocks) else None
-            x = checkpoint(run, *arguments, use_reentrant=False) if recompute else run(*arguments)
+            run, only = block, (pooled, kept) if depth == len(self.blocks) else (None, None)
+            if self._compiled and isinstance(layout, Layout):
+                if layout.grid is not None or only[1] is not None:  # These have a new shape in every batch.
+                    run = block.forward
+                elif layout.offsets is not None:
+                    torch._dynamo.maybe_mark_dynamic(x, 0)
+            x = recomputed(self.recompute, run, x, layout, *only)
         return self.norm(x)
+
+
+def recomputed(wanted: bool, run: Callable[..., Any], *arguments: object) -> Any:
+    """If `wanted`, the activations inside `run` are computed again in the backward pass."""
+    return checkpoint(run, *arguments, use_reentrant=False) if wanted and torch.is_grad_enabled() else run(*arguments)

@@ -8,10 +8,10 @@ from torch.nn.functional import interpolate
 
 from data_pipelines.batch import Tokens
 from data_pipelines.preprocess import Preprocess, patch_grids
-from vlp.encoders.attention import Layout, attend
+from vlp.encoders.attention import Layout, working_dtype
 from vlp.encoders.settings import VitSettings
 from vlp.encoders.tower import Normalise, Tower, at_stride
-from vlp.encoders.transformer import FeedForward, QueryKeyValue, Transformer, working_dtype
+from vlp.encoders.transformer import FeedForward, QueryKeyValue, Transformer
 
 
 class PatchEmbedding(nn.Module):
@@ -62,8 +62,7 @@ class AttentionPool(nn.Module):
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         """(T, width) to (B, width)."""
         query, key, value = self.qkv(tokens, self.probe.repeat(layout.sequences, 1))
-        x = self.out(attend(query, key, value, layout, pooled=True).flatten(1))
-        return x + self.mlp(x)
+        return self.mlp(self.out(layout.attend(query, key, value, Layout(layout.sequences)).flatten(1)))
 
 
 class VisionTransformer(Tower):
@@ -87,7 +86,7 @@ class VisionTransformer(Tower):
         if isinstance(self.embed, ShapedPatchEmbedding):
             grids = patch_grids(images)
             x = self.embed(images, grids)
-            places = Tokens.pack([range(rows * columns) for rows, columns in grids]).map(lambda t: t.to(x.device))
+            places = Tokens.spanning([rows * columns for rows, columns in grids]).map(lambda t: t.to(x.device))
             layout = Layout.of(places, self.embed.side**2, False, x.dtype, self.width // self.heads)
         else:
             x, layout = self.embed(images), Layout(len(images))

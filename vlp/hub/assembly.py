@@ -10,6 +10,8 @@ from data_pipelines.errors import InputError, first_words
 from vlp.encoders.tokenizer import Tokenizer
 from vlp.hub.weight_table import Row, to_ours
 from vlp.methods.dual import DualEncoder
+from vlp.methods.fused import Fused
+from vlp.methods.generative import Generative
 from vlp.methods.grounded import Grounder
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
@@ -17,9 +19,8 @@ from vlp.methods.settings import ModelSettings
 
 def build(settings: ModelSettings, tokenizer: Tokenizer, fresh: bool) -> Method:
     """`fresh` is false when saved weights will follow."""
-    return (
-        DualEncoder(settings, tokenizer, fresh) if settings.method == "dual" else Grounder(settings, tokenizer, fresh)
-    )
+    family: Any = {"dual": DualEncoder, "fused": Fused, "generative": Generative, "grounded": Grounder}[settings.method]
+    return family(settings, tokenizer, fresh)
 
 
 def assemble(settings: ModelSettings, tokenizer: Tokenizer, weights: Mapping[str, Tensor], where: object) -> Method:

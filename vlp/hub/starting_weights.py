@@ -13,6 +13,7 @@ from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub.assembly import build
 from vlp.hub.from_transformers import plain_config, read_config
 from vlp.hub.weight_table import Change, Row, layer, renamed, to_ours
+from vlp.methods.fused_settings import FusedSettings
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
 from vlp.quiet import quiet_transformers
@@ -21,6 +22,8 @@ _POINTWISE = Change(lambda kernel: kernel.flatten(1), lambda matrix: matrix[...,
 
 
 def fresh_method(settings: ModelSettings) -> Method:
+    if isinstance(settings, FusedSettings):
+        return _fresh_fused(settings)
     towers = {key: getattr(settings, key) for key in ("image", "text")}
     named = {key: t for key, t in towers.items() if isinstance(t, TransformersSettings) and t.pretrained}
     settings = settings.model_copy(update={key: _with_its_config(tower) for key, tower in named.items()})
@@ -31,6 +34,11 @@ def fresh_method(settings: ModelSettings) -> Method:
         _load(network, {name: weights.get(name) for name in network.state_dict()}, f"model.{key}.pretrained")
     if settings.method == "grounded" and isinstance(settings.head, DetrSettings) and settings.head.pretrained:
         _start_from_detr(method, settings.head, settings.head.pretrained)
+    return method
+
+
+def _fresh_fused(settings: FusedSettings) -> Method:
+    method = build(settings, open_tokenizer(settings.tokenizer), fresh=True)
     return method
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from data_pipelines.augment import Augment
 from data_pipelines.batch import Batch, Tokens
 from data_pipelines.box_batch import BoxBatcher
+from data_pipelines.errors import InputError
 from data_pipelines.wording import WordingEncoder
 from grounding.detr import ModulatedDetr
 from grounding.head import Candidates, Head, Words
@@ -35,6 +36,10 @@ class Grounder(SummedMethod):
         self.head = _head(settings, self.image.channels, self.text.width)
 
     def batcher(self, augment: Augment) -> BoxBatcher:
+        if augment.rand_augment:
+            raise InputError(
+                "data.augment.rand_augment does not apply to grounding: it would move things from their boxes."
+            )
         return BoxBatcher(self.preprocess, augment, self.encode, self.settings.phrases)
 
     def use_loss(self, loss: LossSettings) -> None:

@@ -1,12 +1,16 @@
 """What the trainer asks of a family of models."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from data_pipelines.augment import Augment
 from data_pipelines.batch import Batch, Batcher
+from data_pipelines.collection import require_field
 from data_pipelines.preprocess import Preprocess
-from data_pipelines.sample import Field
+from data_pipelines.sample import Collection, Field
 from vlp.encoders.tokenizer import Tokenizer
 from vlp.methods.settings import LossSettings, ModelSettings
 
@@ -29,6 +33,12 @@ class Method(nn.Module):
     def batcher(self, augment: Augment) -> Batcher:
         raise NotImplementedError
 
+    def check_data(self, collections: Sequence[Collection]) -> None:
+        """Refuses sources that it could not train on."""
+        for collection in collections:
+            for field in self.needs:
+                require_field(collection, field, "training")
+
     def use_loss(self, loss: LossSettings) -> None:
         """Refuses the keys that it would ignore."""
         self.loss_settings = loss
@@ -37,10 +47,11 @@ class Method(nn.Module):
 class SummedMethod(Method):
     """Its loss is a sum over samples, divided by a count over the global batch. No micro-batch is run twice."""
 
-    def count(self, batch: Batch) -> Tensor:
+    def count(self, batch: Any) -> Tensor:
+        """One for all the terms, or one for each."""
         raise NotImplementedError
 
-    def forward(self, batch: Batch) -> Outputs:
+    def forward(self, batch: Any) -> Outputs:
         """The loss's terms, each weighted and summed over any part of the global batch."""
         raise NotImplementedError
 

@@ -18,6 +18,7 @@ from vlp.encoders.settings import (
     TransformersSettings,
     VitSettings,
 )
+from vlp.methods.fused_settings import FusedLoss, FusedSettings
 
 
 class DualSettings(Settings):
@@ -47,6 +48,8 @@ class DualSettings(Settings):
             and (self.image.pool, self.image.patch_size) == ("attention", self.preprocess.patch_size)
         ):
             raise ValueError("`preprocess.resize: patches` needs a vit with attention pooling and the same patch_size")
+        if self.preprocess.resize == "fit":
+            raise ValueError("`preprocess.resize: fit` is for fused models")
         if isinstance(self.text, OpenClipSettings) and not self.tokenizer.pad:
             raise ValueError("an open_clip text tower needs tokenizer.pad")
         return self
@@ -84,16 +87,23 @@ def _require_a_patch(image: object, preprocess: Preprocess) -> None:
 
 
 def _method_of(settings: Any) -> object:
-    return settings.get("method", "dual") if isinstance(settings, dict) else getattr(settings, "method", None)
+    method = settings.get("method", "dual") if isinstance(settings, dict) else getattr(settings, "method", None)
+    return "fused" if method == "generative" else method
 
 
 ModelSettings = Annotated[
-    Annotated[DualSettings, Tag("dual")] | Annotated[GroundedSettings, Tag("grounded")],
-    Discriminator(_method_of, custom_error_type="method", custom_error_message="method must be dual or grounded"),
+    Annotated[DualSettings, Tag("dual")]
+    | Annotated[GroundedSettings, Tag("grounded")]
+    | Annotated[FusedSettings, Tag("fused")],
+    Discriminator(
+        _method_of,
+        custom_error_type="method",
+        custom_error_message="method must be dual, fused, generative or grounded",
+    ),
 ]
 
 
-class LossSettings(LossWeights):
+class LossSettings(FusedLoss, LossWeights):
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     repeats_as_positives: bool = True
     """Pairs in a batch that share their image file or their caption count as matches."""

@@ -10,18 +10,18 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from data_pipelines.batch import Batch
+from data_pipelines.batch import AnyBatch
 from data_pipelines.hashing import stable_hash
 from vlp import ranks
 from vlp.methods.method import ContrastiveMethod, Method, Outputs, SummedMethod
 from vlp.train.engine import Engine
 
 
-def accumulate_gradient(engine: Engine, batches: Sequence[Batch], seed: int) -> dict[str, Tensor]:
+def accumulate_gradient(engine: Engine, batches: Sequence[AnyBatch], seed: int) -> dict[str, Tensor]:
     """Leaves the gradient with the engine. Returns readings, such as the loss, that add up over the ranks."""
 
     def forward(index: int) -> Outputs:
-        _seed_dropout(stable_hash(seed, ranks.index(), index), batches[index].images.device)
+        _seed_dropout(stable_hash(seed, ranks.index(), index), engine.accelerator.device)
         return engine.forward(batches[index])
 
     statistics, method = RunningStatistics(engine.method), engine.method
@@ -36,11 +36,12 @@ def accumulate_gradient(engine: Engine, batches: Sequence[Batch], seed: int) -> 
 
 
 def _summed(engine: Engine, forward: Callable[[int], Outputs], counts: Sequence[Tensor]) -> dict[str, Tensor]:
-    count, readings = ranks.add_up(torch.stack(list(counts)).sum()).clamp(min=1), dict[str, Tensor]()
+    count, readings = ranks.add_up(torch.stack(list(counts)).sum(0)).clamp(min=1), dict[str, Tensor]()
     for index in range(len(counts)):
         with engine.accumulating(last := index == len(counts) - 1):
-            terms = {f"loss/{name}": term / count for name, term in forward(index).items()}
-            loss = torch.stack(list(terms.values())).sum()
+            sums = forward(index)
+            means = torch.stack(list(sums.values())) / count
+            loss, terms = means.sum(), {f"loss/{name}": mean for name, mean in zip(sums, means, strict=True)}
             engine.backward(loss * _poison(loss) * ranks.count(), last)
         readings = {name: term.detach() + readings.get(name, 0) for name, term in {"loss": loss, **terms}.items()}
     return readings

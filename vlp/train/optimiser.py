@@ -18,7 +18,8 @@ _NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
 def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
     """Also locks the towers whose share of the learning rate is 0."""
     tables = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
-    scales, members = {"image": settings.image_lr_scale, "text": settings.text_lr_scale}, defaultdict(list)
+    scales = {"image": settings.image_lr_scale, "text": settings.text_lr_scale, "head": settings.head_lr_scale}
+    members = defaultdict(list)
     for name, parameter in module.named_parameters():
         is_matrix = parameter.ndim > 1 and id(parameter) not in tables and not name.endswith(_NEVER_DECAYED)
         if scale := scales.get(name.partition(".")[0], 1.0):

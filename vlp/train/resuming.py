@@ -25,6 +25,7 @@ def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
     fixed: dict[str, Any] = {"seed": recipe.seed, "train.batch_size": recipe.train.batch_size}
     fixed["optim.ema"] = bool(recipe.optim.ema)
     fixed["locked towers"] = [tower for tower in ("image", "text") if not getattr(recipe.optim, f"{tower}_lr_scale")]
+    fixed["objectives"] = recipe.loss.objectives
     return flattened({**origin, **fixed, "data.train": data})
 
 

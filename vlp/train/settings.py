@@ -54,6 +54,8 @@ class OptimSettings(Settings):
     image_lr_scale: NonNegativeFloat = 1.0
     text_lr_scale: NonNegativeFloat = 1.0
     """A tower's share of `lr`. 0 locks it."""
+    head_lr_scale: PositiveFloat = 1.0
+    """That of a fused or grounding model's heads."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     eps: PositiveFloat = 1e-6
     weight_decay: NonNegativeFloat = 0.2

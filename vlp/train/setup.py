@@ -4,7 +4,7 @@ import torch
 from accelerate import Accelerator
 from torch import nn
 
-from data_pipelines.collection import open_collection, require_field
+from data_pipelines.collection import open_collection
 from data_pipelines.errors import InputError
 from data_pipelines.loader import Loader, micro_batch_slots
 from data_pipelines.stream import Stream
@@ -13,9 +13,12 @@ from vlp import ranks
 from vlp.encoders.tower import Tower
 from vlp.hub.loading import load_method
 from vlp.hub.starting_weights import fresh_method
+from vlp.methods.fused import Fused
+from vlp.methods.fused_settings import FusedSettings
 from vlp.methods.method import Method
 from vlp.train import launch
 from vlp.train.engine import Engine
+from vlp.train.fitting import fitted, refitted
 from vlp.train.reporting import say
 from vlp.train.settings import Recipe
 
@@ -35,24 +38,27 @@ def open_stream(recipe: Recipe) -> Stream:
     return stream
 
 
-def starting_method(recipe: Recipe) -> Method:
-    if recipe.init:
-        return load_method(recipe.init)
+def starting_method(recipe: Recipe, stream: Stream | None = None) -> Method:
+    """A fused model's heads follow from the recipe's loss and data."""
+    start = load_method(recipe.init) if recipe.init else None
+    settings = start.settings if start else recipe.model
+    if isinstance(settings, FusedSettings):
+        settings = fitted(settings, recipe.loss, (stream or open_stream(recipe)).collections)
     torch.manual_seed(recipe.seed)
-    return fresh_method(recipe.model)
+    if isinstance(start, Fused):
+        return refitted(start, settings)
+    return start or fresh_method(settings)
 
 
 def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.device) -> Loader:
-    for collection in stream.collections:
-        for field in method.needs:
-            require_field(collection, field, "training")
+    method.use_loss(recipe.loss)
+    method.check_data(stream.collections)
     slots = micro_batch_slots(recipe.train.batch_size, ranks.index(), ranks.count(), recipe.train.micro_batch_size)
     workers = spare_workers(device) if recipe.data.workers is None else recipe.data.workers
     return Loader(stream, method.batcher(recipe.data.augment), slots, workers, device)
 
 
 def build_engine(recipe: Recipe, method: Method, accelerator: Accelerator, passes: int) -> Engine:
-    method.use_loss(recipe.loss)
     stage = launch.zero_stage(accelerator)
     # A compiled block would hold on to the weights that ZeRO-3 gathers for it.
     compiled = recipe.train.compile and accelerator.device.type == "cuda" and stage < 3

@@ -9,7 +9,7 @@ from typing import Any
 
 from accelerate import Accelerator
 
-from data_pipelines.batch import Batch
+from data_pipelines.batch import AnyBatch, Batch
 from data_pipelines.errors import InputError, explained
 from data_pipelines.files import atomic, user_path
 from data_pipelines.hashing import stable_hash
@@ -40,7 +40,7 @@ class Trainer:
         stream = setup.open_stream(recipe)
         ranks.on_first(self._lock_folder)
         checkpoint, self.state = find_start(self.folder, recipe, stream)
-        self.method = read_model(checkpoint) if checkpoint else setup.starting_method(recipe)
+        self.method = read_model(checkpoint) if checkpoint else setup.starting_method(recipe, stream)
         self.recipe = recipe.model_copy(update={"model": self.method.settings})
         self.loader = setup.build_loader(recipe, stream, self.method, accelerator.device)
         leave_cores_to(self.loader.workers)
@@ -81,7 +81,7 @@ class Trainer:
                     self._save_or_stop(step)
             self._save_result()
 
-    def _queue_step(self, step: int, batches: Sequence[Batch]) -> Readout:
+    def _queue_step(self, step: int, batches: Sequence[AnyBatch]) -> Readout:
         """Nothing in here waits for the device."""
         schedule(self.engine.optimiser, self.recipe, step)
         readings = accumulate_gradient(self.engine, batches, stable_hash(self.recipe.seed, step))
@@ -97,8 +97,8 @@ class Trainer:
             "interrupted": self._interruption.received > 0,
             "out_of_data": len(self.loader.failures),
         }
-        if batches[0].targets:
-            on_host["lost_spans"] = sum(batch.targets.lost_spans for batch in batches if batch.targets)
+        if lost := [batch.targets.lost_spans for batch in batches if isinstance(batch, Batch) and batch.targets]:
+            on_host["lost_spans"] = sum(lost)
         return Readout(step, readings, on_host)
 
     def _settle(self, readout: Readout, reporter: Reporter) -> None:

@@ -1,0 +1,77 @@
+"""What a detector saw in an image: a feature vector and a box for each region, and perhaps its class."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PositiveInt
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from data_pipelines.errors import UnusableSample
+from data_pipelines.settings import Settings
+
+MAX_REGIONS = 1000
+
+
+class DetectorSettings(Settings):
+    """All that it takes to find the same regions in another image."""
+
+    name: str
+    size: PositiveInt | None = None
+    """The shorter side that images are resized to. By default, the detector's own."""
+    count: PositiveInt = 36
+
+
+class Regions(NamedTuple):
+    features: NDArray[Any]
+    """(N, D)"""
+    boxes: NDArray[Any]
+    """(N, 4), (x0, y0, x1, y1) as shares of the upright image."""
+    classes: int = 0
+    """How many the detector knows, if there are `labels`."""
+    labels: NDArray[Any] | None = None
+    """(N,)"""
+    probabilities: NDArray[Any] | None = None
+    """(N, classes)"""
+    tags: tuple[str, ...] = ()
+    """The names of the things that the detector was sure of."""
+    detector: DetectorSettings | None = None
+
+    def to_bytes(self) -> bytes:
+        notes = {"classes": self.classes, "tags": self.tags, "detector": self.detector and self.detector.model_dump()}
+        types = {"features": np.float16, "boxes": np.float32, "labels": np.int32, "probabilities": np.float16}
+        with np.errstate(over="ignore"):
+            arrays = {
+                name: np.ascontiguousarray(array, kind)
+                for name, kind in types.items()
+                if (array := getattr(self, name)) is not None
+            }
+        self._replace(**arrays)._check()  # type: ignore[arg-type]
+        return save({**arrays, "notes": np.frombuffer(json.dumps(notes).encode(), np.uint8)})
+
+    @staticmethod
+    def from_bytes(data: bytes | None) -> "Regions":
+        if data is None:
+            raise UnusableSample("no regions")
+        try:
+            arrays = load(data)
+            notes = json.loads(arrays.pop("notes").tobytes())
+            detector = notes["detector"] and DetectorSettings(**notes["detector"])
+            tags = tuple(map(str, notes["tags"]))
+            return Regions(**arrays, classes=int(notes["classes"]), tags=tags, detector=detector)._check()
+        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+            raise UnusableSample("unreadable regions", str(error)[:200]) from error
+
+    def _check(self) -> "Regions":
+        count, labels, probabilities = len(self.features), self.labels, self.probabilities
+        if self.features.ndim != 2 or not 0 < count <= MAX_REGIONS or self.boxes.shape != (count, 4):
+            raise UnusableSample("unreadable regions", f"there must be 1 to {MAX_REGIONS:,}, each with a box")
+        if not all(np.isfinite(one).all() for one in (self.features, self.boxes, probabilities) if one is not None):
+            raise UnusableSample("unreadable regions", "a number is not finite in half precision")
+        if labels is not None and (labels.shape != (count,) or not 0 <= labels.min() <= labels.max() < self.classes):
+            raise UnusableSample("unreadable regions", f"a class is not one of the {self.classes:,}")
+        if probabilities is not None and probabilities.shape != (count, self.classes):
+            raise UnusableSample("unreadable regions", f"the probabilities are not of {self.classes:,} classes")
+        return self

@@ -1,0 +1,14 @@
+# A tiny ViLT on generated scenes. Under 10 minutes on two cores, with no download.
+model:
+  method: fused
+  image: {kind: patches}
+  fusion: {kind: single, width: 64, layers: 4, heads: 4, mlp_ratio: 2}
+  preprocess: {size: 48, resize: fit, patch_size: 8, mean: [0.25, 0.25, 0.25], std: [0.25, 0.25, 0.25]}
+  tokenizer: {name: scenes, length: 40}
+loss: {masked_words: 1, matching: 1, word_share: 0.4, rivals: 3}
+data:
+  train: scenes:train
+  workers: 0
+  augment: {crop_area: 1}
+train: {steps: 4000, batch_size: 32, save_every: 1000, eval_every: 1000}
+optim: {lr: 0.002, weight_decay: 0.05, warmup: 0.05}

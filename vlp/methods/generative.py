@@ -1,0 +1,109 @@
+"""Fused models that write: with a decoder (SimVLM; Wang et al., 2022), or in the single stream (Zhou et al., 2020)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from data_pipelines.pictures import Pictures
+from data_pipelines.rows import Exercise, Row, RowBatch
+from vlp.beam_search import NextTokens
+from vlp.encoders.arrangement import picked, runs, sent
+from vlp.encoders.attention import Grid, Layout, working_dtype
+from vlp.encoders.decoding import Decoder, Memory
+from vlp.encoders.fusion import SingleStream
+from vlp.encoders.tokenizer import Tokenizer
+from vlp.methods.fused import Fused, row_means
+from vlp.methods.fused_losses import Attempt
+from vlp.methods.fused_settings import FusedSettings
+from vlp.methods.method import Outputs
+
+_IGNORED = -100
+
+
+class Generative(Fused):
+    fusion: SingleStream
+
+    def __init__(self, settings: FusedSettings, tokenizer: Tokenizer, fresh: bool = True) -> None:
+        super().__init__(settings, tokenizer, fresh)
+        self.decoder = Decoder(settings.fusion, settings.decoder_layers) if settings.decoder_layers else None
+
+    def forward(self, batch: RowBatch) -> Outputs:
+        if self.decoder is not None and not batch.exercises["captions"].rows:  # Under ZeRO, every rank must run it.
+            spare = Exercise([Row(0, [self.specials.start], read=None)], [[_IGNORED]])
+            batch = replace(batch, exercises={**batch.exercises, "captions": spare})
+        return super().forward(batch)
+
+    def writer(self, pictures: Pictures, tags: Sequence[Sequence[int]], beams: int) -> NextTokens:
+        """Reads each picture once, and then goes on with `beams` captions for it, a token at a time."""
+        rows = [Row(number, [], own, read=None) for number, own in enumerate(tags)]
+        copies = sent(np.arange(len(rows)).repeat(beams), pictures.values)
+        return (self._stream_writer if self.decoder is None else self._decoder_writer)(pictures, rows, copies)
+
+    def _count(self, objective: str, exercise: Exercise) -> int:
+        if objective == "captions" and self.decoder is not None:
+            return sum(map(len, exercise.truths))
+        return super()._count(objective, exercise)
+
+    def _loss(self, objective: str, attempt: Attempt) -> Tensor:
+        """With a decoder, `captions` is prefix language modelling: it starts at the last token that the encoder read."""
+        if objective != "captions" or self.decoder is None:
+            return super()._loss(objective, attempt)
+        (rows, rests), encoded, heads = attempt.exercise, attempt.states, self.fusion.heads
+        ids = [token for row, rest in zip(rows, rests, strict=True) for token in (row.words[-1], *rest[:-1])]
+        lengths = np.array([len(rest) for rest in rests])
+        positions = runs(np.array([len(row.words) - 1 for row in rows]), lengths)
+        x = self._embedded(sent(ids, encoded), sent(positions, encoded))
+        of_words, of_encoded = (
+            Layout.over(lengths.tolist(), x, heads, True),
+            Layout.over(attempt.counts.tolist(), x, heads),
+        )
+        logits = self.predict("words", self.decoder(x, of_words, encoded, of_encoded))
+        truths = sent([token for rest in rests for token in rest], logits)
+        return cross_entropy(logits, truths, ignore_index=_IGNORED, reduction="sum")
+
+    def _embedded(self, ids: Tensor, positions: Tensor) -> Tensor:
+        x = self.embed_words(torch.stack([ids, positions, torch.zeros_like(ids)]))
+        return x.to(working_dtype(x))
+
+    def _decoder_writer(self, pictures: Pictures, rows: list[Row], copies: Tensor) -> NextTokens:
+        states, counts = self.encode(pictures, [row._replace(words=[self.specials.start]) for row in rows])
+        grid, words, read = (
+            Grid.over(counts.tolist(), copies.device),
+            *(Memory(len(copies), copies.device) for _ in "ab"),
+        )
+        encoded, filled = grid.padded(states)[copies], grid.filled[copies]
+
+        def next_tokens(tokens: Tensor, position: int, origins: Tensor | None) -> Tensor:
+            assert self.decoder is not None
+            if origins is not None:  # The beams of a picture share what was read of it.
+                words.follow(origins)
+            new = slice(0 if position else None)
+            x = self._embedded(tokens, torch.full_like(tokens, position))
+            words.expect(filled.new_ones(len(tokens), 1), causal=True)
+            read.expect(filled[:, new], causal=False)
+            return self.predict("words", self.decoder(x, words, encoded[:, new].flatten(0, 1), read))
+
+        return next_tokens
+
+    def _stream_writer(self, pictures: Pictures, rows: list[Row], copies: Tensor) -> NextTokens:
+        """Each step reads the last token with a mask after it, and fills that in."""
+        seen, tags, arranged = self.embed(pictures, rows)
+        grid, memory = Grid.over(arranged.prefixes.tolist(), copies.device), Memory(len(rows), copies.device)
+        prefix = grid.padded(picked(torch.cat([seen, tags]), arranged.joined()))
+        self.fusion.stack(prefix.flatten(0, 1), memory.expect(grid.filled, causal=False))
+        memory.follow(copies)
+        whole_image = row_means(seen, arranged.picture_lengths)[copies].repeat_interleave(2, 0) * self._adds_whole_image
+
+        def next_tokens(tokens: Tensor, position: int, origins: Tensor | None) -> Tensor:
+            if origins is not None:
+                memory.follow(origins)
+            ids = torch.stack([tokens, torch.full_like(tokens, self.specials.mask)], 1)
+            x = self._embedded(ids.flatten(), sent([position, position + 1], ids).repeat(len(ids))) + whole_image
+            memory.expect(torch.ones_like(ids, dtype=torch.bool), causal=True, forget=1)
+            return self.predict("words", self.fusion.stack(x, memory)[1::2])
+
+        return next_tokens
