@@ -12,6 +12,7 @@ from data_pipelines.batch import Tokens
 
 
 _LIMIT_STEP = 256
+_SHORT_ON_CPU = 96
 
 
 class Mixer(Protocol):
@@ -74,7 +75,7 @@ class Layout(NamedTuple):
         if mask is None and self.grid is not None and not causal:  # Causal attention never reaches the spare cells.
             mask = self.grid.filled[:, None, None]
         parts = asking._by_sequence(query), self._by_sequence(key), self._by_sequence(value)
-        mixed = scaled_dot_product_attention(*parts, mask, is_causal=causal).transpose(1, 2).flatten(0, 1)
+        mixed = _attention(*parts, mask, causal).transpose(1, 2).flatten(0, 1)
         return mixed if asking.grid is None else mixed.index_select(0, asking.grid.cells)
 
     def _by_sequence(self, part: Tensor) -> Tensor:
@@ -113,6 +114,15 @@ def working_dtype(weight: Tensor) -> torch.dtype:
     """The type that activations take: autocast's where it is on, else the weights' own (DeepSpeed casts those)."""
     device = weight.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+    """On a CPU, the fused kernel takes up to twice as long over short sequences as plain products do."""
+    if key.device.type != "cpu" or key.dtype != torch.float32 or key.shape[2] > _SHORT_ON_CPU:
+        return scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
+    scores = (query * query.shape[3] ** -0.5) @ key.mT
+    mask = torch.ones(scores.shape[2:], dtype=torch.bool).tril() if causal else mask
+    return (scores if mask is None else scores.add_(torch.where(mask, 0.0, -torch.inf))).softmax(3) @ value
 
 
 def _has_varlen_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
