@@ -20,7 +20,8 @@ from transformers import AutoModel, AutoProcessor
 import vlp
 from data_pipelines.collection import open_collection
 from tests.support.files import encoded, entries
-from vlp.evaluation.tasks import EvalSettings, Evaluation
+from vlp.evaluation.settings import EvalSettings
+from vlp.evaluation.tasks import Evaluation
 
 TEXTS = ["A Photo of TWO cats, isn't it?!", "dog", "Crème brûlée (with 3.5% fat) & more...", "long words " * 50]
 

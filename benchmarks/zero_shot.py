@@ -62,7 +62,8 @@ def classify(model, files):
 def _score_random_vectors():
     images, texts = torch.randn(50_000, 64), torch.randn(250_000, 64)
     before = psutil.Process().memory_info().rss
-    _, seconds = timed(lambda: retrieval.score(images, texts, torch.arange(250_000) // 5))
+    owners = torch.arange(250_000) // 5
+    _, seconds = timed(lambda: retrieval.recalls(*retrieval.both_ranks(images, texts, owners), owners))
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before) / 1e9, seconds
 
 

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TypeVar
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from data_pipelines.errors import InputError
@@ -16,6 +17,7 @@ from data_pipelines.preprocess import Preprocess
 from data_pipelines.workers import own_cores
 
 T = TypeVar("T")
+P = TypeVar("P")
 Size = tuple[int, int]
 """(width, height) as a viewer shows the image."""
 
@@ -29,25 +31,32 @@ def each_image(images: ImageInput | Iterable[ImageInput]) -> Iterable[ImageInput
 def for_each(
     images: Iterable[ImageInput], preprocess: Preprocess, work: Callable[[Tensor, list[Size]], list[T]]
 ) -> Iterator[T | InputError]:
-    """`work` takes (B, H, W, 3) uint8. An image that cannot be read gives its error in its place."""
-    for chunk in prepared_chunks(images, preprocess):
+    """`work` takes (B, H, W, 3) uint8."""
+    return for_each_prepared(images, preprocess, lambda pixels, sizes: work(torch.stack(pixels), sizes))
+
+
+def for_each_prepared(
+    images: Iterable[ImageInput], prepare: Callable[[Image.Image], P], work: Callable[[list[P], list[Size]], list[T]]
+) -> Iterator[T | InputError]:
+    """An image that cannot be read gives its error in its place."""
+    for chunk in prepared_chunks(images, prepare):
         errors = [error if isinstance(error := one.exception(), InputError) else None for one in chunk]
         read = [one.result() for one, error in zip(chunk, errors, strict=True) if not error]
-        results = iter(work(torch.stack([pixels for pixels, _ in read]), [size for _, size in read]) if read else ())
+        results = iter(work([made for made, _ in read], [size for _, size in read]) if read else ())
         yield from (error or next(results) for error in errors)
 
 
 def prepared_chunks(
-    images: Iterable[ImageInput], preprocess: Preprocess
-) -> Iterator[list[Future[tuple[Tensor, Size]]]]:
+    images: Iterable[ImageInput], preprocess: Callable[[Image.Image], P]
+) -> Iterator[list[Future[tuple[P, Size]]]]:
     """Decodes in threads, with only a few images at their full size at once. Each future is done."""
 
-    def prepare(image: ImageInput) -> tuple[Tensor, Size]:
+    def prepare(image: ImageInput) -> tuple[P, Size]:
         rgb = to_rgb(image)
         return preprocess(rgb), rgb.size
 
-    def futures() -> Iterator[Future[tuple[Tensor, Size]]]:
-        threads, pending = min(8, own_cores()), deque[Future[tuple[Tensor, Size]]]()
+    def futures() -> Iterator[Future[tuple[P, Size]]]:
+        threads, pending = min(8, own_cores()), deque[Future[tuple[P, Size]]]()
         with ThreadPoolExecutor(threads) as pool:
             for image in images:
                 pending.append(pool.submit(prepare, image))

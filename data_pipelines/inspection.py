@@ -25,7 +25,7 @@ def inspect(collection: Collection, workers: int) -> dict[str, Any]:
         for bad in run.bad:
             causes[bad.cause] += 1
             examples += [str(bad)] * (causes[bad.cause] <= _EXAMPLES)
-        for sample, (width, height), image_hash, _ in run.seen:
+        for sample, _, (width, height), image_hash in run.seen:
             image_hashes.append(image_hash)
             caption_hashes.extend(map(stable_hash, sample.captions))
             words.update(len(caption.split()) for caption in sample.captions)

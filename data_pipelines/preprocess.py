@@ -12,7 +12,7 @@ from torch import Tensor
 from data_pipelines.settings import Settings
 
 _MAX_ELONGATION, _MAX_SHRINKING = 64, 5
-_LONG_TO_SHORT = 1333 / 800
+LONG_TO_SHORT = 1333 / 800
 
 
 class Preprocess(Settings):
@@ -96,7 +96,7 @@ class Preprocess(Settings):
     def _patches(self, image: Image.Image, patch: int) -> Tensor:
         """(1 + most patches, patch * patch, 3): a header for `patch_grids`, the patches row by row, then zeros."""
         if self.resize == "fit":
-            longest = int(_LONG_TO_SHORT * self.size)
+            longest = int(LONG_TO_SHORT * self.size)
             most = (self.size // patch) * (longest // patch)
             rows, columns = (max(1, side // patch) for side in _fitted(image.height, image.width, self.size, longest))
         else:

@@ -21,11 +21,11 @@ Need = Field | Literal["its main field"]
 class Seen(NamedTuple):
     sample: Sample
     """Without its image file."""
-    size: tuple[int, int]
-    """(width, height)"""
-    image_hash: int
     place: tuple[int, int]
     """(part, position)"""
+    size: tuple[int, int] = (0, 0)
+    """(width, height), if the image was opened."""
+    image_hash: int = 0
 
 
 class Surveyed(NamedTuple):
@@ -79,7 +79,7 @@ def _survey_run(
             if entry.second:
                 as_viewed(open_image(entry.second.image), scale=1 / 8)
             image_hash = content_hash(entry.image + entry.second.image if entry.second else entry.image)
-            entries.append(Seen(entry.without_files(), size, image_hash, (run[0], position)))
+            entries.append(Seen(entry.without_files(), (run[0], position), size, image_hash))
         except UnusableSample as error:
             entries.append(BadSample(collection.locate(run[0], entry.key), error.cause, error.detail))
     return Surveyed(entries, torch.stack(pixels) if pixels else torch.empty(0))

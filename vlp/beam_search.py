@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from vlp.encoders.tokenizer import Specials
+from vlp.predictions import finite
+
+MAX_BEAMS = 16
 
 NextTokens = Callable[[Tensor, int, Tensor | None], Tensor]
 """From each sequence's last token, that token's position, and the sequence that each goes on from, to logits."""
@@ -20,7 +23,7 @@ def beam_search(
     firsts, origins = torch.arange(count, device=device)[:, None] * beams, None
     best: list[tuple[float, list[int]]] = [(-torch.inf, [])] * count
     for position in range(longest - 1):
-        logits = next_tokens(written[:, -1], position, origins if beams > 1 else None)
+        logits = finite(next_tokens(written[:, -1], position, origins if beams > 1 else None))
         logits[:, specials.others + [specials.end] * (position == 0)] = -torch.inf
         totals = (scores.view(-1, 1) + logits.log_softmax(1)).view(count, -1)
         scores, chosen = totals.topk(beams)

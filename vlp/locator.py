@@ -15,6 +15,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.wording import Wording
 from grounding.boxes import to_corners
 from vlp.methods.grounded import Grounder
+from vlp.predictions import finite
 
 _PIXELS_IN_A_PASS = {"cpu": 1 << 20, "cuda": 1 << 24}
 _SAME_OBJECT = 0.6
@@ -104,9 +105,7 @@ class Locator:
             tokens, phrases = tokens.map(lambda tensor: tensor.to(pixels.device)), phrases.to(pixels.device)
             with self.autocast():
                 boxes, scores = self.method.candidates([plane[list(images)] for plane in maps], tokens, phrases)
-            if not (boxes.isfinite().all() and scores.isfinite().all()):
-                raise InputError("The model gives numbers that are not finite. Its training may have diverged.")
-            yield from map(Answer, to_corners(boxes).cpu(), scores.clamp(max=1).cpu())
+            yield from map(Answer, to_corners(finite(boxes)).cpu(), finite(scores).clamp(max=1).cpu())
 
 
 def _detections(answers: Sequence[Answer], phrases: Sequence[str], threshold: float) -> list[Detection]:

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import partial
-from typing import overload
+from typing import TypeVar, overload
 
 import torch
 from torch import Tensor
@@ -15,26 +14,27 @@ from data_pipelines.batch import Tokens
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, user_path
 from data_pipelines.image_inputs import ImageInput, is_one_image
-from data_pipelines.input_batches import chunks, each_image, for_each, prepared_chunks
+from data_pipelines.input_batches import chunks, each_image, for_each, for_each_prepared, prepared_chunks
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import DEFAULT_TEMPLATE, fill_template
+from vlp.beam_search import MAX_BEAMS
 from vlp.hub.folder import CONFIG_NAME, TOKENIZER_NAME, WEIGHTS_NAME, write_model
 from vlp.locator import Detection, Locator
 from vlp.methods.dual import DualEncoder
+from vlp.methods.fused import Fused
+from vlp.methods.fused_settings import Head
 from vlp.methods.grounded import Grounder
 from vlp.methods.method import Method
+from vlp.predictions import Prediction, best_first, finite
 from vlp.prompts import expanded_templates
+from vlp.reader import Reader, inability
+
+T = TypeVar("T")
 
 # A CPU is fastest on pieces whose activations stay in its caches.
 _PIXELS_IN_A_PASS_ON_CPU, _TEXTS_AT_ONCE_ON_CPU, _TEXTS_AT_ONCE = 8 * 224 * 224, 32, 512
 _REMEMBERED_LABEL_SETS = 16
 _NO_LABEL = "something"
-
-
-@dataclass(frozen=True)
-class Prediction:
-    label: str
-    score: float
 
 
 class Model:
@@ -44,6 +44,7 @@ class Model:
         self._method = method.eval()
         self._precision = precision
         self._label_sets: dict[tuple[tuple[str, ...], tuple[str, ...]], Tensor] = {}
+        self._fused = Reader(method, self._autocast) if isinstance(method, Fused) else None
 
     @property
     def device(self) -> torch.device:
@@ -89,15 +90,30 @@ class Model:
     ) -> list[Prediction] | list[list[Prediction]]:
         """Every label (or the `top_k`) with its score, best first; for several images, such a list for each.
 
-        A softmax model's scores add up to 1, unless `multi_label`. A sigmoid model scores each label on its own.
+        A softmax model's scores add up to 1, unless `multi_label`. Other models score each label on its own.
         """
         labels = [labels] if isinstance(labels, str) else list(labels)
-        if top_k is not None and top_k < 1:
-            raise InputError(f"top_k is at least 1, not {top_k}.")
-        self._embed_labels(labels, templates)  # A mistake in them shows before any image is read.
-        embedded = self._embed_image_chunks(images)
-        ranked = [row for vectors in embedded for row in self._ranked(vectors, labels, templates, multi_label, top_k)]
-        return ranked[0] if is_one_image(images) else ranked
+        return _results(images, self._classify_each(each_image(images), labels, templates, multi_label, top_k))
+
+    @overload
+    def caption(self, images: ImageInput, *, beams: int = ...) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def caption(self, images: Iterable[ImageInput], *, beams: int = ...) -> list[str]: ...
+    def caption(self, images: ImageInput | Iterable[ImageInput], *, beams: int = 1) -> str | list[str]:
+        """A caption for the image, or a list with one for each. One beam is greedy decoding."""
+        return _results(images, self._caption_each(each_image(images), beams))
+
+    @overload
+    def answer(self, images: ImageInput, question: str, *, top_k: int | None = ...) -> list[Prediction]: ...  # type: ignore[overload-overlap]
+    @overload
+    def answer(
+        self, images: Iterable[ImageInput], question: str, *, top_k: int | None = ...
+    ) -> list[list[Prediction]]: ...
+    def answer(
+        self, images: ImageInput | Iterable[ImageInput], question: str, *, top_k: int | None = 5
+    ) -> list[Prediction] | list[list[Prediction]]:
+        """The best of the model's answers, each as a `label` with its score; for several images, a list for each."""
+        return _results(images, self._answer_each(each_image(images), question, top_k))
 
     @overload
     def ground(  # type: ignore[overload-overlap]
@@ -114,12 +130,7 @@ class Model:
 
         A box must score `threshold`, which is by default the model's own.
         """
-        found = []
-        for result in self._ground_each(each_image(images), phrases, threshold):
-            if isinstance(result, InputError):
-                raise result
-            found.append(result)
-        return found[0] if is_one_image(images) else found
+        return _results(images, self._ground_each(each_image(images), phrases, threshold))
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Writes a complete model folder. An earlier model there is replaced; other files are never touched."""
@@ -135,6 +146,10 @@ class Model:
 
     @property
     def _dual(self) -> DualEncoder:
+        if self._fused:
+            raise InputError(
+                "This is a fused model: it reads an image and a text together, and gives neither a vector."
+            )
         if not isinstance(self._method, DualEncoder):
             raise InputError("This is a grounding model: it finds boxes with `ground`, and cannot classify or embed.")
         return self._method
@@ -144,6 +159,30 @@ class Model:
         if not isinstance(self._method, Grounder):
             raise InputError("This model cannot find boxes. One that can is google/owlvit-base-patch32.")
         return Locator(self._method, self._autocast)
+
+    def _reader(self, head: Head) -> Reader:
+        if not self._fused or head not in self._fused.method.settings.predicts:
+            raise inability(head)
+        return self._fused
+
+    def _caption_each(self, images: Iterable[ImageInput], beams: int) -> Iterator[str | InputError]:
+        if not 1 <= beams <= MAX_BEAMS:
+            raise InputError(f"The number of beams is from 1 to {MAX_BEAMS}, not {beams}.")
+        reader = self._reader("captions")
+        return for_each_prepared(images, reader.picture_maker(), lambda pictures, _: reader.caption(pictures, beams))
+
+    def _answer_each(
+        self, images: Iterable[ImageInput], question: str, top_k: int | None
+    ) -> Iterator[list[Prediction] | InputError]:
+        _check_top_k(top_k)
+        if not _checked_texts([question])[0].strip():
+            raise InputError("The question is empty.")
+        reader = self._reader("answer")
+        return for_each_prepared(
+            images,
+            reader.picture_maker(),
+            lambda pictures, _: reader.answer(pictures, [(n, question) for n in range(len(pictures))], top_k),
+        )
 
     def _ground_each(
         self, images: Iterable[ImageInput], phrases: Sequence[str], threshold: float | None
@@ -159,16 +198,22 @@ class Model:
 
     def _classify_each(
         self,
-        files: Iterable[str],
+        images: Iterable[ImageInput],
         labels: Sequence[str],
         templates: str | Sequence[str],
         multi_label: bool,
         top_k: int | None,
     ) -> Iterator[list[Prediction] | InputError]:
         """Goes on past a file that cannot be read, and gives its error in its place."""
-        self._embed_labels(labels, templates)
+        _check_top_k(top_k)
+        if self._fused:
+            reader, (names, prompts) = self._reader("matching"), _checked_labels(labels, templates)
+            return for_each_prepared(
+                images, reader.picture_maker(), lambda pictures, _: reader.classify(pictures, names, prompts, top_k)
+            )
+        self._embed_labels(labels, templates)  # A mistake in them shows before any image is read.
         return for_each(
-            files,
+            images,
             self._preprocess,
             lambda pixels, _: self._ranked(self._embed_pixels(pixels), labels, templates, multi_label, top_k),
         )
@@ -198,9 +243,7 @@ class Model:
 
     def _embed_labels(self, labels: Sequence[str], templates: str | Sequence[str]) -> Tensor:
         """(labels, D): the mean of each label's prompts, made a unit vector again. The latest sets are remembered."""
-        if not labels:
-            raise InputError("Give at least one label.")
-        key = tuple(_checked_texts(labels)), expanded_templates(templates)
+        key = _checked_labels(labels, templates)
         if (vectors := self._label_sets.pop(key, None)) is None:
             prompts = (self.embed_texts([fill_template(template, label) for label in key[0]]) for template in key[1])
             vectors = normalize(sum(prompts, torch.zeros(())), dim=1)
@@ -218,26 +261,40 @@ class Model:
     ) -> list[list[Prediction]]:
         """From (N, D) image vectors."""
         scaled = images * self._dual.scale().cpu()
-        logits = scaled @ self._embed_labels(labels, templates).T
-        if not logits.isfinite().all():
-            raise InputError("The model gives numbers that are not finite. Its training may have diverged.")
+        logits = finite(scaled @ self._embed_labels(labels, templates).T)
         if self._dual.bias is not None:
             scores = (logits + self._dual.bias().cpu()).sigmoid()
         elif multi_label:
             scores = (logits - scaled @ self._embed_labels([_NO_LABEL], templates).T).sigmoid()
         else:
             scores = logits.softmax(1)
-        order = logits.argsort(descending=True, stable=True)[:, :top_k]  # Scores can round to equal values.
-        return [
-            [Prediction(labels[index], score) for index, score in zip(*row, strict=True)]
-            for row in zip(order.tolist(), scores.gather(1, order).tolist(), strict=True)
-        ]
+        return best_first(labels, logits, scores, top_k)
 
     def _autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._precision == "bf16")
 
     def _joined(self, embeddings: Iterable[Tensor]) -> Tensor:
         return torch.cat([torch.empty(0, self._dual.settings.embed_dim), *embeddings])
+
+
+def _results(images: ImageInput | Iterable[ImageInput], results: Iterable[T | InputError]) -> T | list[T]:
+    found = []
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+        found.append(result)
+    return found[0] if is_one_image(images) else found
+
+
+def _check_top_k(top_k: int | None) -> None:
+    if top_k is not None and top_k < 1:
+        raise InputError(f"top_k is at least 1, not {top_k}.")
+
+
+def _checked_labels(labels: Sequence[str], templates: str | Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    if not labels:
+        raise InputError("Give at least one label.")
+    return tuple(_checked_texts(labels)), expanded_templates(templates)
 
 
 def _checked_texts(texts: Sequence[str]) -> Sequence[str]:

@@ -12,3 +12,9 @@ data:
   augment: {crop_area: 1}
 train: {steps: 4000, batch_size: 32, save_every: 1000, eval_every: 1000}
 optim: {lr: 0.002, weight_decay: 0.05, warmup: 0.05}
+eval:
+  matching: {task: matching, data: "scenes:test"}
+  colours-and-shapes:
+    task: masked-words
+    data: scenes:test
+    words: [red, green, blue, yellow, purple, white, circle, ring, triangle, cross, bar]

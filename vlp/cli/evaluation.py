@@ -14,6 +14,8 @@ from vlp.cli.options import AsJson, Images, ModelName, Precision, Split, Templat
 if TYPE_CHECKING:
     from vlp.evaluation.comparison import Scored
 
+_COUNTED = ("images", "captions", "classes", "choices", "phrases", "boxes", "pairs", "words", "questions", "statements")
+
 
 def eval(
     model: ModelName,
@@ -22,7 +24,7 @@ def eval(
         Argument(
             metavar="TASK",
             help="classification, retrieval, linear-probe, knn, few-shot, caption-choice, robustness, refexp, "
-            "phrases, detection or suite.",
+            "phrases, detection, matching, masked-words, vqa, nlvr2, captioning or suite.",
         ),
     ],
     data: Annotated[
@@ -35,6 +37,15 @@ def eval(
         str | None, Option(help="What a probe is fitted on. [default: DATA's training split]")
     ] = None,
     shots: Annotated[int | None, Option(help="Training images of each class, for few-shot. [default: 5]")] = None,
+    word: Annotated[list[str] | None, Option(help="For masked-words: mask only this word; repeat it for each.")] = None,
+    beams: Annotated[int | None, Option(help="For captioning. [default: 1, which is greedy]")] = None,
+    rerank: Annotated[
+        str | None, Option(metavar="DUAL", help="For retrieval: rank this dual encoder's shortlists again.")
+    ] = None,
+    shortlist: Annotated[int | None, Option(help="The length of those lists. [default: 20]")] = None,
+    shuffle_images: Annotated[
+        bool, Option("--shuffle-images", help="Give each sample another's image, to see the score that needs none.")
+    ] = False,
     compare: Annotated[list[str] | None, Option(help="Another model for the table; repeat it for each.")] = None,
     report: Annotated[
         Path | None, Option(help="Write an .html file with the confusions and the worst mistakes.")
@@ -56,9 +67,11 @@ def eval(
         accelerator = launch.start()
     if task == "suite":  # Opening one can download gigabytes, so an unfit model must show first.
         for name in [model, *(compare or [])]:
-            _ = load(name, device="cpu")._dual
+            candidate = load(name, device="cpu")
+            _ = candidate._reader("matching") if candidate._fused else candidate._dual
     arguments = {"images": images, "split": split, "templates": templates, "train_data": train_data, "shots": shots}
-    plan, scored = Plan.of({"task": task, "data": data, **arguments}), []
+    for_fused = {"words": word, "beams": beams, "rerank": rerank, "shortlist": shortlist}
+    plan, scored = Plan.of({"task": task, "data": data, **arguments, **for_fused, "shuffle_images": shuffle_images}), []
     if compare and not plan.suite:  # A mistake in the last name must not show only after hours of work.
         for name in compare:
             plan.evaluations[0].check(load(name, device="cpu"))
@@ -85,12 +98,12 @@ def _show(scored: "list[Scored]", as_json: bool, report: Path | None) -> None:
         for row in rows:
             print("  ".join(map(str.ljust, row, widths)).rstrip())
         print("In brackets: 95% confidence intervals. --json gives the whole protocol.")
+        if "rerank" in (protocol := scored[0].result.protocol):
+            print(
+                one_line(f"These are re-ranked shortlists: the best {protocol['shortlist']} of {protocol['rerank']}.")
+            )
         for collection, result in scored[0].parts:
-            counts = [
-                f"{result.protocol[key]:,} {key}"
-                for key in ("images", "captions", "classes", "choices", "phrases", "boxes")
-                if key in result.protocol
-            ]
+            counts = [f"{result.protocol[key]:,} {key}" for key in _COUNTED if key in result.protocol]
             skipped = [f"{count:,} skipped ({cause})" for cause, count in result.protocol["skipped"].items()]
             print(one_line(f"{collection.name}: {', '.join(counts + skipped)}"))
     if report:

@@ -1,21 +1,19 @@
 """Asks a grounding model about a whole collection, each sample once, however many ranks share the work."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from data_pipelines.boxes import clipped
-from data_pipelines.errors import InputError
 from data_pipelines.progress import track
-from data_pipelines.sample import Collection, Sample, stored_runs
+from data_pipelines.sample import Collection, Sample
 from data_pipelines.survey import Seen, survey
 from data_pipelines.wording import Wording
 from vlp import ranks
+from vlp.evaluation.sharing import counts_of, from_all_ranks, own_runs
 from vlp.locator import Answer, Locator
 
 T = TypeVar("T")
@@ -37,8 +35,7 @@ class Asker:
         judge: Callable[[Seen, list[Answer]], T],
     ) -> tuple[list[T], dict[str, Any]]:
         """What `judge` makes of the answers to each sample's texts, in stored order, and the protocol's counts."""
-        runs = list(stored_runs(collection, length=16))
-        own = [runs[index] for index in ranks.own_share(len(runs))]
+        own = own_runs(collection, length=16)
         surveyed = survey(collection, own, "boxes", self.workers, self.locator.method.preprocess)
         verdicts, skipped, by_model = list[T](), [], []
         for run in track(surveyed, "Finding boxes", len(own), ranks.is_first()):
@@ -46,11 +43,8 @@ class Asker:
             verdicts += map(judge, run.seen, answers)
             skipped += run.bad
             by_model += [seen.place for seen in run.seen if seen.sample.boxes_by_model]
-        everyone = ranks.collect((verdicts, skipped, by_model))
-        verdicts, skipped, by_model = (list(chain.from_iterable(parts)) for parts in zip(*everyone, strict=True))
-        if not verdicts:
-            raise InputError(f"{collection.name} has no usable sample. The first of them: {skipped[0]}")
-        counts = {"images": len(verdicts), "skipped": dict(Counter(bad.cause for bad in skipped))}
+        verdicts, by_model = from_all_ranks(verdicts), from_all_ranks(by_model)
+        counts = counts_of(collection, len(verdicts), from_all_ranks(skipped))
         return verdicts, counts | ({"model_labelled_images": len(by_model)} if by_model else {})
 
 

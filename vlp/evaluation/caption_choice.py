@@ -1,8 +1,10 @@
 """Choosing between an image's true caption and a hard false one, in the files of SugarCrepe (Hsieh et al., 2023)."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from data_pipelines.catalog import Catalog
 from data_pipelines.errors import InputError
@@ -11,7 +13,9 @@ from data_pipelines.sample import Collection
 from data_pipelines.sources.folders import image_folder, image_path, visible
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.text_files import read_json
+from data_pipelines.survey import Seen
 from vlp.evaluation.embedding import Embedder
+from vlp.evaluation.examining import Examiner
 from vlp.evaluation.intervals import share
 from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
 
@@ -50,19 +54,39 @@ def read(data: str, options: Options) -> tuple[Collection, list[Choice]]:
 
 def evaluate(embedder: Embedder, collection: Collection, choices: list[Choice]) -> Result:
     embedded = embedder.images(collection, "captions")
-    numbers = {sample.key: number for number, sample in enumerate(embedded.samples)}
-    posed = [choice for choice in choices if choice.image in numbers]
-    images = torch.tensor([numbers[choice.image] for choice in posed])
+    posed, images = _posed(embedded.seen, choices)
     texts = embedder.texts([text for choice in posed for text in (choice.true, choice.false)])
     margins = (embedded.images[images] * (texts[0::2] - texts[1::2])).sum(1)
+    return _result(embedded.seen, choices, margins, embedded.counts)
+
+
+def evaluate_fused(examiner: Examiner, collection: Collection, choices: list[Choice]) -> Result:
+    texts = defaultdict[str, list[str]](list)
+    for choice in choices:
+        texts[choice.image] += choice.true, choice.false
+    reader = examiner.reader
+    seen, logits, counts = examiner.judged(
+        collection,
+        "captions",
+        lambda some, pictures: reader.match(pictures, [reader.ids(texts[one.sample.key]) for one in some]),
+    )
+    waiting = {one.sample.key: iter(own[0::2] - own[1::2]) for one, own in zip(seen, logits, strict=True)}
+    return _result(seen, choices, torch.stack([next(waiting[one.image]) for one in _posed(seen, choices)[0]]), counts)
+
+
+def _posed(seen: list[Seen], choices: list[Choice]) -> tuple[list[Choice], Tensor]:
+    """The choices whose image could be read, and its number."""
+    numbers = {one.sample.key: number for number, one in enumerate(seen)}
+    posed = [choice for choice in choices if choice.image in numbers]
+    return posed, torch.tensor([numbers[choice.image] for choice in posed])
+
+
+def _result(seen: list[Seen], choices: list[Choice], margins: Tensor, counts: dict[str, Any]) -> Result:
+    posed, images = _posed(seen, choices)
     estimates, kinds = {"accuracy": share(margins > 0, images)}, dict.fromkeys(choice.kind for choice in posed)
     for kind in kinds if len(kinds) > 1 else ():
         own = torch.tensor([choice.kind == kind for choice in posed])
         estimates[f"accuracy_{kind}"] = share(margins[own] > 0, images[own])
     worst = [number for number in margins.argsort()[:MISTAKES_SHOWN].tolist() if not margins[number] > 0]
-    mistakes = [
-        Mistake(embedded.seen[images[n]].place, f"True: {posed[n].true}\nChose: {posed[n].false}") for n in worst
-    ]
-    return Result(
-        estimates, {**embedded.counts(), "choices": len(posed), "skipped_choices": len(choices) - len(posed)}, mistakes
-    )
+    mistakes = [Mistake(seen[images[n]].place, f"True: {posed[n].true}\nChose: {posed[n].false}") for n in worst]
+    return Result(estimates, {**counts, "choices": len(posed), "skipped_choices": len(choices) - len(posed)}, mistakes)

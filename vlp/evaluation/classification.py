@@ -12,6 +12,7 @@ from data_pipelines.sample import Collection
 from vlp import ranks
 from vlp.evaluation import multi_label
 from vlp.evaluation.embedding import Embedded, Embedder
+from vlp.evaluation.examining import Examiner
 from vlp.evaluation.intervals import mean_per_class, share
 from vlp.evaluation.ranking import best_ranks, in_pieces
 from vlp.evaluation.result import MISTAKES_SHOWN, Confusion, Mistake, Result
@@ -22,12 +23,29 @@ _MOST_UNNAMED_CLASSES = 100_000
 def evaluate(embedder: Embedder, collection: Collection, templates: Sequence[str]) -> Result:
     embedded = embedder.images(collection, "label")
     names = class_names(collection, embedded)
-    classes, several = embedder.classes(names, templates), any(s.labels is not None for s in embedded.samples)
+    classes = embedder.classes(names, templates)
     if not collection.classes and ranks.is_first():
         console.print(
             f"Warning: {collection.name} has no class names, so the prompts hold the labels' numbers. Put a "
             "classnames.txt, with one name a line, beside the shards."
         )
+    return _result(collection, embedded, classes, templates)
+
+
+def evaluate_fused(examiner: Examiner, collection: Collection, templates: Sequence[str]) -> Result:
+    """An image's vector is its logit for each name, and a class's vector picks its name's."""
+    if not collection.classes:
+        raise InputError(f"{collection.name} has no class names. Put a classnames.txt beside the shards.")
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(collection.classes))}
+    seen, logits, counts = examiner.judged(
+        collection, "label", lambda _, pictures: list(examiner.reader.label_logits(pictures, list(numbers), templates))
+    )
+    classes = torch.eye(len(numbers))[[numbers[name] for name in collection.classes]]
+    return _result(collection, Embedded(seen, torch.stack(logits), counts), classes, templates)
+
+
+def _result(collection: Collection, embedded: Embedded, classes: Tensor, templates: Sequence[str]) -> Result:
+    names, several = class_names(collection, embedded), any(s.labels is not None for s in embedded.samples)
     result = multi_label.score(embedded, classes) if several else score(embedded, classes, names)
     prompts = {"named_classes": bool(collection.classes), "templates": list(templates)}
     return replace(result, protocol=result.protocol | prompts)
@@ -65,7 +83,7 @@ def score(embedded: Embedded, classes: Tensor, names: Sequence[str], images: Ten
             "top5": share(places < 5),
             "mean_per_class_recall": mean_per_class(places < 1, labels),
         },
-        {**embedded.counts(), "classes": len(names)},
+        {**embedded.counts, "classes": len(names)},
         [
             Mistake(embedded.seen[n].place, f"Is: {names[int(labels[n])]}\nTaken for: {names[int(predictions[n])]}")
             for n in worst

@@ -9,8 +9,9 @@ from data_pipelines.errors import InputError
 from data_pipelines.sample import Collection
 from vlp.evaluation import suites
 from vlp.evaluation.intervals import Estimate
-from vlp.evaluation.result import Result
-from vlp.evaluation.tasks import EvalSettings, Evaluation
+from vlp.evaluation.result import NOT_SHARES, Result
+from vlp.evaluation.settings import EvalSettings
+from vlp.evaluation.tasks import Evaluation
 from vlp.model import Model
 from vlp.train.recipe import checked
 
@@ -49,7 +50,10 @@ def table(scored: Sequence[Scored]) -> Iterator[list[str]]:
     yield ["", *(one.model for one in scored)]
     for name in scored[0].result.estimates:
         found = (one.result.estimates[name] for one in scored)
-        yield [name, *(f"{value:.1%} ({100 * low:.1f} to {100 * high:.1f})" for value, low, high in found)]
+        if name in NOT_SHARES:
+            yield [name, *(f"{value:.3f} ({low:.3f} to {high:.3f})" for value, low, high in found)]
+        else:
+            yield [name, *(f"{value:.1%} ({100 * low:.1f} to {100 * high:.1f})" for value, low, high in found)]
 
 
 def _summed_up(suite: str, results: list[Result]) -> Result:

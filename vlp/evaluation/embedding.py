@@ -1,19 +1,18 @@
 """Embeds a whole collection, each sample once, however many ranks share the work."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from data_pipelines.errors import InputError
 from data_pipelines.progress import track
-from data_pipelines.sample import BadSample, Collection, Field, Sample, stored_runs
+from data_pipelines.sample import Collection, Field, Sample
 from data_pipelines.survey import Seen, survey
 from vlp import ranks
+from vlp.evaluation.sharing import counts_of, from_all_ranks, own_runs
 from vlp.model import Model
 
 
@@ -23,14 +22,12 @@ class Embedded:
     """In stored order."""
     images: Tensor
     """(N, D)"""
-    skipped: list[BadSample]
+    counts: dict[str, Any]
+    """For the protocol."""
 
     @property
     def samples(self) -> list[Sample]:
         return [seen.sample for seen in self.seen]
-
-    def counts(self) -> dict[str, object]:
-        return {"images": len(self.seen), "skipped": dict(Counter(bad.cause for bad in self.skipped))}
 
 
 @dataclass(frozen=True)
@@ -41,8 +38,7 @@ class Embedder:
     def images(
         self, collection: Collection, needs: Field, preprocess: Callable[[Image.Image], Tensor] | None = None
     ) -> Embedded:
-        runs = list(stored_runs(collection))
-        own = [runs[index] for index in ranks.own_share(len(runs))]
+        own = own_runs(collection, length=64)
         surveyed = survey(collection, own, needs, self.workers, preprocess or self.model._preprocess)
         seen, vectors, skipped = [], [], []
         for run in track(surveyed, "Embedding images", len(own), ranks.is_first()):
@@ -50,11 +46,9 @@ class Embedder:
             skipped += run.bad
             if run.seen:
                 vectors.append(self.model._embed_pixels(run.pixels))
-        everyone = ranks.collect((seen, vectors, skipped))
-        seen, vectors, skipped = (list(chain.from_iterable(parts)) for parts in zip(*everyone, strict=True))
-        if not seen:
-            raise InputError(f"{collection.name} has no usable sample. The first of them: {skipped[0]}")
-        return Embedded(seen, torch.cat(vectors), skipped)
+        seen = from_all_ranks(seen)
+        counts = counts_of(collection, len(seen), from_all_ranks(skipped))
+        return Embedded(seen, torch.cat(from_all_ranks(vectors)), counts)
 
     def texts(self, texts: Sequence[str]) -> Tensor:
         """(N, D). Equal texts get exactly equal vectors, so their ties do not depend on rounding or on the ranks."""

@@ -26,6 +26,17 @@ def share(hits: Tensor, images: Tensor | None = None) -> Estimate:
     return wilson(value, min(len(hits), value * (1 - value) / variance) if variance > 1e-18 else independent)
 
 
+def mean(values: Tensor, images: Tensor | None = None) -> Estimate:
+    """Of (N,) values that are never below 0, and are not shares. `images` is as for `share`."""
+    value = values.double().mean().item()
+    groups = torch.arange(len(values)) if images is None else images
+    return around(value, groups.bincount(values.double() - value).norm().item() / len(values))
+
+
+def around(value: float, error: float) -> Estimate:
+    return Estimate(value, max(0.0, value - _Z * error), value + _Z * error)
+
+
 def mean_per_class(hits: Tensor, labels: Tensor) -> Estimate:
     sizes = labels.bincount()
     recalls, sizes = (labels.bincount(hits.double()) / sizes)[sizes > 0], sizes[sizes > 0]

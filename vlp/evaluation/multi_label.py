@@ -31,7 +31,7 @@ def score(embedded: Embedded, classes: Tensor) -> Result:
     # Moved to centre on the estimate: resampling repeats images, which shifts average precision.
     low, high = (means[1:].nanquantile(torch.tensor([0.025, 0.975])) - means[1:].nanmedian() + means[0]).clamp(0, 1)
     estimate = Estimate(means[0].item(), low.item(), high.item())
-    protocol = {**embedded.counts(), "classes": len(classes), "classes_with_images": int(present.sum())}
+    protocol = {**embedded.counts, "classes": len(classes), "classes_with_images": int(present.sum())}
     return Result({"mean_average_precision": estimate}, protocol)
 
 

@@ -48,7 +48,7 @@ def pose(embedder: Embedder, train: Collection, test: Collection) -> Problem:
         labels = torch.tensor([names.index(name) for name in own_names])[labels]
     names += own_names[len(names) :]
     shared = {seen.image_hash for seen in examples.seen}
-    protocol = {"train_data": train.name, **{f"train_{key}": value for key, value in examples.counts().items()}}
+    protocol = {"train_data": train.name, **{f"train_{key}": value for key, value in examples.counts.items()}}
     protocol["test_images_also_in_train"] = sum(seen.image_hash in shared for seen in tested.seen)
     return Problem(examples.images, labels, tested, names, protocol)
 

@@ -16,10 +16,14 @@ def best_ranks(queries: Tensor, query_groups: Tensor, candidates: Tensor, candid
     """
     found = torch.empty(len(queries), dtype=torch.long)
     for rows, scores in in_pieces(queries, candidates):
-        right = query_groups[rows, None] == candidate_groups
-        best = scores.where(right, -torch.inf).amax(1, keepdim=True)
-        found[rows] = len(candidates) - torch.count_nonzero((scores < best) | right, dim=1)
+        found[rows] = ranks_among(scores, query_groups[rows, None] == candidate_groups)
     return found
+
+
+def ranks_among(scores: Tensor, right: Tensor) -> Tensor:
+    """The same, from two (Q, C)."""
+    best = scores.where(right, -torch.inf).amax(1, keepdim=True)
+    return scores.shape[1] - torch.count_nonzero((scores < best) | right, dim=1)
 
 
 def in_pieces(queries: Tensor, candidates: Tensor) -> Iterator[tuple[slice, Tensor]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from vlp.evaluation.intervals import Estimate
 
 MISTAKES_SHOWN = 24
+NOT_SHARES = ("loss", "cider")
 
 
 class Mistake(NamedTuple):
@@ -36,7 +37,7 @@ class Result:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Fractions."""
+        """Fractions, but for `NOT_SHARES`."""
         return {name: estimate.value for name, estimate in self.estimates.items()}
 
     def to_json(self) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """Retrieval both ways. An image is a hit if any one of its captions is in the top k."""
 
+from collections.abc import Sequence
 from itertools import islice
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Collection, Sample, label_captions, stored_entries
+from data_pipelines.survey import Seen
 from vlp.evaluation.embedding import Embedder
 from vlp.evaluation.intervals import Estimate, share
 from vlp.evaluation.ranking import best_ranks
@@ -22,25 +25,47 @@ def require_own_captions(collection: Collection) -> None:
         raise InputError(f"{collection.name} has labels but no captions. Its task is classification, not retrieval.")
 
 
+def captions_of(sample: Sample, caption_on_each_line: bool) -> Sequence[str]:
+    return [line for text in sample.captions for line in text.splitlines()] if caption_on_each_line else sample.captions
+
+
+class Gallery(NamedTuple):
+    """N images and their T captions."""
+
+    seen: list[Seen]
+    texts: list[str]
+    owners: Tensor
+    """(T,), each text's image."""
+
+    @staticmethod
+    def of(seen: list[Seen], caption_on_each_line: bool) -> "Gallery":
+        captions = [captions_of(one.sample, caption_on_each_line) for one in seen]
+        owners = torch.repeat_interleave(torch.tensor([len(own) for own in captions]))
+        return Gallery(seen, [text for own in captions for text in own], owners)
+
+    def result(self, to_image: Tensor, to_text: Tensor, protocol: dict[str, Any]) -> Result:
+        """From the (T,) and (N,) ranks of the right answers."""
+        worst = [number for number in to_image.argsort(descending=True)[:MISTAKES_SHOWN].tolist() if to_image[number]]
+        mistakes = [
+            Mistake(self.seen[self.owners[n]].place, f"Ranked {to_image[n] + 1:,} for: {self.texts[n]}") for n in worst
+        ]
+        return Result(recalls(to_image, to_text, self.owners), {**protocol, "captions": len(self.texts)}, mistakes)
+
+
 def evaluate(embedder: Embedder, collection: Collection, caption_on_each_line: bool) -> Result:
     embedded = embedder.images(collection, "captions")
-    captions = [
-        [line for text in sample.captions for line in text.splitlines()] if caption_on_each_line else sample.captions
-        for sample in embedded.samples
-    ]
-    texts = [text for own in captions for text in own]
-    owners = torch.arange(len(captions)).repeat_interleave(torch.tensor([len(own) for own in captions]))
-    estimates, places = score(embedded.images, embedder.texts(texts), owners)
-    worst = [number for number in places.argsort(descending=True)[:MISTAKES_SHOWN].tolist() if places[number]]
-    mistakes = [Mistake(embedded.seen[owners[n]].place, f"Ranked {places[n] + 1:,} for: {texts[n]}") for n in worst]
-    return Result(estimates, {**embedded.counts(), "captions": len(texts)}, mistakes)
+    gallery = Gallery.of(embedded.seen, caption_on_each_line)
+    return gallery.result(*both_ranks(embedded.images, embedder.texts(gallery.texts), gallery.owners), embedded.counts)
 
 
-def score(images: Tensor, texts: Tensor, owners: Tensor) -> tuple[dict[str, Estimate], Tensor]:
-    """From (N, D) and (T, D) vectors and each text's image. Also gives the (T,) rank of that image for each text."""
+def both_ranks(images: Tensor, texts: Tensor, owners: Tensor) -> tuple[Tensor, Tensor]:
+    """From (N, D) and (T, D) vectors: the (T,) rank of each text's image, and the (N,) of each image's best text."""
     numbers = torch.arange(len(images))
-    to_image, to_text = best_ranks(texts, owners, images, numbers), best_ranks(images, numbers, texts, owners)
+    return best_ranks(texts, owners, images, numbers), best_ranks(images, numbers, texts, owners)
+
+
+def recalls(to_image: Tensor, to_text: Tensor, owners: Tensor) -> dict[str, Estimate]:
     return {
         **{f"text_to_image_r{k}": share(to_image < k, owners) for k in (1, 5, 10)},
         **{f"image_to_text_r{k}": share(to_text < k) for k in (1, 5, 10)},
-    }, to_image
+    }

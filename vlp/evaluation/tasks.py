@@ -1,103 +1,77 @@
 """A task on a data set, opened once so that mistakes show before any work is done."""
 
 from dataclasses import replace
-from pathlib import Path
-from typing import Literal, Self
-
-from pydantic import PositiveInt, model_validator
 
 from data_pipelines.collection import require_field
 from data_pipelines.errors import InputError
-from data_pipelines.sample import DEFAULT_TEMPLATE
-from data_pipelines.settings import Settings
+from data_pipelines.sample import DEFAULT_TEMPLATE, Collection, Field
+from data_pipelines.shuffled_images import ShuffledImages
 from data_pipelines.sources.record import Options
 from vlp.evaluation import (
+    answering,
     caption_choice,
+    captioning,
     classification,
     detection,
     intervals,
     phrase_grounding,
+    pretraining_tasks,
     probes,
+    reranking,
     retrieval,
     robustness,
 )
 from vlp.evaluation.asking import Asker
 from vlp.evaluation.embedding import Embedder
+from vlp.evaluation.examining import Examiner
 from vlp.evaluation.labelled_sets import open_set
 from vlp.evaluation.result import Result
+from vlp.evaluation.settings import PROBES, EvalSettings
+from vlp.hub.loading import load
+from vlp.methods.fused_settings import Head
 from vlp.model import Model
 from vlp.prompts import expanded_templates
+from vlp.reader import Reader
 
-_PROBES = ("linear-probe", "knn", "few-shot")
-_USUAL_SHOTS = 5
+_USUAL_SHOTS, _USUAL_SHORTLIST = 5, 20
 GROUNDING_TASKS = {
     "refexp": phrase_grounding.referring_expressions,
     "phrases": phrase_grounding.sentence_phrases,
     "detection": detection.evaluate,
 }
-
-
-class EvalSettings(Settings):
-    task: Literal[
-        "classification",
-        "retrieval",
-        "linear-probe",
-        "knn",
-        "few-shot",
-        "caption-choice",
-        "robustness",
-        "refexp",
-        "phrases",
-        "detection",
-    ]
-    data: str
-    images: Path | None = None
-    split: str | None = None
-    templates: list[str] | None = None
-    """By default the data's own, or else the usual one."""
-    train_data: str | None = None
-    """By default, the training split of `data`."""
-    shots: PositiveInt | None = None
-
-    @model_validator(mode="after")
-    def _apply_to_the_task(self) -> Self:
-        tasks = {"templates": ("classification", "robustness"), "train_data": _PROBES, "shots": ("few-shot",)}
-        if self.split and self.task == "caption-choice":
-            raise ValueError("caption-choice has no splits")
-        for key, fitting in tasks.items():
-            if getattr(self, key) and self.task not in fitting:
-                raise ValueError(f"{key} applies to {' and '.join(fitting)}, not to {self.task}")
-        return self
+# What the data must have, and the head that the model must.
+_FUSED_TASKS: dict[str, tuple[Field, Head]] = {
+    "matching": ("captions", "matching"),
+    "masked-words": ("captions", "words"),
+    "captioning": ("captions", "captions"),
+    "vqa": ("questions", "answer"),
+    "nlvr2": ("statements", "pair"),
+}
+_ZERO_SHOT = ("classification", "retrieval", "caption-choice")
 
 
 class Evaluation:
     def __init__(self, settings: EvalSettings) -> None:
-        self.settings, task = settings, settings.task
-        options = Options(images=settings.images, split=settings.split, usual_split="test")
-        if task == "caption-choice":
-            self.collection, self._choices = caption_choice.read(settings.data, options)
-            return
-        self.collection, own_templates, self._caption_on_each_line = open_set(settings.data, options)
-        if task in GROUNDING_TASKS:
-            require_field(self.collection, "boxes", task)
-            return
-        require_field(self.collection, "captions" if task == "retrieval" else "label", task)
-        if task == "retrieval":
-            retrieval.require_own_captions(self.collection)
-        self._templates = expanded_templates(settings.templates or own_templates or DEFAULT_TEMPLATE)
-        if task in _PROBES:
-            self._train = open_set(settings.train_data or settings.data, Options(images=settings.images)).collection
-            require_field(self._train, "label", task)
-            if self._train.fingerprint == self.collection.fingerprint:
-                raise InputError(f"{task} would be fitted on its own test set. Name other images with --train-data.")
+        self.settings = settings
+        self.collection = self._open(Options(images=settings.images, split=settings.split, usual_split="test"))
+        if settings.shuffle_images:
+            self.collection = ShuffledImages(self.collection, "blind")
+        if settings.task == "captioning":
+            captioning.require_library()
 
     def check(self, model: Model) -> None:
         """Raises if the model lacks the ability."""
-        _ = model._locator if self.settings.task in GROUNDING_TASKS else model._dual
+        if reader := self._reader(model):
+            reader.method.check_regions(self.collection, reader.maker)
+            _ = self.settings.rerank and load(self.settings.rerank, device="cpu")._dual
+        else:
+            _ = model._locator if self.settings.task in GROUNDING_TASKS else model._dual
 
     def run(self, model: Model, workers: int) -> Result:
         self.check(model)
-        if evaluate := GROUNDING_TASKS.get(self.settings.task):
+        if reader := self._reader(model):
+            result = self._examine(Examiner(reader, workers), model)
+        elif evaluate := GROUNDING_TASKS.get(self.settings.task):
             result = evaluate(Asker(model._locator, workers), self.collection)
         else:
             result = self._score(Embedder(model, workers))
@@ -105,12 +79,63 @@ class Evaluation:
             "task": self.settings.task,
             "data": self.collection.name,
             "data_fingerprint": f"{self.collection.fingerprint:016x}",
+            **self.settings.model_dump(include={"rerank", "shuffle_images"}, exclude_defaults=True),
             **result.protocol,
             "preprocess": model._preprocess.model_dump(mode="json", exclude_none=True),
             "precision": model._precision,
             "intervals": intervals.METHOD,
         }
         return replace(result, protocol=protocol)
+
+    def _open(self, options: Options) -> Collection:
+        settings, task = self.settings, self.settings.task
+        if task == "caption-choice":
+            collection, self._choices = caption_choice.read(settings.data, options)
+            return collection
+        collection, own_templates, self._caption_on_each_line = open_set(settings.data, options)
+        if task in GROUNDING_TASKS or task in _FUSED_TASKS:
+            require_field(collection, _FUSED_TASKS[task][0] if task in _FUSED_TASKS else "boxes", task)
+            return collection
+        require_field(collection, "captions" if task == "retrieval" else "label", task)
+        if task == "retrieval":
+            retrieval.require_own_captions(collection)
+        self._templates = expanded_templates(settings.templates or own_templates or DEFAULT_TEMPLATE)
+        if task in PROBES:
+            self._train = open_set(settings.train_data or settings.data, Options(images=settings.images)).collection
+            require_field(self._train, "label", task)
+            if self._train.fingerprint == collection.fingerprint:
+                raise InputError(f"{task} would be fitted on its own test set. Name other images with --train-data.")
+        return collection
+
+    def _reader(self, model: Model) -> Reader | None:
+        """If this is work for a fused model."""
+        if (task := self.settings.task) in _FUSED_TASKS:
+            return model._reader(_FUSED_TASKS[task][1])
+        return model._reader("matching") if self.settings.rerank or (model._fused and task in _ZERO_SHOT) else None
+
+    def _examine(self, examiner: Examiner, model: Model) -> Result:
+        settings, data = self.settings, self.collection
+        match settings.task:
+            case "matching":
+                return pretraining_tasks.matching(examiner, data)
+            case "masked-words":
+                return pretraining_tasks.masked_words(examiner, data, settings.words or ())
+            case "captioning":
+                return captioning.evaluate(examiner, data, settings.beams or 1, self._caption_on_each_line)
+            case "vqa":
+                return answering.vqa(examiner, data)
+            case "nlvr2":
+                return answering.nlvr2(examiner, data)
+            case "classification":
+                return classification.evaluate_fused(examiner, data, self._templates)
+            case "caption-choice":
+                return caption_choice.evaluate_fused(examiner, data, self._choices)
+        if not settings.rerank:
+            return reranking.all_pairs(examiner, data, self._caption_on_each_line)
+        first = Embedder(Model(load(settings.rerank, device=model.device)._dual, model._precision), examiner.workers)
+        return reranking.shortlisted(
+            examiner, first, settings.shortlist or _USUAL_SHORTLIST, data, self._caption_on_each_line
+        )
 
     def _score(self, embedder: Embedder) -> Result:
         match self.settings.task:

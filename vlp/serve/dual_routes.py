@@ -10,7 +10,8 @@ from torch import Tensor
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import DEFAULT_TEMPLATE
-from vlp.model import Model, Prediction
+from vlp.model import Model
+from vlp.predictions import Prediction
 from vlp.prompts import expanded_templates
 from vlp.serve.batching import Batcher, in_pool
 from vlp.serve.forms import MAX_LINE_CHARACTERS, Uploads, distinct_lines, prepared

@@ -81,8 +81,8 @@ def _with_the_datas_regions(image: RegionSettings, collection: Collection) -> Re
         raise InputError(
             f"The regions of {collection.name} have {width} features, and the model takes {image.features}."
         )
-    if image.tags and not regions.classes:
-        raise InputError(f"model.image.tags is set, but the regions of {collection.name} have no classes to name.")
+    if image.tags and not regions.tags:
+        raise InputError(f"model.image.tags is set, but the regions of {collection.name} have no names of classes.")
     return image.model_copy(update={"features": width, "classes": regions.classes, "detector": regions.detector})
 
 

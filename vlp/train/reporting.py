@@ -13,7 +13,7 @@ from accelerate import Accelerator
 from data_pipelines.files import atomic
 from data_pipelines.progress import console, progress_bar
 from vlp import ranks
-from vlp.evaluation.result import Result
+from vlp.evaluation.result import NOT_SHARES, Result
 from vlp.train.run_folder import RunFolder
 
 _SECONDS_BETWEEN_LINES = 10
@@ -25,7 +25,9 @@ def say(message: str) -> None:
 
 
 def say_result(name: str, step: int, result: Result) -> None:
-    figures = "  ".join(f"{metric} {value:.1%}" for metric, value in result.metrics.items())
+    figures = "  ".join(
+        f"{metric} {value:{'.3f' if metric in NOT_SHARES else '.1%'}}" for metric, value in result.metrics.items()
+    )
     skipped = sum(result.protocol["skipped"].values())
     counts = f"{result.protocol['images']:,} images" + (f", {skipped:,} skipped" if skipped else "")
     say(f"step {step}  {name} ({counts}):  {figures}")

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from data_pipelines.augment import Augment
 from data_pipelines.settings import Settings
-from vlp.evaluation.tasks import EvalSettings
+from vlp.evaluation.settings import EvalSettings
 from vlp.methods.settings import DualSettings, LossSettings, ModelSettings
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]

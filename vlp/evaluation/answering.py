@@ -1,0 +1,65 @@
+"""Questions about an image, as in VQA, and statements about two, as in NLVR2."""
+
+from collections import defaultdict
+from itertools import islice
+
+import torch
+
+from data_pipelines import answers
+from data_pipelines.pictures import Picture
+from data_pipelines.rows import Row
+from data_pipelines.sample import Collection
+from data_pipelines.survey import Seen
+from vlp.evaluation.examining import Examiner
+from vlp.evaluation.intervals import share
+from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
+
+_KINDS = {"yes/no": "yes_no", "number": "number", "other": "other"}
+
+
+def vqa(examiner: Examiner, collection: Collection) -> Result:
+    def judge(seen: list[Seen], pictures: list[Picture]) -> list[list[str]]:
+        questions = [(picture, query.text) for picture, one in enumerate(seen) for query in one.sample.queries]
+        best = (own[0].label for own in examiner.reader.answer(pictures, questions, top_k=1))
+        return [list(islice(best, len(one.sample.queries))) for one in seen]
+
+    seen, given, counts = examiner.judged(collection, "questions", judge)
+    asked = [(n, *pair) for n, one in enumerate(seen) for pair in zip(one.sample.queries, given[n], strict=True)]
+    marks = torch.tensor([answers.accuracy(answer, query.answers) for _, query, answer in asked])
+    images = torch.tensor([image for image, _, _ in asked])
+    estimates = {"accuracy": share(marks, images)}
+    for kind, name in _KINDS.items():
+        if (own := torch.tensor([query.group == kind for _, query, _ in asked])).any():
+            estimates[f"accuracy_{name}"] = share(marks[own], images[own])
+    wrong = (asked[number] for number in (marks == 0).nonzero()[:MISTAKES_SHOWN, 0].tolist())
+    mistakes = [
+        Mistake(seen[n].place, f"{query.text}\nIs: {query.answers[0]}\nSaid: {said}") for n, query, said in wrong
+    ]
+    return Result(estimates, {**counts, "questions": len(asked)}, mistakes)
+
+
+def nlvr2(examiner: Examiner, collection: Collection) -> Result:
+    """`consistency` is the share of sentences that are judged rightly for all their pairs."""
+
+    def judge(seen: list[Seen], pictures: list[Picture]) -> list[list[bool]]:
+        rows = [
+            Row(2 * number + side, ids, second=bool(side))
+            for number, one in enumerate(seen)
+            for ids in examiner.reader.ids([query.text for query in one.sample.queries])
+            for side in (0, 1)
+        ]
+        said = iter(torch.cat(list(examiner.reader.logits("pair", pictures, rows))).argmax(1).tolist())
+        return [[next(said) == (query.answers[0] == "true") for query in one.sample.queries] for one in seen]
+
+    seen, hits, counts = examiner.judged(collection, "statements", judge)
+    sentences, mistakes = defaultdict[object, list[bool]](list), []
+    for one, own in zip(seen, hits, strict=True):
+        for query, hit in zip(one.sample.queries, own, strict=True):
+            sentences[query.group or (one.place, query.text)].append(hit)
+            mistakes += [Mistake(one.place, f"{query.text}\nIs: {query.answers[0]}")] * (not hit)
+    groups = torch.repeat_interleave(torch.tensor([len(own) for own in sentences.values()]))
+    estimates = {
+        "accuracy": share(torch.tensor([hit for own in sentences.values() for hit in own]), groups),
+        "consistency": share(torch.tensor([all(own) for own in sentences.values()])),
+    }
+    return Result(estimates, {**counts, "statements": len(groups)}, mistakes[:MISTAKES_SHOWN])
