@@ -22,10 +22,12 @@ from data_pipelines.sources import (
     json_rows,
     karpathy,
     mdetr,
+    nlvr2,
     odvg,
     parquet,
     phrases,
     refcoco,
+    vqa,
     yolo,
     yolo_layout,
 )
@@ -48,10 +50,11 @@ _FILE_READERS = {
 }
 _ROW_READERS: dict[str, Callable[[Path, json_rows.Rows, Options], Source]] = {
     "jsonl": partial(columns.read_rows, ragged=True),
+    "nlvr2": nlvr2.read,
     "odvg": odvg.read,
     "phrases": phrases.read,
 }
-_JSON_READERS = {"coco": coco.read, "karpathy": karpathy.read, "mdetr": mdetr.read}
+_JSON_READERS = {"coco": coco.read, "karpathy": karpathy.read, "mdetr": mdetr.read, "vqa": vqa.read}
 FORMATS = (*_FOLDER_READERS, *_FILE_READERS, *_ROW_READERS, *_JSON_READERS, "datasets")
 
 _LISTING_STEMS = ("metadata", "captions")
@@ -129,13 +132,16 @@ def _open_file(path: Path, options: Options) -> Source:
     if layout == "jsonl" or (layout in _ROW_READERS and _layout(path, options) != "json"):
         return _open_rows(path, json_rows.of_lines(path, options), options)
     content = read_json(path, options.encoding)
+    if layout == "json" and vqa.is_layout(content):
+        return _open_json(path, content, replace(options, format="vqa"))
     if layout in _ROW_READERS or (layout == "json" and not (isinstance(content, dict) and "images" in content)):
         return _open_rows(path, json_rows.of_list(path, content if isinstance(content, list) else [content]), options)
     return _open_json(path, content, options)
 
 
 def _open_rows(path: Path, rows: json_rows.Rows, options: Options) -> Source:
-    layout = options.format or ("odvg" if odvg.is_layout(rows) else "phrases" if phrases.is_layout(rows) else "jsonl")
+    layouts = {"odvg": odvg.is_layout, "phrases": phrases.is_layout, "nlvr2": nlvr2.is_layout}
+    layout = options.format or next((name for name, fits in layouts.items() if fits(rows)), "jsonl")
     return _ROW_READERS[layout](path, rows, options)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.progress import console
-from data_pipelines.sample import BadSample
+from data_pipelines.sample import BadSample, Query
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source, choose_rows
 
@@ -26,6 +26,7 @@ CAPTION_NAMES = (
     "prompt", "title",
 )  # fmt: skip
 LABEL_NAMES = ("label", "labels", "finelabel", "class", "classname", "category", "cls")
+QUESTION_NAMES, ANSWER_NAMES = ("question",), ("answers", "answer")
 
 # Where a row is, and its cells by column.
 Row = tuple[str, Mapping[str, Any]]
@@ -43,6 +44,8 @@ class Columns:
     label: str | None
     usual: bool
     """Whether the captions' columns were found by their names, not named by the user."""
+    query: tuple[str, ...]
+    """The question's column and the answers', if there are both."""
 
     @staticmethod
     def find(header: Sequence[str], options: Options) -> "Columns | None":
@@ -58,7 +61,10 @@ class Columns:
             return None
         for usual in CAPTION_NAMES:  # `caption_1` and `caption_2` are all captions.
             captions = captions or [column for name, column in named.items() if name.rstrip("0123456789") == usual]
-        return Columns(image, captions, label, not options.caption_columns) if image and (captions or label) else None
+        query = (question, answers) if (question := first(QUESTION_NAMES)) and (answers := first(ANSWER_NAMES)) else ()
+        if not (image and (captions or label or query)):
+            return None
+        return Columns(image, captions, label, not options.caption_columns, query)
 
     @staticmethod
     def require(table: object, header: Sequence[str], options: Options) -> "Columns":
@@ -70,7 +76,7 @@ class Columns:
                 f"{table} {problem}. It starts with: {', '.join(map(repr, header))[:300]}. "
                 "Name the columns with vlp pack's --image-column, and --caption-column or --label-column."
             )
-        for column in filter(None, (columns.image, *columns.captions, columns.label)):
+        for column in filter(None, (columns.image, *columns.captions, columns.label, *columns.query)):
             if sum(plain(other) == plain(column) for other in header) > 1:
                 raise InputError(f"{table} has more than one column named {column!r}. Rename one.")
         return columns
@@ -94,6 +100,7 @@ def read_rows(
     searched = _plain_rows(all_rows()) if ragged or "split" in header else ()
     wanted = choose_rows(table, (row.get("split") for row in searched), options)
     roles = {"images": [columns.image], "captions": columns.captions, "labels": [columns.label] * bool(columns.label)}
+    roles["questions and answers"] = list(columns.query)
     console.print(f"{table}: " + "; ".join(f"{role} from {str(used)[1:-1]}" for role, used in roles.items() if used))
     images = [_image(by_plain_name(row).get(plain(columns.image))) for row in cells]
     folder = image_folder(table, [image for image in images if image and isinstance(image, str)], options)
@@ -110,7 +117,7 @@ class _RowReader:
         self._image, self._label = plain(columns.image), plain(columns.label or "") or None
         self._captions = [plain(column) for column in columns.captions]
         self._numbered_as = self._captions[0].rstrip("0123456789") if columns.usual and self._captions else None
-        self._folder = folder
+        self._folder, self._query = folder, list(map(plain, columns.query))
         self._numbered = numbered_classes is not None
         self._labels: dict[str, int] = {}
         self.classes = [name.replace("_", " ") for name in numbered_classes or ()]
@@ -142,13 +149,24 @@ class _RowReader:
             label = self._class_number(named)
         if not image:
             raise UnusableSample("no image")
+        queries = self._queries(cells, is_needed=not captions and label is labels is None)
         if isinstance(image, str):
             path = image_path(self._folder, image)
             key = str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
-            return Record(key, path, captions, label, labels)
+            return Record(key, path, captions, label, labels, queries=queries)
         # Rows that repeat an image for each of its captions are one sample. Labelled rows each count, as published.
         key = blake2b(image, digest_size=12).hexdigest() if label is labels is None else f"row {number + 1}"
-        return Record(key, image, captions, label, labels)
+        return Record(key, image, captions, label, labels, queries=queries)
+
+    def _queries(self, cells: Mapping[str, Any], is_needed: bool) -> tuple[Query, ...]:
+        if not self._query:
+            return ()
+        questions, answers = ([t.strip() for t in _texts(cells.get(column)) if t.strip()] for column in self._query)
+        if len(questions) == 1 and answers:
+            return (Query(questions[0], tuple(answers), str(cells.get("answertype") or "")),)
+        if questions or answers or is_needed:
+            raise UnusableSample("no answer" if len(questions) == 1 else "not one question")
+        return ()
 
     def _class_number(self, cell: object) -> int | None:
         if isinstance(cell, list | dict):
@@ -184,7 +202,7 @@ def _listed(cell: object) -> object:
 
 def _texts(cell: object) -> list[str]:
     if isinstance(cell, dict):
-        return _texts(next((cell[key] for key in ("raw", "caption", "text") if key in cell), None))
+        return _texts(next((cell[key] for key in ("raw", "caption", "text", "answer") if key in cell), None))
     if isinstance(cell := _listed(cell), list):
         return [text for item in cell for text in _texts(item)]
     if isinstance(cell, bytes):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from data_pipelines.errors import InputError, explained
-from vlp.cli import data, evaluation, grounding, models, training
+from vlp.cli import data, evaluation, grounding, models, sharing, training
 
 app = typer.Typer(
     help="Pretrain, evaluate and use vision-language models.",
@@ -25,12 +25,16 @@ for command, example in (
     (data.inspect, "vlp inspect shards/ --sheet samples.png"),
     (data.filter, "vlp filter shards/ clean/ --min-side 200 --min-characters 10 --unique"),
     (data.label, "vlp label google/owlvit-base-patch32 shards/ grounded/ --compose"),
+    (data.regions, "vlp regions facebook/detr-resnet-50 shards/ with-regions/"),
     (models.classify, "vlp classify runs/demo photo.jpg --label 'red circle' --label 'blue ring'"),
     (grounding.ground, "vlp ground google/owlvit-base-patch32 desk.jpg --phrase 'a red cup' --draw drawn/"),
+    (models.caption, "vlp caption runs/captioning photos/ --beams 4"),
+    (models.answer, "vlp answer runs/vqa photo.jpg --question 'what colour is the bus?'"),
     (models.embed, "vlp embed google/siglip-base-patch16-224 photos/ photos.parquet"),
     (models.search, "vlp search photos.parquet --text 'a dog on a beach'"),
     (models.serve, "vlp serve google/siglip-base-patch16-224 --port 8000"),
     (evaluation.eval, "vlp eval runs/demo classification scenes:classes"),
+    (sharing.export, "vlp export runs/vilt exported/ --format transformers"),
 ):
     app.command(epilog=f"\b\nExample:\n  {example}")(command)
 

@@ -1,4 +1,4 @@
-"""`vlp pack`, `vlp inspect`, `vlp filter` and `vlp label`."""
+"""`vlp pack`, `vlp inspect`, `vlp filter`, `vlp label` and `vlp regions`."""
 
 import json
 from pathlib import Path
@@ -24,7 +24,8 @@ def pack(
         Argument(
             metavar="SOURCE",
             help="Class folders, images with .txt captions, a CSV, TSV, JSON Lines or Parquet table, a COCO, Karpathy "
-            "or Flickr file, boxes (COCO, YOLO, MDETR, ODVG, RefCOCO, Flickr30k Entities or phrases), shards, or "
+            "or Flickr file, boxes (COCO, YOLO, MDETR, ODVG, RefCOCO, Flickr30k Entities or phrases), "
+            "VQA's or NLVR2's files, shards, or "
             "datasets:NAME.",
         ),
     ],
@@ -38,13 +39,23 @@ def pack(
     label_column: Annotated[str | None, Option(help="A column of class labels.")] = None,
     encoding: Annotated[str | None, Option(help="Of text files that are not Unicode, such as cp1252.")] = None,
     resize: Annotated[int | None, Option(min=1, help="Shrink images to this shorter side, in pixels.")] = None,
+    regions: Annotated[
+        list[Path] | None, Option(help="A bottom-up-attention TSV file to add; repeat it for several.")
+    ] = None,
+    region_classes: Annotated[Path | None, Option(help="The names of those regions' classes, one a line.")] = None,
     shard_size: ShardSize = 5000,
 ) -> None:
     """Turn images and captions into shuffled webdataset shards. If it is stopped, run it again."""
     from data_pipelines.collection import open_collection
     from data_pipelines.pack import Packer
+    from data_pipelines.sources.bottom_up import BottomUpFiles
     from data_pipelines.sources.record import Options
+    from data_pipelines.sources.text_files import read_text
 
+    if region_classes and not regions:
+        raise InputError("--region-classes needs --regions.")
+    names = filter(None, map(str.strip, read_text(region_classes, encoding).splitlines())) if region_classes else ()
+    packer = Packer(shard_size, resize, rewrite=BottomUpFiles(regions, list(names)) if regions else None)
     options = Options(
         images=images,
         format=format,
@@ -55,7 +66,7 @@ def pack(
         caption_columns=caption_column or (),
         label_column=label_column,
     )
-    _print_report(Packer(shard_size, resize).pack(lambda: open_collection(source, options, scratch=out), out), out)
+    _print_report(packer.pack(lambda: open_collection(source, options, scratch=out), out), out)
 
 
 def inspect(
@@ -170,6 +181,36 @@ def label(
     print(
         f"The boxes are model-labelled. Look at some before you train: vlp inspect {quote(str(out))} --sheet boxes.png"
     )
+
+
+def regions(
+    detector: Annotated[
+        str, Argument(metavar="DETECTOR", help="A DETR of transformers, such as facebook/detr-resnet-50.")
+    ],
+    data: Data,
+    out: Out,
+    images: Images = None,
+    split: Split = None,
+    count: Annotated[int, Option(min=1, max=1000, help="The regions to keep of each image.")] = 36,
+    size: Annotated[
+        int | None, Option(min=32, max=4096, help="The shorter side that the detector sees. [default: its own]")
+    ] = None,
+    shard_size: ShardSize = 5000,
+) -> None:
+    """Write shards that also hold each image's region features, boxes and tags. If it is stopped, run it again."""
+    import torch
+
+    from data_pipelines.collection import open_collection
+    from data_pipelines.pack import Packer
+    from data_pipelines.regions import DetectorSettings
+    from data_pipelines.sources.record import Options
+    from data_pipelines.workers import own_cores
+    from vlp.detector import Detector, RegionWriter
+
+    device, options = torch.device("cuda" if torch.cuda.is_available() else "cpu"), Options(images=images, split=split)
+    writer = RegionWriter(Detector(DetectorSettings(name=detector, size=size, count=count), device))
+    packer = Packer(shard_size, None, min(8, own_cores()), writer)
+    _print_report(packer.pack(lambda: open_collection(data, options, scratch=out), out), out)
 
 
 def _print_report(report: "PackReport", out: Path) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
@@ -12,8 +11,8 @@ from typer import Option
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, user_path
-from data_pipelines.progress import console, one_line, track
-from vlp.cli.inputs import distinct_texts, image_files
+from data_pipelines.progress import one_line
+from vlp.cli.inputs import aligned, distinct_texts, image_files, readable
 from vlp.cli.options import AsJson, ImageNames, ModelName
 
 if TYPE_CHECKING:
@@ -42,25 +41,19 @@ def ground(
         raise InputError(f"{draw} is a file. --draw takes a folder.")
     from vlp import load
 
-    files, unread = list(image_files(images)), 0
+    files = list(image_files(images))
     results = load(model)._ground_each(files, asked, threshold)
     pictures = _picture_paths(draw, files) if draw else []
-    width = min(60, max(map(len, files)))
-    for number, result in enumerate(track(results, "Finding boxes", len(files), not sys.stdout.isatty())):
+    shown = aligned(files)
+    for number, result in readable(files, results, "Finding boxes"):
         image = files[number]
-        if isinstance(result, InputError):
-            unread += 1
-            console.print(one_line(f"Skipped {result}"))
-            continue
         if as_json:
             print(json.dumps({"image": image, "boxes": [asdict(one) for one in result]}))
         else:
             for row in list(map(_row, result)) or ["nothing found"]:
-                print(one_line(f"{image.ljust(width)}  {row}"))
+                print(one_line(f"{shown[number]}  {row}"))
         if draw:
             _draw(pictures[number], image, result, asked)
-    if unread:
-        raise InputError(f"{unread:,} of {len(files):,} images could not be read.")
 
 
 def _row(found: "Detection") -> str:

@@ -1,10 +1,14 @@
 """The images and the words that a command line names."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from data_pipelines.errors import InputError
-from data_pipelines.progress import console, one_line
+from data_pipelines.progress import console, one_line, track
+
+T = TypeVar("T")
 
 
 def image_files(names: list[str]) -> Iterator[str]:
@@ -20,6 +24,24 @@ def image_files(names: list[str]) -> Iterator[str]:
         if others := [path for path in files if not is_image(path)]:
             console.print(one_line(f"Passed over {len(others):,} files that are not images, such as {others[0]}."))
         yield from found
+
+
+def readable(files: list[str], results: Iterable[T | InputError], doing: str) -> Iterator[tuple[int, T]]:
+    """Each result with its file's number. A file that could not be read is named, and is an error at the end."""
+    unread = 0
+    for number, result in enumerate(track(results, doing, len(files), not sys.stdout.isatty())):
+        if isinstance(result, InputError):
+            unread += 1
+            console.print(one_line(f"Skipped {result}"))
+        else:
+            yield number, result
+    if unread:
+        raise InputError(f"{unread:,} of {len(files):,} images could not be read.")
+
+
+def aligned(files: list[str]) -> list[str]:
+    width = min(60, max(map(len, files), default=0))
+    return [file.ljust(width) for file in files]
 
 
 def distinct_texts(typed: list[str] | None, file: Path | None) -> list[str]:

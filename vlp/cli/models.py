@@ -1,8 +1,9 @@
-"""`vlp classify`, `vlp embed`, `vlp search` and `vlp serve`."""
+"""`vlp classify`, `vlp answer`, `vlp caption`, `vlp embed`, `vlp search` and `vlp serve`."""
 
 import csv
 import json
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from data_pipelines.errors import InputError
-from data_pipelines.progress import console, one_line, track
+from data_pipelines.progress import console, one_line
 from data_pipelines.sample import DEFAULT_TEMPLATE
-from vlp.cli.inputs import distinct_texts, image_files
+from vlp.cli.inputs import aligned, distinct_texts, image_files, readable
 from vlp.cli.options import AsJson, Data, ImageNames, Images, ModelName, Precision, Split, Templates
 
 if TYPE_CHECKING:
@@ -42,26 +43,50 @@ def classify(
         raise InputError("Choose --json or --csv, not both.")
     from vlp import load
 
-    files, unread = list(image_files(images)), 0
+    files = list(image_files(images))
     top_k = top_k or (None if as_json or as_csv else _LABELS_IN_A_TABLE)
     results = load(model, precision=precision)._classify_each(
         files, names, templates or DEFAULT_TEMPLATE, multi_label, top_k
     )
-    width = min(60, max(map(len, files), default=0))
     if as_csv:
         print("image,rank,label,score")
-    for image, result in zip(files, track(results, "Classifying", len(files), not sys.stdout.isatty()), strict=True):
-        if isinstance(result, InputError):
-            unread += 1
-            console.print(one_line(f"Skipped {result}"))
-        elif as_json:
-            print(json.dumps({"image": image, "predictions": [asdict(prediction) for prediction in result]}))
-        elif as_csv:
-            _print_csv(image, result)
-        else:
-            print(one_line("  ".join([image.ljust(width), *(f"{one.label} {_shown(one.score)}" for one in result)])))
-    if unread:
-        raise InputError(f"{unread:,} of {len(files):,} images could not be read.")
+        for number, result in readable(files, results, "Classifying"):
+            _print_csv(files[number], result)
+    else:
+        _print_predictions(files, readable(files, results, "Classifying"), as_json)
+
+
+def answer(
+    model: ModelName,
+    images: ImageNames,
+    question: Annotated[str, Option(help="What to ask of each image.")],
+    top_k: Annotated[int, Option(min=1, help="Print so many answers.")] = 5,
+    precision: Precision = "fp32",
+    as_json: AsJson = False,
+) -> None:
+    """Answer a question about images. A file that cannot be read is named, and the status is then 2."""
+    from vlp import load
+
+    files = list(image_files(images))
+    results = load(model, precision=precision)._answer_each(files, question, top_k)
+    _print_predictions(files, readable(files, results, "Answering"), as_json)
+
+
+def caption(
+    model: ModelName,
+    images: ImageNames,
+    beams: Annotated[int, Option(help="How many captions to follow at once. 1 is greedy.")] = 1,
+    precision: Precision = "fp32",
+    as_json: AsJson = False,
+) -> None:
+    """Write a caption for each image. A file that cannot be read is named, and the status is then 2."""
+    from vlp import load
+
+    shown = aligned(files := list(image_files(images)))
+    for number, text in readable(files, load(model, precision=precision)._caption_each(files, beams), "Writing"):
+        print(
+            json.dumps({"image": files[number], "caption": text}) if as_json else one_line(f"{shown[number]}  {text}")
+        )
 
 
 def embed(
@@ -128,6 +153,15 @@ def serve(
     from vlp.serve.server import run
 
     run(model, precision, host, port, api_key, max_queue)
+
+
+def _print_predictions(files: list[str], results: "Iterable[tuple[int, list[Prediction]]]", as_json: bool) -> None:
+    shown = aligned(files)
+    for number, result in results:
+        if as_json:
+            print(json.dumps({"image": files[number], "predictions": [asdict(one) for one in result]}))
+        else:
+            print(one_line("  ".join([shown[number], *(f"{one.label} {_shown(one.score)}" for one in result)])))
 
 
 def _shown(score: float) -> str:

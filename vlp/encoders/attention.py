@@ -10,7 +10,6 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from data_pipelines.batch import Tokens
 
-
 _LIMIT_STEP = 256
 _SHORT_ON_CPU = 96
 

@@ -95,7 +95,7 @@ class HubTokenizer:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}") from error
         self._settings = settings
-        self._tokenizer.padding_side = "right"
+        self._tokenizer.padding_side, self._tokenizer.model_max_length = "right", settings.length
         self.vocabulary = len(self._tokenizer)
         """May be lowered to a model's own. Tokens past it then count as unknown."""
 

@@ -39,7 +39,7 @@ def converted(
     """Every weight must have its row, but those under the `unused` prefixes: one left over means another design."""
     listed = {name for row in table for name in row.their_names}
     if missing := sorted(listed - set(weights)):
-        raise InputError(f"{where} does not fit its architecture: it lacks {missing[0]}.")
+        raise InputError(f"{where} does not fit its architecture: it lacks the weight {missing[0]}.")
     if extra := [name for name in weights if name not in listed and not name.startswith(unused)]:
         raise InputError(f"{where} does not fit its architecture, which has no place for {extra[0]}.")
     try:

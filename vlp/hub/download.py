@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import InputError, first_words
-from vlp.hub import folder, from_open_clip, from_transformers
+from vlp.hub import folder, from_open_clip, from_transformers, transformers_files
 
 _TEXT_FILES = ["*.json", "*.txt", "*.model"]
 _NOT_NEEDED = ["*/*"]
@@ -57,7 +57,7 @@ def download_model(name: str, only_open_clip: bool) -> Path:
 def is_transformers(local: Path) -> bool:
     """Some repositories hold both layouts, and some of open_clip's have timm's config.json."""
     try:
-        config = json.loads((local / from_transformers.CONFIG_NAME).read_bytes())
+        config = json.loads((local / transformers_files.CONFIG_NAME).read_bytes())
         return config["model_type"] in from_transformers.MODEL_TYPES
     except (OSError, ValueError, KeyError, TypeError):
         return False

@@ -8,7 +8,7 @@ import torch
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import user_path
-from vlp.hub import from_open_clip, from_transformers
+from vlp.hub import from_open_clip, from_transformers, transformers_files
 from vlp.hub.download import download_model, is_transformers
 from vlp.hub.folder import CONFIG_NAME, read_model
 from vlp.methods.method import Method
@@ -55,7 +55,7 @@ def load_method(name: str) -> Method:
             return read_model(folder)
     if (path / from_open_clip.CONFIG_NAME).exists() and (only_open_clip or not is_transformers(path)):
         return from_open_clip.read_folder(path)
-    if (path / from_transformers.CONFIG_NAME).exists():
+    if (path / transformers_files.CONFIG_NAME).exists():
         return from_transformers.read(path, name)
-    names = f"{CONFIG_NAME}, {from_transformers.CONFIG_NAME} or {from_open_clip.CONFIG_NAME}"
+    names = f"{CONFIG_NAME}, {transformers_files.CONFIG_NAME} or {from_open_clip.CONFIG_NAME}"
     raise InputError(f"{name} is not a model folder or a run folder with a checkpoint: it has no {names}.")

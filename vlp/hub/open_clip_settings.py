@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from vlp.hub.from_transformers import plain_config, read_config
+from vlp.hub.transformers_files import plain_config, read_config
 from vlp.methods.settings import DualSettings
 
 Tree = dict[str, Any]

@@ -1,29 +1,34 @@
 """A fresh model, with the parts that its recipe takes from published ones."""
 
 from collections.abc import Iterator, Mapping
+from math import isqrt
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from data_pipelines.errors import InputError, first_words
 from grounding.settings import DetrSettings
 from vlp.encoders.settings import TransformersSettings
+from vlp.encoders.token_inputs import PatchInput
 from vlp.encoders.tokenizer import open_tokenizer
+from vlp.hub import fused_layouts
 from vlp.hub.assembly import build
-from vlp.hub.from_transformers import plain_config, read_config
-from vlp.hub.weight_table import Change, Row, layer, renamed, to_ours
+from vlp.hub.transformers_files import plain_config, read_config, stored_weights
+from vlp.hub.weight_table import Change, Row, convolution, layer, renamed, to_ours
+from vlp.methods.fused import Fused
 from vlp.methods.fused_settings import FusedSettings
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
-from vlp.quiet import quiet_transformers
 
 _POINTWISE = Change(lambda kernel: kernel.flatten(1), lambda matrix: matrix[..., None, None])
 
 
 def fresh_method(settings: ModelSettings) -> Method:
     if isinstance(settings, FusedSettings):
-        return _fresh_fused(settings)
+        method = build(settings, open_tokenizer(settings.tokenizer), fresh=True)
+        if isinstance(method, Fused) and settings.fusion.pretrained:
+            _load(method, _fusion_weights(method, settings.fusion.pretrained), "model.fusion.pretrained")
+        return method
     towers = {key: getattr(settings, key) for key in ("image", "text")}
     named = {key: t for key, t in towers.items() if isinstance(t, TransformersSettings) and t.pretrained}
     settings = settings.model_copy(update={key: _with_its_config(tower) for key, tower in named.items()})
@@ -31,14 +36,13 @@ def fresh_method(settings: ModelSettings) -> Method:
     for key, tower in named.items():
         network = method.get_submodule(f"{key}.network")
         weights = _published(type(network), str(tower.pretrained), unused=("pooler.",))
-        _load(network, {name: weights.get(name) for name in network.state_dict()}, f"model.{key}.pretrained")
+        _load(
+            network,
+            {name: weights[name] for name in network.state_dict() if name in weights},
+            f"model.{key}.pretrained",
+        )
     if settings.method == "grounded" and isinstance(settings.head, DetrSettings) and settings.head.pretrained:
         _start_from_detr(method, settings.head, settings.head.pretrained)
-    return method
-
-
-def _fresh_fused(settings: FusedSettings) -> Method:
-    method = build(settings, open_tokenizer(settings.tokenizer), fresh=True)
     return method
 
 
@@ -48,27 +52,52 @@ def _with_its_config(tower: TransformersSettings) -> TransformersSettings:
     return tower.model_copy(update={"config": {**config, **tower.config, "model_type": config["model_type"]}})
 
 
-@quiet_transformers()
 def _published(model_class: Any, name: str, unused: tuple[str, ...] = ()) -> dict[str, Tensor]:
-    try:
-        model, report = model_class.from_pretrained(
-            name, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
-        )
-    except Exception as error:  # Missing and damaged files fail in many ways.
-        raise InputError(f"Cannot load {name}: {first_words(error)}") from error
-    unused += ("num_batches_tracked",)
-    if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in unused)):
-        raise InputError(f"{name} lacks the weight {missing[0]}.")
-    return model.state_dict()
+    weights, missing = stored_weights(model_class, name)
+    if needed := [key for key in missing if not any(part in key for part in unused)]:
+        raise InputError(f"{name} lacks the weight {needed[0]}.")
+    return weights
 
 
-def _load(module: nn.Module, weights: Mapping[str, Tensor | None], key: str) -> None:
+def _load(module: nn.Module, weights: Mapping[str, Tensor], key: str) -> None:
     try:
         extra = module.load_state_dict(weights, strict=False).unexpected_keys
     except RuntimeError as error:
         raise InputError(f"{key} does not fit the recipe's architecture: {first_words(error)}") from error
     if extra:
         raise InputError(f"{key} does not fit the recipe's architecture, which has no place for {extra[0]}.")
+
+
+def _fusion_weights(method: Fused, name: str) -> dict[str, Tensor]:
+    """A ViT's for blocks whose norms come first, and else a BERT's. Their first layers, if we have fewer."""
+    from transformers import BertForPreTraining, ViTModel
+
+    fusion, config = method.settings.fusion, read_config(name)
+    kind = "vit" if getattr(fusion, "norm_first", False) else "bert"
+    if (config.model_type, getattr(config, "num_attention_heads", 0)) != (kind, fusion.heads):
+        raise InputError(
+            f"model.fusion.pretrained: {name} is not a {kind} with {fusion.heads} heads, as this fusion needs."
+        )
+    if kind == "vit":
+        weights = _published(ViTModel, name, unused=("pooler.",))
+        table = fused_layouts.vit(min(fusion.layers, config.num_hidden_layers), config.patch_size, weights)
+        return _resampled(to_ours(table, weights), method, config.patch_size)
+    weights = _published(BertForPreTraining, name, unused=("pooler.", "cls."))
+    table = fused_layouts.bert(method.settings, method.tokenizer.vocabulary, config.num_hidden_layers)
+    return to_ours((row for row in table if row.their_names[0] in weights), weights)
+
+
+def _resampled(weights: dict[str, Tensor], method: Fused, patch_size: int) -> dict[str, Tensor]:
+    """To our grid, and to our patch size by FlexiViT's rule (Beyer et al., 2023), which keeps a patch's vector."""
+    from timm.layers import resample_abs_pos_embed, resample_patch_embed
+
+    if not isinstance(method.image, PatchInput):
+        return {name: weight for name, weight in weights.items() if not name.startswith("image.")}
+    ours, positions = method.preprocess.patch_size or patch_size, weights["image.positions"][None]
+    kernel = convolution(patch_size).to_theirs(weights["image.project.weight"])
+    kernel = kernel if ours == patch_size else resample_patch_embed(kernel.contiguous(), [ours, ours])
+    positions = resample_abs_pos_embed(positions, [method.image.side] * 2, [isqrt(positions.shape[1])] * 2)
+    return {**weights, "image.project.weight": convolution(ours).to_ours(kernel), "image.positions": positions[0]}
 
 
 def _start_from_detr(method: Method, head: DetrSettings, name: str) -> None:

@@ -34,7 +34,10 @@ def to_preprocess(processor: Any) -> Preprocess:
         **_geometry(processor),
     )
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(83, 130, 3), dtype=np.uint8))
-    ours = preprocess(noise)[1 if preprocess.patch_size else 0 :].reshape(-1, 3)
+    laid = preprocess(noise)  # Their `patches` are laid out as ours, after the header.
+    ours = (laid[1:] if preprocess.resize == "patches" else torch.tensor(np.array(preprocess.to_image(laid)))).reshape(
+        -1, 3
+    )
     theirs = (processed(noise) - black) * std * 255
     # Their padding patches hold no colour, so only as many pixels count as we filled.
     filled = int(ours.any(1).nonzero().max()) + 1
@@ -51,6 +54,8 @@ def _geometry(processor: Any) -> dict[str, Any]:
             "size": math.isqrt(patches) * processor.patch_size,
         }
     side = processor.size.get("shortest_edge") or processor.size["height"]
+    if type(processor).__name__.startswith("Vilt"):
+        return {"resize": "fit", "size": side, "patch_size": processor.size_divisor}
     size = processor.crop_size["height"] if getattr(processor, "do_center_crop", False) else side
     if (kept := getattr(processor, "crop_pct", None)) and size < 384:  # ConvNeXt's and ResNet's rule.
         side = int(size / kept)

@@ -49,7 +49,7 @@ class Generative(Fused):
         return super()._count(objective, exercise)
 
     def _loss(self, objective: str, attempt: Attempt) -> Tensor:
-        """With a decoder, `captions` is prefix language modelling: it starts at the last token that the encoder read."""
+        """With a decoder, `captions` is prefix language modelling, from the last token that the encoder read."""
         if objective != "captions" or self.decoder is None:
             return super()._loss(objective, attempt)
         (rows, rests), encoded, heads = attempt.exercise, attempt.states, self.fusion.heads

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from data_pipelines.errors import InputError
 from vlp.methods.grounded import Grounder
 from vlp.model import Model
-from vlp.serve import dual_routes, grounding_routes
+from vlp.serve import dual_routes, fused_routes, grounding_routes
 from vlp.serve.forms import MAX_IMAGES, MAX_PIXELS
 from vlp.serve.gate import MAX_BODY_BYTES, Gate
 
@@ -25,19 +25,24 @@ class Refusal(BaseModel):
 
 class Health(BaseModel):
     status: str = "ok"
-    abilities: list[Literal["classify", "embed", "ground"]]
+    abilities: list[Literal["classify", "embed", "ground", "caption", "answer"]]
     score: str | None = Field(default=None, description="What the scores of `classify` mean: softmax or sigmoid.")
     threshold: float | None = Field(default=None, description="The one that `ground` uses unless it is given another.")
 
 
 def create_app(model: Model, api_key: str | None = None, max_queue: int = 128) -> FastAPI:
     offered: ModuleType
-    lacking: ModuleType
-    if isinstance(model._method, Grounder):
-        offered, lacking = grounding_routes, dual_routes
+    if model._fused:
+        offered, predicts = fused_routes, model._fused.method.settings.predicts
+        abilities = [ability for head, ability in fused_routes.ABILITIES.items() if head in predicts]
+        if not abilities:
+            raise InputError("This model has nothing to serve: it does not classify, caption or answer.")
+        state = Health(abilities=abilities, score="sigmoid")
+    elif isinstance(model._method, Grounder):
+        offered = grounding_routes
         state = Health(abilities=["ground"], threshold=model._method.settings.threshold)
     else:
-        offered, lacking = dual_routes, grounding_routes
+        offered = dual_routes
         state = Health(abilities=["classify", "embed"], score=model._dual.settings.score)
     description = (
         f"Limits for one request: {MAX_BODY_BYTES >> 20} MiB; {MAX_IMAGES} images of {MAX_PIXELS:,} pixels; "
@@ -48,11 +53,12 @@ def create_app(model: Model, api_key: str | None = None, max_queue: int = 128) -
     keyed = [Depends(HTTPBearer(auto_error=False))] if api_key else []  # For the docs; the gate does the check.
     # Few decoders, because each can hold a whole photo. One thread owns the model and its tokenizer.
     app.include_router(offered.router(model, ThreadPoolExecutor(4), ThreadPoolExecutor(1)), dependencies=keyed)
+    served = [path for path in offered.PATHS if path.split("/")[1] in state.abilities]
 
     async def unable() -> None:
-        raise HTTPException(404, f"This model cannot do that. It serves {', '.join(offered.PATHS)}.")
+        raise HTTPException(404, f"This model cannot do that. It serves {', '.join(served)}.")
 
-    for path in lacking.PATHS:
+    for path in {*dual_routes.PATHS, *fused_routes.PATHS, *grounding_routes.PATHS} - set(served):
         app.post(path, include_in_schema=False)(unable)
 
     @app.get("/health", response_model_exclude_none=True)

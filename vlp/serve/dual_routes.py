@@ -59,7 +59,7 @@ def router(model: Model, decoders: Executor, model_thread: Executor) -> APIRoute
         top_k: Annotated[int | None, Form(ge=1)] = None,
     ) -> Classifications:
         """Each image's labels with their scores, best first."""
-        names, templates = _checked_prompts(labels, template or [])
+        names, templates = checked_prompts(labels, template or [])
         ranked = await in_pool(
             model_thread, model._ranked, await image_vectors(image), names, templates, multi_label, top_k
         )
@@ -79,7 +79,7 @@ def router(model: Model, decoders: Executor, model_thread: Executor) -> APIRoute
     return routes
 
 
-def _checked_prompts(labels: list[str], templates: list[str]) -> tuple[list[str], tuple[str, ...]]:
+def checked_prompts(labels: list[str], templates: list[str]) -> tuple[list[str], tuple[str, ...]]:
     names = distinct_lines(labels, MAX_LABELS, "label")
     prompts = expanded_templates(list(filter(None, templates)) or DEFAULT_TEMPLATE)
     if len(names) * len(prompts) > MAX_PROMPTS:

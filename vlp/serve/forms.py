@@ -1,16 +1,18 @@
 """A form's images and lines of text, held to their limits."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import File, HTTPException, UploadFile
-from torch import Tensor
+from PIL import Image
 
 from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.images import as_viewed, check_size, open_image
 from data_pipelines.input_batches import Size
-from data_pipelines.preprocess import Preprocess
 from vlp.serve.batching import in_pool
+
+P = TypeVar("P")
 
 MAX_IMAGES, MAX_PIXELS, MAX_LINE_CHARACTERS = 16, 50_000_000, 200
 Uploads = Annotated[list[UploadFile], File(description="An image file; repeat it for several.")]
@@ -27,15 +29,15 @@ def distinct_lines(fields: list[str], most: int, noun: str) -> list[str]:
 
 
 async def prepared(
-    uploads: list[UploadFile], preprocess: Preprocess, pool: Executor
-) -> tuple[list[Tensor], list[Size]]:
+    uploads: list[UploadFile], preprocess: Callable[[Image.Image], P], pool: Executor
+) -> tuple[list[P], list[Size]]:
     if len(uploads) > MAX_IMAGES:
         raise InputError(f"A request takes at most {MAX_IMAGES} images.")
     read = [await in_pool(pool, _read, upload, preprocess) for upload in uploads]
     return [pixels for pixels, _ in read], [size for _, size in read]
 
 
-def _read(upload: UploadFile, preprocess: Preprocess) -> tuple[Tensor, Size]:
+def _read(upload: UploadFile, preprocess: Callable[[Image.Image], P]) -> tuple[P, Size]:
     try:
         image = as_viewed(check_size(open_image(upload.file.read()), MAX_PIXELS))
         return preprocess(image), image.size

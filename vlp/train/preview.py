@@ -10,9 +10,8 @@ from data_pipelines.augment import Augment
 from data_pipelines.batch import random_caption
 from data_pipelines.box_batch import box_example
 from data_pipelines.box_drawing import LabelledBox, draw_boxes
-from data_pipelines.collection import require_field
+from data_pipelines.collection import has_field, require_field
 from data_pipelines.contact_sheet import Captioned, as_cell, check_sheet_name, write_sheet
-from data_pipelines.errors import InputError
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import Collection, Sample
 from data_pipelines.stream import Stream
@@ -28,7 +27,7 @@ def draw_preview(path: Path, collection: Collection, recipe_name: str | None) ->
     check_sheet_name(path)
     recipe, count = load_recipe(recipe_name or _USUAL_RECIPE), min(_PICTURES, sum(collection.counts))
     model, stream = recipe.model, Stream([(collection, 1)], recipe.seed, count)
-    if not recipe_name and _has_boxes(collection):
+    if not recipe_name and has_field(collection, "boxes"):
         model = GroundedSettings(preprocess=Preprocess(size=_SIDE_WITH_BOXES, resize="squash"))
     if isinstance(model, GroundedSettings):
         require_field(collection, "boxes", recipe_name or "grounding")
@@ -39,17 +38,14 @@ def draw_preview(path: Path, collection: Collection, recipe_name: str | None) ->
         write_sheet(path, pictures)
 
 
-def _has_boxes(collection: Collection) -> bool:
-    try:
-        require_field(collection, "boxes", "grounding")
-    except InputError:
-        return False
-    return True
-
-
 def _with_caption(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:
-    sample.require("captions")
-    return Image.fromarray(augment(sample.image, preprocess, random).numpy()), random_caption(sample, random)
+    if not sample.queries:
+        sample.require("captions")
+    image = preprocess.to_image(augment(sample.image, preprocess, random))
+    if sample.captions:
+        return image, random_caption(sample, random)
+    query = random.choice(sample.queries)
+    return image, f"{query.text} {query.answers[0]}"
 
 
 def _with_boxes(model: GroundedSettings, augment: Augment, sample: Sample, random: Random) -> Captioned:

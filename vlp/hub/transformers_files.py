@@ -1,0 +1,67 @@
+"""Opens a model's configuration and weights with transformers, which never runs code from them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from data_pipelines.errors import InputError, first_words
+from vlp.quiet import quiet_transformers
+
+CONFIG_NAME = "config.json"
+OWN_TOKENIZER = "saved-with-the-model"
+"""In the place of a tokenizer's name, where that would be a path on the user's machine."""
+LONGEST_TEXT = 512
+_ACTIVATIONS = {"gelu": "gelu", "quick_gelu": "quick_gelu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
+
+Tree = dict[str, Any]
+
+
+@quiet_transformers()
+def stored_weights(model_class: Any, name: str | Path) -> tuple[dict[str, Tensor], list[str]]:
+    """Also names those that the file lacks. transformers makes them up, so they are left out."""
+    try:
+        model, report = model_class.from_pretrained(
+            name, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+        )
+    except Exception as error:  # Missing and damaged files fail in many ways.
+        raise InputError(f"Cannot load {name}: {first_words(error)}") from error
+    missing = sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key)
+    return {key: weight for key, weight in model.state_dict().items() if key not in missing}, missing
+
+
+def read_config(name: str) -> Any:
+    from transformers import AutoConfig
+
+    try:
+        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:
+        raise InputError(f"Cannot read the configuration of {name}: {first_words(error)}") from error
+
+
+def plain_config(config: Any) -> Tree:
+    """The settings in which it is not its type's default, without notes on where it came from."""
+    usual, found = (json.loads(one.to_json_string(use_diff=False)) for one in (type(config)(), config))
+    notes = ("architectures", "dtype", "id2label", "label2id", "transformers_version")
+    own = {
+        key: value
+        for key, value in found.items()
+        if usual.get(key, value) != value and key[0] != "_" and key not in notes
+    }
+    sizes = {"vocab_size": found["vocab_size"]} if "vocab_size" in found else {}
+    return {"model_type": config.model_type, **sizes, **own}
+
+
+def block_settings(config: Any, layers: int | None = None) -> Tree:
+    if config.hidden_act not in _ACTIVATIONS:
+        raise ValueError(f"vlp has no activation {config.hidden_act}")
+    return {
+        "width": config.hidden_size,
+        "layers": layers or config.num_hidden_layers,
+        "heads": config.num_attention_heads,
+        "mlp_ratio": config.intermediate_size / config.hidden_size,
+        "activation": _ACTIVATIONS[config.hidden_act],
+        "norm_eps": config.layer_norm_eps,
+    }
