@@ -1,0 +1,8 @@
+# Fine-tunes a fused model, given as `init`, to judge a sentence about two images. The settings are ViLT's.
+# Departs from that paper in RandAugment, as the recipe vqa does.
+# Published for ViLT: 75.70% on NLVR2's development set. We have not run it at full size.
+base: vilt-b32
+loss: {masked_words: 0, matching: 0, transport: 0, pair: 1}
+data:
+  augment: {rand_augment: 9}
+train: {steps: 6700, batch_size: 128, micro_batch_size: 32}

@@ -1,0 +1,10 @@
+# Oscar-Base (Li et al., 2020): the detector's tags join the words, and the model must notice another image's.
+# Departs from the paper: false tags come from the batch, not the whole data set; and masking has a pass of its own.
+# Published: 73.16% on VQAv2 test-dev after fine-tuning. We have not run it at full size.
+model:
+  method: fused
+  image: {kind: regions, boxes: sized, tags: true}
+  fusion: {kind: single, norm_first: false, dropout: 0.1, pretrained: google-bert/bert-base-uncased}
+loss: {masked_words: 1, tag_pollution: 1, whole_words: false}
+train: {steps: 1000000, batch_size: 768, micro_batch_size: 96}
+optim: {lr: 0.00005, weight_decay: 0.01, warmup: 0.1, schedule: linear}

@@ -1,0 +1,13 @@
+# SimVLM-Base (Wang et al., 2022): an encoder reads the image and a caption's start, and a decoder writes the rest.
+# Departs from the paper: BERT's tokenizer; a ResNet-50's first three stages; no relative attention between patches;
+# no text-only corpus; the output layer is not tied to the words; and a decoder layer reads the encoder first.
+# Published: 77.87% on VQAv2 test-dev after fine-tuning, from 1.8 billion pairs. We have not run it at full size.
+model:
+  method: generative
+  image: {kind: timm, name: resnet50, stride: 16}
+  fusion: {kind: single}
+  decoder_layers: 12
+  tokenizer: {name: google-bert/bert-base-uncased, length: 256}
+loss: {captions: 1, prefix_share: 1}
+train: {steps: 1000000, batch_size: 4096, micro_batch_size: 64}
+optim: {lr: 0.0005, betas: [0.9, 0.999], weight_decay: 0.01, warmup: 0.02, schedule: linear}

@@ -1,0 +1,18 @@
+# ViLBERT (Lu et al., 2019): two streams, each with its own attention to the other.
+# Departs from the paper: the regions' stream is 768 wide, not 1,024; there is no token for the whole image, so matching
+# reads the first word alone; and each objective has a pass of its own.
+# Published: 70.55% on VQAv2 test-dev after fine-tuning. We have not run it at full size.
+model:
+  method: fused
+  image: {kind: regions, boxes: sized}
+  fusion:
+    kind: co-attention
+    shared: false
+    text_layers: 6
+    image_layers: 0
+    layers: 6
+    dropout: 0.1
+    pretrained: google-bert/bert-base-uncased
+loss: {masked_words: 1, matching: 1, region_kl: 1, whole_words: false}
+train: {steps: 60000, batch_size: 512, micro_batch_size: 64}
+optim: {lr: 0.0001, weight_decay: 0.01, warmup: 0.1, schedule: linear}

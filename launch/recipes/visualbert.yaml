@@ -1,0 +1,11 @@
+# VisualBERT (Li et al., 2019): region features, with no boxes, beside the words in BERT.
+# Departs from the paper: matching judges one caption, where the paper judges the second of two; and the batch and
+# schedule are ours.
+# Published: 70.80% on VQAv2 test-dev after fine-tuning. We have not run it at full size.
+model:
+  method: fused
+  image: {kind: regions, boxes: none}
+  fusion: {kind: single, norm_first: false, dropout: 0.1, pretrained: google-bert/bert-base-uncased}
+loss: {masked_words: 1, matching: 1, whole_words: false}
+train: {steps: 100000, batch_size: 64}
+optim: {lr: 0.00005, weight_decay: 0.01, warmup: 0.1, schedule: linear}

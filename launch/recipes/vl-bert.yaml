@@ -1,0 +1,11 @@
+# VL-BERT-Base (Su et al., 2020): every word also carries the whole image, and there is no matching.
+# Departs from the paper: the detector is not trained with it, and masks features, not pixels; the whole image is the
+# mean of the regions; and there is no text-only corpus.
+# Published: 71.16% on VQAv2 test-dev after fine-tuning. We have not run it at full size.
+model:
+  method: fused
+  image: {kind: regions, boxes: waves, whole_image: true}
+  fusion: {kind: single, norm_first: false, dropout: 0.1, pretrained: google-bert/bert-base-uncased}
+loss: {masked_words: 1, region_labels: 1}
+train: {steps: 250000, batch_size: 256}
+optim: {lr: 0.00002, weight_decay: 0.01, warmup: 0.1, schedule: linear}
