@@ -49,7 +49,7 @@ class Notes(NamedTuple):
             record.in_fractions,
             record.joins_captions,
             record.queries,
-            record.second and str(record.second.absolute()),
+            str(record.second.absolute()) if record.second else None,
         )
 
     @staticmethod

@@ -13,7 +13,8 @@ def overrides(name, width, heads, layers, samples=""):
     model, loss = recipe.model, recipe.loss
     sources = [f"scenes:vqa{size}"] * (loss.objectives != ["pair"]) + [f"scenes:pairs{size}"] * bool(loss.pair)
     changes = [
-        f"model.fusion={{width: {width}, heads: {heads}, layers: {layers}, mlp_ratio: 2, dropout: 0, pretrained: null}}",
+        f"model.fusion={{width: {width}, heads: {heads}, layers: {layers}, mlp_ratio: 2}}",
+        "model.fusion={dropout: 0, pretrained: null}",
         "model.tokenizer={name: scenes, length: 40}",
         f"data.train={sources}",
         "data.workers=0",

@@ -17,7 +17,7 @@ def regions_of(things: Sequence[Thing], image: Image.Image) -> Regions:
     crops = [image.resize((_CROP_SIDE,) * 2, Image.Resampling.BOX, square) for square in squares]
     labels = np.array([list(SHAPES).index(thing.shape) for thing in things])
     return Regions(
-        np.stack(crops).reshape(len(things), -1) / 64 - 2,
+        np.array(crops).reshape(len(things), -1) / 64 - 2,
         np.array([thing.box for thing in things]) / SIDE,
         len(SHAPES),
         labels,

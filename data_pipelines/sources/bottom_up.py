@@ -30,7 +30,7 @@ class BottomUpFiles:
     """Keeps only where each image's line starts, because the files run to tens of gigabytes."""
 
     def __init__(self, paths: Sequence[Path], class_names: Sequence[str]) -> None:
-        self._names = [name.split(",")[0].strip() for name in class_names]  # The usual list has synonyms.
+        self._names = [name.split(",")[0].strip() for name in class_names if name.strip()]  # Without synonyms.
         self._lines: dict[str, tuple[Path, int]] = {}
         self.fingerprint = stable_hash(self._names, [self._index(path) for path in paths])
 

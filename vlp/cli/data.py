@@ -54,8 +54,8 @@ def pack(
 
     if region_classes and not regions:
         raise InputError("--region-classes needs --regions.")
-    names = filter(None, map(str.strip, read_text(region_classes, encoding).splitlines())) if region_classes else ()
-    packer = Packer(shard_size, resize, rewrite=BottomUpFiles(regions, list(names)) if regions else None)
+    lines = read_text(region_classes, encoding).splitlines() if region_classes else []
+    packer = Packer(shard_size, resize, rewrite=BottomUpFiles(regions, lines) if regions else None)
     options = Options(
         images=images,
         format=format,

@@ -121,7 +121,8 @@ class Transformer(nn.Module):
     def forward(self, x: Tensor, layout: Mixer, pooled: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
         """As `Block.forward`."""
         for depth, block in enumerate(self.blocks, start=1):
-            run, only = block, (pooled, kept) if depth == len(self.blocks) else (None, None)
+            run: Callable[..., Tensor] = block
+            only = (pooled, kept) if depth == len(self.blocks) else (None, None)
             if self._compiled and isinstance(layout, Layout):
                 if layout.grid is not None or only[1] is not None:  # These have a new shape in every batch.
                     run = block.forward

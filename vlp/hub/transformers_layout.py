@@ -30,7 +30,7 @@ def weight_table(model_type: str, settings: ModelSettings, names: Collection[str
     ]
     if model_type == "vision-text-dual-encoder":
         return [*_whole_towers(names), *projections]
-    image, text = settings.image, settings.text
+    image, text = settings.image, getattr(settings, "text", None)
     assert isinstance(image, VitSettings) and isinstance(text, TextSettings)
     patches = SAME if model_type == "siglip2" else convolution(image.patch_size)
     shared = [

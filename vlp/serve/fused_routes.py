@@ -70,7 +70,8 @@ def router(model: Model, decoders: Executor, model_thread: Executor) -> APIRoute
         results = await each(image, lambda pictures: reader.answer(pictures, [(0, question)], top_k))
         return Classifications(results=[Classified(image=name, predictions=own) for name, own in results])
 
-    for (head, ability), route in zip(ABILITIES.items(), (classify, caption, answer), strict=True):
+    offered: list[Callable[..., object]] = [classify, caption, answer]
+    for (head, ability), route in zip(ABILITIES.items(), offered, strict=True):
         if head in reader.method.settings.predicts:
             routes.post(f"/{ability}")(route)
     return routes

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.support import fused, runs
+from tests.support.foreign import shaken
 from vlp.hub.loading import load_method
 from vlp.model import Model
 from vlp.train import setup
@@ -21,7 +22,7 @@ def first_batch(recipe, method):
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_parameter_gets_a_gradient_and_the_saved_model_gives_the_same_outputs(case, tmp_path):
-    method = setup.starting_method(recipe := fused.tiny(*CASES[case]))
+    method = shaken(setup.starting_method(recipe := fused.tiny(*CASES[case])))
     batch = first_batch(recipe, method)
     sum((losses := method.eval()(batch)).values()).backward()
     assert list(losses) == recipe.loss.objectives and method.count(batch).all()
