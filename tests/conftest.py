@@ -4,7 +4,7 @@ import pytest
 from accelerate.state import AcceleratorState
 from hypothesis import settings
 
-from tests.support import runs
+from tests.support import fused, runs
 from vlp.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -46,3 +46,9 @@ def vlp(capsys):
         return errors if status else output
 
     return run
+
+
+@pytest.fixture(scope="session")
+def fused_run(tmp_path_factory):
+    """A model over patches with every head that the tasks need."""
+    return fused.train(tmp_path_factory.mktemp("fused") / "run", "unit", "loss={masked_words: 1, captions: 1}")

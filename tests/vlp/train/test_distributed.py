@@ -11,7 +11,7 @@ from data_pipelines.scenes.splits import scene
 from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest
 from data_pipelines.shards.writer import write_manifest, write_shard
-from tests.support import heads, runs
+from tests.support import fused, heads, runs
 from vlp.train import setup
 
 EVALUATED = (
@@ -33,6 +33,20 @@ GROUNDED = {
     "reftr": heads.HEADS["reftr"],
     "owl": (*heads.HEADS["owl"], "optim.text_lr_scale=0"),
 }
+EVERY_TASK = "eval=" + str(
+    {
+        task: {"task": task, "data": f"scenes:{'pairs' if task == 'nlvr2' else 'vqa'}-test:20"}
+        for task in ("matching", "masked-words", "vqa", "nlvr2", "retrieval", "captioning")
+    }
+)
+# With two sources of equal weight, the second rank has only pairs of images, and the first none.
+FUSED = {
+    "vilt-b32": ("loss.masked_patches=1", "loss.negatives=hard"),
+    "uniter": (),
+    "lxmert": (),
+    "simvlm": ("model.image.frozen_statistics=true", "loss.pair=1", "data.train=[scenes:vqa:48, scenes:pairs:48]"),
+    "unit": ("loss={masked_words: 1, captions: 1, ranking: 1, transport: 0.1, negatives: hard}", EVERY_TASK),
+}
 
 
 def mostly_without_boxes(folder):
@@ -53,6 +67,8 @@ def folder(tmp_path_factory):
     sparse = mostly_without_boxes(folder)
     for case, overrides in GROUNDED.items():
         runs.train(folder / f"alone-{case}", *overrides, *sparse, "train.micro_batch_size=8", recipe=runs.GROUNDING)
+    for case, overrides in FUSED.items():
+        fused.train(folder / f"alone-{case}", case, *overrides)
     runs.train(folder / "alone-long", *BF16, "train.precision=fp32")
     with runs.infinite_loss_at(2):
         runs.train(folder / "alone-nan")
@@ -86,6 +102,10 @@ def folder(tmp_path_factory):
         for case, overrides in GROUNDED.items():
             add(case, stage, *overrides, *sparse, recipe=runs.GROUNDING)
         add("dino-bf16", stage, *GROUNDED["dino"], *sparse, "train.precision=bf16", recipe=runs.GROUNDING)
+        for case, overrides in FUSED.items():
+            add(case, stage, *fused.overrides(case, *overrides), recipe=case)
+    for case in ("unit", "uniter", "simvlm"):
+        add(f"{case}-bf16", 3, *fused.overrides(case, *FUSED[case], "train.precision=bf16", "eval={}"), recipe=case)
     for stage in (2, 3):
         add("offload", stage, *CASES["softmax"], *SPLIT, offload=True)
         add("offload-resumed", stage, *CASES["softmax"], offload=True, resume=checkpoint("alone-softmax"))
@@ -125,6 +145,18 @@ def test_two_ranks_reach_the_weights_of_one_process(folder, cached, case, stage)
 @pytest.mark.parametrize("case", GROUNDED)
 def test_grounding_on_two_ranks_reaches_the_weights_of_one_process(folder, case, stage):
     assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+@pytest.mark.parametrize("case", FUSED)
+def test_fused_models_on_two_ranks_reach_the_weights_and_scores_of_one_process(folder, case, stage):
+    assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
+
+
+@pytest.mark.parametrize("case", ["unit", "uniter", "simvlm"])
+def test_fused_models_train_in_bf16(folder, case):
+    run = launched(folder, f"{case}-bf16", 3, dtype="torch.bfloat16")
+    assert runs.column(run, "loss") == pytest.approx(runs.column(folder / f"alone-{case}", "loss"), rel=0.05)
 
 
 def test_those_runs_had_steps_with_boxes_on_one_rank_alone_and_on_both(folder):

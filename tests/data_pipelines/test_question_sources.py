@@ -1,0 +1,157 @@
+"""Questions, pairs of images, and regions: from users' files to shards."""
+
+import base64
+import json
+from random import Random
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from data_pipelines import answers
+from data_pipelines.errors import UnusableSample
+from data_pipelines.rand_augment import rand_augment
+from data_pipelines.regions import Regions
+from data_pipelines.sample import Query
+from data_pipelines.scenes.drawing import COLOURS
+from tests.support.files import encoded, entries, jpeg, picture, write_files
+
+TEN = ("2",) * 7 + ("two", "3", "3")
+FEATURES, BOXES = np.arange(6, dtype=np.float32).reshape(2, 3), np.array([[0, 0, 20, 15], [10, 3, 40, 30]], np.float32)
+CHANCES = np.array([[0.1, 0.2, 0.7], [0, 1, 0]], np.float32)
+
+
+def cell(array):
+    return base64.b64encode(array.tobytes()).decode()
+
+
+def by_key(shards):
+    return {sample.key: sample for sample in entries(shards)}
+
+
+def skipped(shards):
+    return sorted(json.loads(line)["cause"] for line in (shards / "skipped.jsonl").read_text().splitlines())
+
+
+@pytest.fixture
+def vqa(tmp_path):
+    questions = [{"image_id": 9, "question": f"How many {n}?", "question_id": n} for n in (1, 2, 3)]
+    given = [{"answer": text, "answer_id": number} for number, text in enumerate(TEN)]
+    annotations = [{"image_id": 9, "question_id": n, "answer_type": "number", "answers": given} for n in (2, 1, 7)]
+    files = {
+        "v2_OpenEnded_mscoco_val2014_questions.json": json.dumps({"data_subtype": "val2014", "questions": questions}),
+        "v2_mscoco_val2014_annotations.json": json.dumps({"data_subtype": "val2014", "annotations": annotations}),
+        "v2_mscoco_train2014_annotations.json": "{}",
+        "val2014/COCO_val2014_000000000009.jpg": jpeg(),
+    }
+    return [write_files(tmp_path / "in", files) / name for name in list(files)[:2]]
+
+
+@pytest.mark.parametrize("named", [0, 1])
+def test_either_of_vqas_files_gives_the_answered_questions(vlp, vqa, tmp_path, named):
+    vlp("pack", vqa[named], tmp_path / "out")
+    (sample,) = entries(tmp_path / "out")
+    assert sample.queries == (Query("How many 1?", TEN, "number"), Query("How many 2?", TEN, "number"))
+    assert skipped(tmp_path / "out") == ["answers to an unlisted question", "no answer"]
+    assert json.loads(vlp("inspect", tmp_path / "out", "--json", "--sheet", tmp_path / "sheet.png"))["questions"] == 2
+    vqa[1 - named].unlink()
+    assert "beside it" in vlp("pack", vqa[named], tmp_path / "other", status=2)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        ("t.csv", "Image;Question;Answer\na.jpg;How many?;0\n\na.jpg;Why?;\n"),
+        (
+            "t.jsonl",
+            '{"image": "a.jpg", "question": "How many?", "answers": [0]}\n{"image": "a.jpg", "question": "Why?"}',
+        ),
+    ],
+)
+def test_a_table_of_questions(vlp, tmp_path, table):
+    vlp("pack", write_files(tmp_path, dict([table, ("a.jpg", jpeg())])) / table[0], tmp_path / "out")
+    assert entries(tmp_path / "out")[0].queries == (Query("How many?", ("0",)),)
+    assert skipped(tmp_path / "out") == ["no answer"]
+
+
+def test_nlvr2_keeps_both_images_and_their_regions(vlp, tmp_path):
+    labels = {"train-5-0-1": "True", "train-5-1-1": "False", "train-5-0-2": "maybe"}
+    rows = [
+        {"identifier": key, "sentence": "Two dogs.", "label": label, "directory": 3} for key, label in labels.items()
+    ]
+    images = {"train-5-0-img0": jpeg(0), "train-5-0-img1": encoded(picture(1), "PNG"), "train-5-1-img0": jpeg(2)}
+    files = {f"images/train/3/{name}.png": data for name, data in images.items()}
+    files["r.tsv"] = "".join(
+        f"{name}\t40\t30\t2\t{cell(BOXES)}\t{cell(FEATURES + n)}\n" for n, name in enumerate(images)
+    )
+    root = write_files(tmp_path, {**files, "data/train.json": "\n".join(map(json.dumps, rows))})
+    vlp("pack", root / "data/train.json", root / "once", "--regions", root / "r.tsv")
+    vlp("pack", root / "once", root / "twice")
+    (sample,) = entries(root / "twice")
+    assert (sample.image, sample.second.image) == tuple(images.values())[:2]
+    assert sample.queries == (Query("Two dogs.", ("true",), "train-5-1"),)
+    assert [Regions.from_bytes(one.regions).features[0, 0] for one in (sample, sample.second)] == [0, 1]
+    assert skipped(root / "once") == ["missing image", "unreadable row"]
+
+
+LINES = {
+    "original": f"42\t40\t30\t2\t{cell(BOXES)}\t{cell(FEATURES)}\r\n",
+    "written-by-python-3": f"\ufeffimage_id\tw\th\tn\tb\tf\n\n42\t40\t30\t2\tb'{cell(BOXES)}'\tb'{cell(FEATURES)}'\n",
+    "vilbert": f"42\t40\t30\t2\t{cell(BOXES)}\t{cell(FEATURES)}\t{cell(CHANCES)}\n",
+    "lxmert": f"COCO_val2014_000000000042\t30\t40\t{cell(np.array([1, 0]))}\t\t\t\t2\t{cell(BOXES)}\t{cell(FEATURES)}",
+}
+
+
+@pytest.mark.parametrize("layout", LINES)
+def test_bottom_up_regions_join_their_images(vlp, tmp_path, layout):
+    names = ("000000000042.jpg", "000000000043.jpg", "000000000044.jpg")
+    files = {"t.csv": "image,caption\n" + "".join(f"{name},a cat\n" for name in names), **dict.fromkeys(names, jpeg())}
+    files |= {
+        "r.tsv": LINES[layout],
+        "cut.tsv": LINES["original"].replace("42", "43", 1)[:-9],
+        "names.txt": "cat, kitten\ndog\n",
+    }
+    root = write_files(tmp_path, files)
+    flags = "--regions", root / "r.tsv", "--regions", root / "cut.tsv", "--region-classes", root / "names.txt"
+    vlp("pack", root / "t.csv", root / "out", *flags)
+    regions = Regions.from_bytes(by_key(root / "out")[names[0]].regions)
+    assert regions.features.tolist() == FEATURES.tolist()
+    assert regions.boxes.ravel().tolist() == pytest.approx([0, 0, 0.5, 0.5, 0.25, 0.1, 1, 1])
+    assert regions.tags == (("dog", "cat") if layout in ("vilbert", "lxmert") else ())
+    assert skipped(root / "out") == ["no regions", "unreadable regions"]
+    assert "not a bottom-up" in vlp("pack", root / "t.csv", root / "other", "--regions", root / "t.csv", status=2)
+
+
+def test_regions_that_half_precision_cannot_hold_are_refused():
+    with pytest.raises(UnusableSample, match="not finite"):
+        Regions(FEATURES * 1e5, BOXES).to_bytes()
+
+
+@pytest.mark.parametrize(
+    ("answer", "given", "marks"),
+    [
+        ("two", TEN, 1),
+        ("Three.", TEN, 0.6),
+        ("4", TEN, 0),
+        ("dont know", ("don't know",) + ("no",) * 9, 0.3),
+        ("the t-shirt", ("t shirt",) * 3 + ("no",) * 7, 0.9),
+        ("1,000", ("1000",) * 4 + ("1.5",) * 6, 1),
+        ("Yes", ("yes",) * 10, 0),  # The official code changes nothing where all agree.
+        ("Yes", ("yes",), 1),
+    ],
+)
+def test_vqas_accuracy(answer, given, marks):
+    assert answers.accuracy(answer, given) == pytest.approx(marks)
+    assert all(answers.accuracy(one, given) > 0 for one in answers.candidates(given))
+
+
+def test_rand_augment_leaves_each_colour_its_hue():
+    changed = 0
+    for seed, colour in enumerate(list(COLOURS.values())[:-1] * 30):
+        image = Image.new("RGB", (48, 48), (50, 50, 50))
+        image.paste(colour, (8, 8, 40, 40))
+        result = rand_augment(image, 9, Random(seed))
+        before, after = (one.convert("HSV").getpixel((24, 24)) for one in (image, result))
+        assert min(abs(before[0] - after[0]), 255 - abs(before[0] - after[0])) < 8 and after[1] > 100
+        changed += result.tobytes() != image.tobytes()
+    assert changed > 140
