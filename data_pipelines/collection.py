@@ -1,12 +1,13 @@
 """Opens whatever the user names as data: shards, the built-in scenes, or files that were never packed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from data_pipelines.catalog import Catalog
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.files import user_path
 from data_pipelines.sample import BadSample, Collection, Field, Sample
 from data_pipelines.scenes.splits import SCENES_PREFIX, scene_shards
@@ -17,6 +18,8 @@ from data_pipelines.sources.folders import split_folder, visible
 from data_pipelines.sources.hosted import DATASETS_PREFIX
 from data_pipelines.sources.record import SPLIT_NAMES, Options
 from data_pipelines.storage.urls import shown
+
+T = TypeVar("T")
 
 
 def open_collection(
@@ -47,19 +50,22 @@ def _has_shard_splits(folder: Path) -> bool:
     return any(is_shard(name) for split in splits for name in os.listdir(split))
 
 
-def require_field(collection: Collection, field: Field, purpose: str) -> Sample:
-    """A sample with the field. Refuses data in which none of those that it looks at has it."""
+def require_field(collection: Collection, field: Field, purpose: str) -> None:
+    refusal = f"has no samples with an image and {field}, which {purpose} needs."
+    first_usable(collection, lambda sample: sample.require(field), refusal)
+
+
+def first_usable(collection: Collection, use: Callable[[Sample], T], refusal: str) -> T:
+    """What `use` makes of some sample. Refuses data in which none of those that it looks at will do."""
     first_problem = None
     for part, entry in _spot_checks(collection):
         if isinstance(entry, Sample):
-            if entry.has(field):
-                return entry
-            entry = BadSample(collection.locate(part, entry.key), f"no {field}")
+            try:
+                return use(entry)
+            except UnusableSample as error:
+                entry = BadSample(collection.locate(part, entry.key), error.cause, error.detail)
         first_problem = first_problem or entry
-    cure = " `vlp regions` adds them, or `vlp pack --regions`." * (field == "regions")
-    raise InputError(
-        f"{collection.name} has no samples with an image and {field}, which {purpose} needs.{cure} {first_problem}"
-    )
+    raise InputError(f"{collection.name} {refusal} {first_problem}")
 
 
 def has_field(collection: Collection, field: Field) -> bool:

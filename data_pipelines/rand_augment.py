@@ -23,7 +23,6 @@ def _warped(
 
 # Each takes a strength from -1 to 1.
 _OPERATIONS: list[Callable[[Image.Image, float], Image.Image]] = [
-    lambda image, _: ImageOps.autocontrast(image, preserve_tone=True),
     lambda image, strength: ImageOps.posterize(image, 8 - round(4 * abs(strength))),
     lambda image, strength: ImageEnhance.Color(image).enhance(1 + 0.6 * strength),
     lambda image, strength: ImageEnhance.Contrast(image).enhance(1 + 0.6 * strength),

@@ -13,6 +13,7 @@ from data_pipelines.errors import UnusableSample
 from data_pipelines.settings import Settings
 
 MAX_REGIONS = 1000
+LACKS_REGIONS = "has no regions that fit the model. `vlp regions` adds them, or `vlp pack --regions`."
 
 
 class DetectorSettings(Settings):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from data_pipelines.errors import UnusableSample
 
-Field = Literal["captions", "label", "boxes", "regions", "questions", "statements"]
+Field = Literal["captions", "label", "boxes", "questions", "statements"]
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 MAX_FILE_BYTES = 256 << 20

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from data_pipelines.augment import Augment
-from data_pipelines.collection import has_field, require_field
-from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.collection import first_usable, has_field, require_field
 from data_pipelines.pictures import PictureMaker, Pictures, PixelMaker, RegionMaker
+from data_pipelines.regions import LACKS_REGIONS
 from data_pipelines.rows import Exercise, Row, RowBatch
 from data_pipelines.sample import Collection
 from vlp.encoders.arrangement import Arrangement, Integers, picked, sent
@@ -79,11 +79,7 @@ class Fused(SummedMethod):
 
     def check_regions(self, collection: Collection, maker: PictureMaker) -> None:
         if isinstance(maker, RegionMaker):
-            sample = require_field(collection, "regions", "this model")
-            try:
-                maker.of_sample(sample)
-            except UnusableSample as error:
-                raise InputError(f"{collection.name} does not fit the model: {error}.") from error
+            first_usable(collection, maker.of_sample, LACKS_REGIONS)
 
     def embed(self, pictures: Pictures, rows: Sequence[Row]) -> tuple[Tensor, Tensor, Arrangement]:
         """The rows' picture tokens and text tokens, each (tokens, width)."""

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from data_pipelines import answers
-from data_pipelines.collection import has_field, require_field
-from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.collection import first_usable, has_field, require_field
+from data_pipelines.errors import InputError
 from data_pipelines.progress import track
-from data_pipelines.regions import Regions
+from data_pipelines.regions import LACKS_REGIONS, Regions
 from data_pipelines.sample import Collection, Sample, stored_runs
 from vlp import ranks
 from vlp.encoders.fusion_settings import PatchSettings, RegionSettings
@@ -75,10 +75,7 @@ def _check_objectives(settings: FusedSettings, loss: FusedLoss) -> None:
 
 
 def _with_the_datas_regions(image: RegionSettings, collection: Collection) -> RegionSettings:
-    try:
-        regions = Regions.from_bytes(require_field(collection, "regions", "this model").regions)
-    except UnusableSample as error:
-        raise InputError(f"{collection.name}: {error}.") from error
+    regions = first_usable(collection, lambda sample: Regions.from_bytes(sample.regions), LACKS_REGIONS)
     if image.features not in (0, width := regions.features.shape[1]):
         raise InputError(
             f"The regions of {collection.name} have {width} features, and the model takes {image.features}."

@@ -117,7 +117,7 @@ def test_the_transport_distance_nears_the_exact_optimum_whatever_the_padding():
         cost = 1 - torch.cosine_similarity(one[:m, None], other[:n], dim=2)
         sums = np.vstack([np.kron(np.eye(m), np.ones(n)), np.kron(np.ones(m), np.eye(n))])
         assert found.item() == pytest.approx(
-            linprog(cost.flatten(), A_eq=sums, b_eq=[1 / m] * m + [1 / n] * n).fun, abs=0.01
+            linprog(cost.flatten().numpy(), A_eq=sums, b_eq=[1 / m] * m + [1 / n] * n).fun, abs=0.01
         )
 
 
