@@ -10,7 +10,7 @@ import torch
 
 import vlp
 from data_pipelines.batch import Tokens
-from tests.support import foreign, runs
+from tests.support import foreign, fused, runs
 from tests.support.files import jpeg
 from tests.support.heads import HEADS
 from vlp.encoders import attention
@@ -152,3 +152,17 @@ def test_a_grounding_model_trains_and_gives_the_cpus_scores(tmp_path, head):
         vlp.load(run, device=name).ground(jpeg(1), ["a ring"], threshold=0)[0] for name in ("cuda", "cpu")
     )
     assert on_gpu.score == pytest.approx(on_cpu.score, abs=1e-3)
+
+
+@pytest.mark.parametrize("recipe", ["vilt-b32", "uniter", "lxmert", "unified-vlp", "simvlm", "unit"])
+def test_a_fused_model_follows_fp32_on_the_packed_kernels(tmp_path, recipe):
+    wide = "model.fusion={width: 64, heads: 2}"
+    exact = fused.train(tmp_path / "exact", recipe, wide)
+    tuned = fused.train(tmp_path / "tuned", recipe, wide, "train={precision: auto, compile: true}")
+    assert runs.column(tuned, "loss") == pytest.approx(runs.column(exact, "loss"), rel=0.03)
+
+
+@pytest.mark.parametrize("recipe", ["captioning", "simvlm"])
+def test_captions_are_the_cpus(tmp_path, recipe):
+    run = fused.train(tmp_path, recipe)
+    assert len({vlp.load(run, device=name).caption(jpeg(1), beams=3) for name in ("cuda", "cpu")}) == 1
