@@ -47,6 +47,7 @@ class Split(NamedTuple):
 
 SPLITS = {
     "train": Split(30_000, _SEEN),
+    "crowded": Split(30_000, _SEEN, things=(1, 2, 2, 3, 3, 4, 4)),
     "test": Split(1000, _SEEN),
     "classes": Split(1500, KINDS, labelled=True),
     "held-out": Split(500, HELD_OUT, labelled=True),

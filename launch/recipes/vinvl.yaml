@@ -1,7 +1,7 @@
 # VinVL (Zhang et al., 2021): Oscar, which must also notice a false caption.
 # Departs from the paper: two yes-or-no heads stand for its one of three classes; and the paper's gain comes mostly
 # from its detector, whose features you must bring.
-# Published: 75.95% on VQAv2 test-dev after fine-tuning. We have not run it at full size.
+# Published: 76.12% on VQAv2 test-std after fine-tuning. We have not run it at full size.
 base: oscar
 loss: {matching: 0.5, tag_pollution: 0.5}
 train: {batch_size: 1024, micro_batch_size: 128}
