@@ -1,6 +1,7 @@
 """The official accuracy of VQA (Antol et al., 2015), with its rules for when two answers are the same."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -33,10 +34,11 @@ _SPELLINGS["somebody'd"] = "somebodyd"
 def accuracy(answer: str, given: Sequence[str]) -> float:
     """Full marks take three people who agree, in the mean over leaving each one out.
 
-    Data with fewer than four answers to a question is not VQA's, and there any of them is right.
+    Data with fewer than four answers to a question is not VQA's. There any of them is right, in any case: VQA's
+    spelling would make "5" of "-5".
     """
     if len(given) <= _ENOUGH_PEOPLE:
-        return float(_comparable(answer) in map(_comparable, given))
+        return float(candidates([answer])[0] in candidates(given))
     answer, *given = (re.sub(r"[\n\t]", " ", text).strip() for text in (answer, *given))
     if len(set(given)) > 1:  # The official code leaves all as written where everyone agrees.
         answer, *given = map(_comparable, (answer, *given))
@@ -47,9 +49,21 @@ def accuracy(answer: str, given: Sequence[str]) -> float:
 def candidates(given: Sequence[str]) -> list[str]:
     """The people's answers, each in a spelling that earns its marks."""
     spelled = [" ".join(text.split()) for text in given]
-    if len(given) > _ENOUGH_PEOPLE and len(set(spelled)) == 1:
-        return spelled
-    return [_comparable(text) or text.lower() for text in spelled]
+    if len(given) <= _ENOUGH_PEOPLE:
+        return [text.lower() for text in spelled]
+    return spelled if len(set(spelled)) == 1 else [_comparable(text) or text.lower() for text in spelled]
+
+
+class AnswerList:
+    def __init__(self, answers: Sequence[str]) -> None:
+        self._alike = defaultdict[str, list[tuple[int, str]]](list)
+        for number, answer in enumerate(answers):
+            self._alike[_comparable(answer)].append((number, answer))
+
+    def marks(self, given: Sequence[str]) -> dict[int, float]:
+        """By their numbers, for the answers that could earn any."""
+        near = (pair for text in set(map(_comparable, given)) for pair in self._alike.get(text, ()))
+        return {number: accuracy(answer, given) for number, answer in near}
 
 
 @lru_cache(1 << 16)

@@ -46,7 +46,7 @@ class Rules:
         lengths = enumerate(map(len, seen.sample.captions))
         fitting = [n for n, length in lengths if self.min_characters <= length <= (self.max_characters or length)]
         kept = [number for number in fitting if not self.scorer or scores[number] >= self.scorer.least]
-        return "" if kept else "low score" if fitting else "caption length", kept
+        return "" if kept or seen.sample.queries else "low score" if fitting else "caption length", kept
 
 
 class Filtered:

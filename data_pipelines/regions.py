@@ -67,8 +67,10 @@ class Regions(NamedTuple):
 
     def _check(self) -> "Regions":
         count, labels, probabilities = len(self.features), self.labels, self.probabilities
-        if self.features.ndim != 2 or not 0 < count <= MAX_REGIONS or self.boxes.shape != (count, 4):
-            raise UnusableSample("unreadable regions", f"there must be 1 to {MAX_REGIONS:,}, each with a box")
+        if self.features.ndim != 2 or not self.features.size or count > MAX_REGIONS or self.boxes.shape != (count, 4):
+            raise UnusableSample(
+                "unreadable regions", f"there must be 1 to {MAX_REGIONS:,}, each with features and a box"
+            )
         if not all(np.isfinite(one).all() for one in (self.features, self.boxes, probabilities) if one is not None):
             raise UnusableSample("unreadable regions", "a number is not finite in half precision")
         if labels is not None and (labels.shape != (count,) or not 0 <= labels.min() <= labels.max() < self.classes):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from data_pipelines.boxes import check_boxes
 from data_pipelines.errors import UnusableSample
-from data_pipelines.hashing import content_hash
+from data_pipelines.hashing import content_hash, stable_hash
 from data_pipelines.images import as_viewed, open_image, upright_size
 from data_pipelines.sample import BadSample, Collection, Field, Sample
 from data_pipelines.workers import map_in_workers
@@ -76,9 +76,11 @@ def _survey_run(
                 pixels.append(preprocess(as_viewed(image)))
             else:
                 as_viewed(image, scale=1 / 8)
-            if entry.second:
-                as_viewed(open_image(entry.second.image), scale=1 / 8)
-            image_hash = content_hash(entry.image + entry.second.image if entry.second else entry.image)
+            image_hash = content_hash(entry.image)
+            if entry.second:  # A pair is as small as its smaller image, and recurs with other statements.
+                size = min(size, upright_size(second := open_image(entry.second.image)), key=min)
+                as_viewed(second, scale=1 / 8)
+                image_hash = stable_hash(image_hash, content_hash(entry.second.image), entry.queries)
             entries.append(Seen(entry.without_files(), (run[0], position), size, image_hash))
         except UnusableSample as error:
             entries.append(BadSample(collection.locate(run[0], entry.key), error.cause, error.detail))

@@ -1,6 +1,7 @@
 """Boxes for the words of plain captions, from what a teacher finds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from PIL import Image
@@ -42,7 +43,9 @@ def with_pseudo_labels(sample: Sample, found: Found, teacher: str, image: Image.
                 _add_span(boxes, [numbers[place]], Span(len(captions), 0, len(phrase)))
                 captions.append(phrase)
     # No `labels`: beside boxes, they would claim that every class was looked for.
-    return Sample(sample.key, sample.image, tuple(captions), sample.label, tuple(boxes), boxes_by_model=teacher)
+    return replace(
+        sample, captions=tuple(captions), boxes=tuple(boxes), labels=None, classes=(), absent=(), boxes_by_model=teacher
+    )
 
 
 def _best_stretches(text: str, group: list[Characters], found: Found, boxes: list[Box]) -> dict[Characters, list[int]]:

@@ -2,9 +2,10 @@
 
 import base64
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class BottomUpFiles:
     def __init__(self, paths: Sequence[Path], class_names: Sequence[str]) -> None:
         self._names = [name.split(",")[0].strip() for name in class_names if name.strip()]  # Without synonyms.
         self._lines: dict[str, tuple[Path, int]] = {}
+        self._ids = defaultdict[str, set[str]](set)
+        """By the plain form that they share."""
         self.fingerprint = stable_hash(self._names, [self._index(path) for path in paths])
 
     def __call__(self, samples: Sequence[Sample]) -> list[Sample | UnusableSample]:
@@ -43,8 +46,9 @@ class BottomUpFiles:
         with path.open("rb") as file:
             offset = 0
             for line in track(file, f"Indexing {path.name}"):
-                if line.count(b"\t") + 1 in _LAYOUTS and (cells := line[:1000].split(b"\t"))[1].strip(b' ."').isdigit():
-                    self._lines.setdefault(_plain_id(cells[0].decode("utf-8-sig", "replace")), (path, offset))
+                if line.rstrip().count(b"\t") + 1 in _LAYOUTS and (start := re.match(rb'([^\t]+)\t[ "]*\d', line)):
+                    self._lines.setdefault(name := _whole_id(start[1].decode("utf-8-sig", "replace")), (path, offset))
+                    self._ids[_plain_id(name)].add(name)
                     mark = stable_hash(mark, line[:1000], line[-1000:])
                 offset += len(line)
         if not mark:
@@ -61,12 +65,16 @@ class BottomUpFiles:
             return error
 
     def _regions(self, key: str) -> bytes:
-        name = _plain_id(key)
-        if not (found := self._lines.get(name)):
-            raise UnusableSample("no regions", f"no line has the image id {name[:200]}")
+        name = _whole_id(key)
+        if len(alike := {name} if name in self._lines else self._ids.get(_plain_id(name), set())) != 1:
+            problem = (
+                f"it could be {' or '.join(sorted(alike)[:2])}" if alike else f"no line has the id {_plain_id(name)}"
+            )
+            raise UnusableSample("no regions", problem[:300])
+        found = self._lines[min(alike)]
         with found[0].open("rb") as file:
             file.seek(found[1])
-            cells = [cell.strip().strip(b'"') for cell in file.readline().split(b"\t")]
+            cells = [cell.strip().strip(b'"') for cell in file.readline().rstrip().split(b"\t")]
         try:
             return self._parsed(dict(zip(_LAYOUTS[len(cells)], cells, strict=True))).to_bytes()
         except (ValueError, KeyError) as error:
@@ -75,7 +83,7 @@ class BottomUpFiles:
     def _parsed(self, cells: dict[str, bytes]) -> Regions:
         def array(column: str, kind: type = np.float32) -> NDArray[Any]:
             text = re.sub(rb"^b'|'$", b"", cells[column])  # Python 3 writes bytes to a table so.
-            return np.frombuffer(base64.b64decode(text, validate=True), kind).reshape(int(cells["count"]), -1)
+            return np.frombuffer(base64.b64decode(text, validate=True), kind).reshape(int(float(cells["count"])), -1)
 
         size = np.array([float(cells["width"]), float(cells["height"])] * 2)
         if not (size > 0).all():
@@ -84,18 +92,24 @@ class BottomUpFiles:
         if "probabilities" in cells:
             probabilities = array("probabilities")
             labels, classes = probabilities.argmax(1), probabilities.shape[1]
-            regions, names = regions._replace(probabilities=probabilities), [""] * (classes == len(names) + 1) + names
+            regions, named = regions._replace(probabilities=probabilities), labels
+            if names and classes == len(names) + 1:  # Class 0 is the background, which makes no tag.
+                names, named = ["", *names], 1 + probabilities[:, 1:].argmax(1)
         elif "labels" in cells:
             labels, classes = array("labels", np.int64)[:, 0], len(names) or _VISUAL_GENOME_CLASSES
+            named = labels
         else:
             return regions
         if self._names and len(names) != classes:
             raise InputError(f"The regions have {classes:,} classes, but {len(self._names):,} are named.")
-        tags = dict.fromkeys(names[label] for label in labels if 0 <= label < len(names) and names[label])
+        tags = dict.fromkeys(names[label] for label in named if 0 <= label < len(names))
         return regions._replace(classes=classes, labels=labels, tags=tuple(tags))
 
 
-def _plain_id(name: str) -> str:
-    """`val2014/COCO_val2014_000000000042.jpg`, `000000000042` and `42` are one image."""
-    stem = re.sub(r"\.[a-z]{3,4}$", "", PurePosixPath(name.strip().strip('"')).name.lower())
-    return re.sub(r"^(coco_[a-z]+\d{4}_)?0*(?=\d+$)", "", stem)
+def _whole_id(name: str) -> str:
+    return re.sub(r"\.[a-z]{3,4}$", "", name.strip().strip('"').lower())
+
+
+def _plain_id(whole: str) -> str:
+    """`val2014/coco_val2014_000000000042`, `000000000042` and `42` are one image."""
+    return re.sub(r"^(coco_[a-z]+\d{4}_)?0*(?=\d+$)", "", whole.rpartition("/")[2])

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import chain, islice
 from pathlib import Path
@@ -26,7 +26,8 @@ CAPTION_NAMES = (
     "prompt", "title",
 )  # fmt: skip
 LABEL_NAMES = ("label", "labels", "finelabel", "class", "classname", "category", "cls")
-QUESTION_NAMES, ANSWER_NAMES = ("question",), ("answers", "answer")
+QUESTION_NAMES, ANSWER_NAMES = ("question",), ("answers", "answer", "label")
+_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\d.}]+)(\s+(?=['"\d{-]))?""")
 
 # Where a row is, and its cells by column.
 Row = tuple[str, Mapping[str, Any]]
@@ -62,6 +63,7 @@ class Columns:
         for usual in CAPTION_NAMES:  # `caption_1` and `caption_2` are all captions.
             captions = captions or [column for name, column in named.items() if name.rstrip("0123456789") == usual]
         query = (question, answers) if (question := first(QUESTION_NAMES)) and (answers := first(ANSWER_NAMES)) else ()
+        label = label if options.label_column or not query else None  # A question's `category` is not the image's.
         if not (image and (captions or label or query)):
             return None
         return Columns(image, captions, label, not options.caption_columns, query)
@@ -132,7 +134,7 @@ class _RowReader:
             cells = by_plain_name(row[1])
             if wanted(cells.get("split")):
                 try:
-                    yield self._record(number, cells)
+                    yield from self._entries(row[0], self._record(number, cells), cells)
                 except UnusableSample as error:
                     yield BadSample(row[0], error.cause, error.detail)
 
@@ -149,24 +151,25 @@ class _RowReader:
             label = self._class_number(named)
         if not image:
             raise UnusableSample("no image")
-        queries = self._queries(cells, is_needed=not captions and label is labels is None)
         if isinstance(image, str):
             path = image_path(self._folder, image)
             key = str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
-            return Record(key, path, captions, label, labels, queries=queries)
+            return Record(key, path, captions, label, labels)
         # Rows that repeat an image for each of its captions are one sample. Labelled rows each count, as published.
         key = blake2b(image, digest_size=12).hexdigest() if label is labels is None else f"row {number + 1}"
-        return Record(key, image, captions, label, labels, queries=queries)
+        return Record(key, image, captions, label, labels)
 
-    def _queries(self, cells: Mapping[str, Any], is_needed: bool) -> tuple[Query, ...]:
-        if not self._query:
-            return ()
-        questions, answers = ([t.strip() for t in _texts(cells.get(column)) if t.strip()] for column in self._query)
+    def _entries(self, where: str, record: Record, cells: Mapping[str, Any]) -> Iterator[Record | BadSample]:
+        """Adds the row's question. Its caption outlives one that cannot be used."""
+        asked = (_texts(_listed(cells.get(column), items=".*")) for column in self._query)
+        questions, answers = [[text.strip() for text in own if text.strip()] for own in asked] or [[], []]
         if len(questions) == 1 and answers:
-            return (Query(questions[0], tuple(answers), str(cells.get("answertype") or "")),)
-        if questions or answers or is_needed:
-            raise UnusableSample("no answer" if len(questions) == 1 else "not one question")
-        return ()
+            yield replace(record, queries=(Query(questions[0], tuple(answers), str(cells.get("answertype") or "")),))
+            return
+        if record.captions or not (questions or answers):
+            yield record
+        if questions or answers:
+            yield BadSample(where, "no answer" if len(questions) == 1 else "not one question")
 
     def _class_number(self, cell: object) -> int | None:
         if isinstance(cell, list | dict):
@@ -192,11 +195,11 @@ def _image(cell: object) -> str | bytes | None:
     return cell.strip() if isinstance(cell, str) else cell if isinstance(cell, bytes) else None
 
 
-def _listed(cell: object) -> object:
-    """pandas writes a list into a CSV cell as ['one', 'two']. Parsing a literal runs nothing."""
-    if isinstance(cell, str) and len(cell) < 20_000 and re.fullmatch(r"""\[(['"].*['"])?\]""", cell, re.DOTALL):
+def _listed(cell: object, items: str = "['\"].*['\"]") -> object:
+    """pandas writes a list into a CSV cell as ['one', 'two'], and numpy with no comma. Parsing a literal runs nothing."""
+    if isinstance(cell, str) and len(cell) < 20_000 and re.fullmatch(rf"\[({items})?\]", cell, re.DOTALL):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(cell)
+            return ast.literal_eval(_ITEM.sub(lambda item: item[1] + "," * bool(item[2]), cell))
     return cell
 
 

@@ -1,6 +1,7 @@
 """NLVR2's JSON Lines: a sentence that is true or false of two images, which its identifier names."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,14 @@ from typing import Any
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample, Query
 from data_pipelines.sources.annotated import MALFORMED, malformed
-from data_pipelines.sources.columns import by_plain_name
+from data_pipelines.sources.columns import IMAGE_NAMES, by_plain_name
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.json_rows import Rows, first_rows
 from data_pipelines.sources.record import Options, Record, Source, refuse_split
 
 
 def is_layout(rows: Rows) -> bool:
-    return any(_is_example(by_plain_name(row)) for row in first_rows(rows))
+    return any(_is_example(row) and not row.keys() & IMAGE_NAMES for row in map(by_plain_name, first_rows(rows)))
 
 
 def image_stems(identifier: str) -> list[str]:
@@ -41,7 +42,7 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
 
 
 def _is_example(row: Mapping[str, Any]) -> bool:
-    return "sentence" in row and str(row.get("identifier")).count("-") >= 3 and isinstance(row["identifier"], str)
+    return "sentence" in row and bool(re.fullmatch(r"\s*[^-]+(-\d+){3}\s*", str(row.get("identifier"))))
 
 
 def _places(row: Mapping[str, Any], stem: str) -> list[str]:

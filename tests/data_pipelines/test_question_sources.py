@@ -138,6 +138,7 @@ def test_regions_that_half_precision_cannot_hold_are_refused():
         ("1,000", ("1000",) * 4 + ("1.5",) * 6, 1),
         ("Yes", ("yes",) * 10, 0),  # The official code changes nothing where all agree.
         ("Yes", ("yes",), 1),
+        ("5", ("-5",), 0),
     ],
 )
 def test_vqas_accuracy(answer, given, marks):
@@ -155,3 +156,58 @@ def test_rand_augment_leaves_each_colour_its_hue():
         assert min(abs(before[0] - after[0]), 255 - abs(before[0] - after[0])) < 8 and after[1] > 100
         changed += result.tobytes() != image.tobytes()
     assert changed > 140
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("['red' 'dark red'\n \"it's\"]", ("red", "dark red", "it's")),
+        ("['2 1', '3']", ("2 1", "3")),
+        ("[2 -2 3.5]", ("2", "-2", "3.5")),
+        ("[{'answer': '2'}\n {'answer': '3'}]", ("2", "3")),
+        ("[none]", ("[none]",)),
+    ],
+)
+def test_lists_of_answers_as_pandas_and_numpy_write_them(tmp_path, written, read):
+    rows = 'image,question,answers,category,caption\na.jpg,Why?,"{}",x,\na.jpg,How?,,x,a cat'.format(
+        written.replace('"', '""')
+    )
+    sample, bad = entries(write_files(tmp_path, {"t.csv": rows, "a.jpg": jpeg()}) / "t.csv")
+    assert (sample.queries, sample.captions, bad.cause) == ((Query("Why?", read),), ("a cat",), "no answer")
+
+
+def test_a_table_with_identifiers_and_sentences_is_not_nlvr2(tmp_path):
+    row = json.dumps({"identifier": "a-1-2-3", "image": "a.jpg", "sentence": "a cat"})
+    assert entries(write_files(tmp_path, {"t.jsonl": row, "a.jpg": jpeg()}) / "t.jsonl")[0].captions == ("a cat",)
+
+
+def test_images_of_one_name_get_their_own_regions_or_none(vlp, tmp_path):
+    lines = (
+        f"{name}/1.jpg\t40.0\t30\t2\t{cell(BOXES)}\t{cell(FEATURES + n)}\t\n" for n, name in enumerate(("cat", "dog"))
+    )
+    root = write_files(
+        tmp_path, {"r.tsv": "".join(lines), **{f"in/{name}/1.jpg": jpeg() for name in ("cat", "dog", "owl")}}
+    )
+    vlp("pack", root / "in", root / "out", "--regions", root / "r.tsv")
+    found = {key: Regions.from_bytes(one.regions).features[0, 0] for key, one in by_key(root / "out").items()}
+    assert (found, skipped(root / "out")) == ({"cat/1.jpg": 0, "dog/1.jpg": 1}, ["no regions"])
+
+
+def test_filtering_keeps_questions_and_each_statement_about_a_pair(vlp, tmp_path):
+    vlp("filter", "scenes:vqa:8", tmp_path / "long", "--min-characters", 500)
+    assert [bool(one.queries) for one in entries(tmp_path / "long")] == [True] * 8
+    rows = [{"identifier": f"dev-1-{key}", "sentence": key[-1], "label": "True"} for key in ("0-0", "0-1", "1-0")]
+    files = {
+        f"dev-1-{pair}-img{side}.png": jpeg(side, (5, 5) if pair & side else (40, 30))
+        for pair in (0, 1)
+        for side in (0, 1)
+    }
+    root = write_files(tmp_path / "in", {**files, "dev.json": "\n".join(map(json.dumps, rows))})
+    vlp("filter", root / "dev.json", tmp_path / "pairs", "--unique", "--min-side", 20)
+    assert sorted(by_key(tmp_path / "pairs")) == ["dev-1-0-0", "dev-1-0-1"]
+
+
+def test_every_spelling_that_would_earn_marks_is_trained_towards_them():
+    assert answers.AnswerList(["none", "0", "1", "2"]).marks(["none"] * 9 + ["1"]) == pytest.approx(
+        {0: 1, 1: 1, 2: 0.3}
+    )

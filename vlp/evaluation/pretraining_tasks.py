@@ -50,6 +50,9 @@ def masked_words(examiner: Examiner, collection: Collection, words: Sequence[str
     """Each of `words` is masked on its own. With none, a fixed random share of each caption's words is."""
     reader, tokenizer = examiner.reader, examiner.reader.method.tokenizer
     wanted = {ids[1:-1] for ids in reader.ids(words)}
+    for word, text in zip(words, tokenizer.with_words(words), strict=True):
+        if len(text.words) != 1 or set(text.ids[1:-1]) & set(reader.method.specials.others):
+            raise InputError(f"{word!r} is not one word that the model's tokenizer knows.")
 
     def puzzles(text: Text) -> list[list[list[int]]]:
         """For each pass, the words to mask."""

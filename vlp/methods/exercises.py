@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
-from data_pipelines import answers
+from data_pipelines.answers import AnswerList
 from data_pipelines.augment import Augment
 from data_pipelines.batch import image_identity, random_caption
 from data_pipelines.errors import UnusableSample
@@ -57,7 +57,7 @@ class ExerciseBatcher:
     tokenizer: HubTokenizer
     specials: Specials
     loss: FusedLoss
-    answer_numbers: dict[str, int]
+    answers: AnswerList
     has_decoder: bool
 
     @property
@@ -173,11 +173,8 @@ class _Setter:
 
     def answer(self, exercise: Exercise) -> None:
         assert self.own.lesson.query
-        given, numbers = self.own.lesson.query.answers, self.batcher.answer_numbers
         exercise.rows.append(self._row(self.own.query.ids))
-        exercise.truths.append(
-            {numbers[one]: answers.accuracy(one, given) for one in set(answers.candidates(given)) if one in numbers}
-        )
+        exercise.truths.append(self.batcher.answers.marks(self.own.lesson.query.answers))
 
     def pair(self, exercise: Exercise) -> None:
         assert self.own.lesson.query

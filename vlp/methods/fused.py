@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from data_pipelines.answers import AnswerList
 from data_pipelines.augment import Augment
 from data_pipelines.collection import first_usable, has_field, require_field
 from data_pipelines.pictures import PictureMaker, Pictures, PixelMaker, RegionMaker
@@ -55,10 +56,10 @@ class Fused(SummedMethod):
         return PixelMaker(self.preprocess)
 
     def batcher(self, augment: Augment) -> ExerciseBatcher:
-        loss, numbers = self.loss_settings, {answer: n for n, answer in enumerate(self.settings.answers)}
+        loss, answers = self.loss_settings, AnswerList(self.settings.answers)
         maker = self.picture_maker(tuple(target for name, target in _REGION_TARGETS.items() if getattr(loss, name)))
         return ExerciseBatcher(
-            maker, augment, self.tokenizer, self.specials, loss, numbers, self.settings.decoder_layers > 0
+            maker, augment, self.tokenizer, self.specials, loss, answers, self.settings.decoder_layers > 0
         )
 
     def use_loss(self, loss: LossSettings) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from data_pipelines import answers
 from data_pipelines.collection import first_usable, has_field, require_field
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.progress import track
 from data_pipelines.regions import LACKS_REGIONS, Regions
 from data_pipelines.sample import Collection, Sample, stored_runs
@@ -19,6 +19,9 @@ from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
 from vlp.train.recipe import checked
 from vlp.train.reporting import say
+
+FITTED_KEYS: Any = {"method": True, "predicts": True, "answers": True, "image": {"features", "classes", "detector"}}
+"""What `fitted` fills in. A run's own recipe.yaml has them, and is still the same run."""
 
 
 def fitted(settings: FusedSettings, loss: FusedLoss, collections: Sequence[Collection]) -> FusedSettings:
@@ -73,13 +76,16 @@ def _check_objectives(settings: FusedSettings, loss: FusedLoss) -> None:
 
 
 def _with_the_datas_regions(image: RegionSettings, collection: Collection) -> RegionSettings:
-    regions = first_usable(collection, lambda sample: Regions.from_bytes(sample.regions), LACKS_REGIONS)
+    def read(sample: Sample) -> Regions:
+        if not (regions := Regions.from_bytes(sample.regions)).tags and image.tags:
+            raise UnusableSample("no tags", "model.image.tags needs the names of their classes")
+        return regions
+
+    regions = first_usable(collection, read, LACKS_REGIONS)
     if image.features not in (0, width := regions.features.shape[1]):
         raise InputError(
             f"The regions of {collection.name} have {width} features, and the model takes {image.features}."
         )
-    if image.tags and not regions.tags:
-        raise InputError(f"model.image.tags is set, but the regions of {collection.name} have no names of classes.")
     return image.model_copy(update={"features": width, "classes": regions.classes, "detector": regions.detector})
 
 

@@ -7,7 +7,9 @@ from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, remove, remove_partial
 from data_pipelines.stream import Stream
 from vlp import ranks
+from vlp.methods.fused_settings import FusedSettings
 from vlp.train.checkpoint import TrainerState, is_whole, read_state
+from vlp.train.fitting import FITTED_KEYS
 from vlp.train.recipe import to_yaml
 from vlp.train.recipe_files import flattened, read_tree
 from vlp.train.reporting import say
@@ -17,7 +19,8 @@ from vlp.train.settings import Recipe
 
 def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
     """What cannot change within a run. Data is known by its contents, so it may move."""
-    origin = {"init": recipe.init} if recipe.init else {"model": recipe.model.model_dump(mode="json")}
+    fitted = FITTED_KEYS if isinstance(recipe.model, FusedSettings) else None
+    origin = {"init": recipe.init} if recipe.init else {"model": recipe.model.model_dump(mode="json", exclude=fitted)}
     data = [
         f"{sum(collection.counts):,} samples (fingerprint {collection.fingerprint:016x}) of weight {source.weight}"
         for collection, source in zip(stream.collections, recipe.data.sources, strict=True)

@@ -138,3 +138,4 @@ def test_an_unfit_model_is_refused(vlp, fused_run, tiny_run):
     assert "cannot match" in vlp("eval", tiny_run, "retrieval", DATA, "--rerank", tiny_run, status=2)
     assert "is a fused model" in vlp("eval", fused_run, "retrieval", DATA, "--rerank", fused_run, status=2)
     assert "is a fused model" in vlp("eval", fused_run, "robustness", "scenes:classes:60", status=2)
+    assert "not one word" in vlp("eval", fused_run, "masked-words", DATA, "--word", "banana", status=2)
