@@ -196,7 +196,7 @@ def _image(cell: object) -> str | bytes | None:
 
 
 def _listed(cell: object, items: str = "['\"].*['\"]") -> object:
-    """pandas writes a list into a CSV cell as ['one', 'two'], and numpy with no comma. Parsing a literal runs nothing."""
+    """pandas writes a list into a CSV cell as ['one', 'two'], numpy with no comma. Parsing a literal runs nothing."""
     if isinstance(cell, str) and len(cell) < 20_000 and re.fullmatch(rf"\[({items})?\]", cell, re.DOTALL):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return ast.literal_eval(_ITEM.sub(lambda item: item[1] + "," * bool(item[2]), cell))
