@@ -3,15 +3,15 @@ model:
   method: fused
   image: {kind: patches}
   fusion: {kind: single, width: 64, layers: 4, heads: 4, mlp_ratio: 2}
-  preprocess: {size: 48, resize: fit, patch_size: 8, mean: [0.25, 0.25, 0.25], std: [0.25, 0.25, 0.25]}
+  preprocess: {size: 30, resize: fit, patch_size: 6, mean: [0.25, 0.25, 0.25], std: [0.25, 0.25, 0.25]}
   tokenizer: {name: scenes, length: 40}
 loss: {masked_words: 1, matching: 1, word_share: 0.4, rivals: 3}
 data:
-  train: scenes:train
+  train: scenes:crowded
   workers: 0
   augment: {crop_area: 1}
 train: {steps: 4000, batch_size: 32, save_every: 1000, eval_every: 1000}
-optim: {lr: 0.002, weight_decay: 0.05, warmup: 0.05}
+optim: {lr: 0.003, schedule: linear, weight_decay: 0.05, warmup: 0.05}
 eval:
   matching: {task: matching, data: "scenes:test"}
   colours-and-shapes:
