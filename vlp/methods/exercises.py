@@ -143,6 +143,8 @@ class _Setter:
             self._mask(exercise, [*self.own.caption.words, [len(ids) - 1]], left_to_right=True)
 
     def matching(self, exercise: Exercise) -> None:
+        if self.random.random() >= self.batcher.loss.matching_share:
+            return
         false_rows = self._false_rows() if self.random.random() < 0.5 else []
         if false_rows and self.batcher.loss.negatives == "hard":
             self.batch.rivals[len(exercise.rows)] = false_rows

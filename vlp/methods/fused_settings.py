@@ -92,6 +92,8 @@ class FusedLoss(Settings):
     pair: NonNegativeFloat = 0.0
     word_share: Share = 0.15
     picture_share: Share = 0.15
+    matching_share: Share = 1.0
+    """Of the samples. Matching is learned sooner than masked words, and costs as much."""
     whole_words: bool = True
     prefix_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The most of a caption that the encoder reads before a decoder goes on with it."""

@@ -71,6 +71,8 @@ def _check_objectives(settings: FusedSettings, loss: FusedLoss) -> None:
     for name, (met, what) in needs.items():
         if getattr(loss, name) and not met:
             raise InputError(f"loss.{name} needs {what}.")
+    if loss.matching_share < 1 and not loss.masked_words:
+        raise InputError("loss.matching_share needs loss.masked_words, for the other samples to train on.")
     if loss.negatives == "hard" and not loss.matching:
         raise InputError("loss.negatives=hard needs loss.matching.")
 
