@@ -1,5 +1,6 @@
 """Samples to the tensors that a training step takes."""
 
+import copy
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -41,6 +42,10 @@ class Tokens(NamedTuple):
         positions = torch.arange(sum(lengths)) - offsets[:-1].repeat_interleave(counts[1:])
         return Tokens(positions, positions, offsets.int(), max(lengths, default=0))
 
+    def only(self, texts: Tensor) -> "Tokens":
+        rows = self.ids.split(self.offsets.diff().tolist())
+        return Tokens.pack([rows[text].tolist() for text in texts.tolist()])
+
     def map(self, move: Callable[[Tensor], Tensor]) -> "Tokens":
         return Tokens(move(self.ids), move(self.positions), move(self.offsets), self.longest)
 
@@ -73,10 +78,13 @@ class Batch:
     """(B, 2) int64, hashes of each image file and each tokenized caption: equal where one repeats."""
     replaced: list[BadSample]
     targets: Targets | None = None
+    for_teacher: "Batch | None" = None
+    """The same samples, as another model takes them."""
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
         images, identities, targets = move(self.images), move(self.identities), self.targets and self.targets.map(move)
-        return replace(self, images=images, text=self.text.map(move), identities=identities, targets=targets)
+        text, for_teacher = self.text.map(move), self.for_teacher and self.for_teacher.map(move)
+        return replace(self, images=images, text=text, identities=identities, targets=targets, for_teacher=for_teacher)
 
     def pin_memory(self) -> "Batch":
         """Called by torch's DataLoader."""
@@ -146,3 +154,20 @@ class PairBatcher:
             identities=torch.tensor(identities),
             replaced=replaced,
         )
+
+
+@dataclass(frozen=True)
+class TwinBatcher:
+    """Gives a student and its teacher the same caption and nearly the same crop, each by its own rules."""
+
+    student: PairBatcher
+    teacher: PairBatcher
+
+    def prepare(self, sample: Sample, random: Random) -> tuple[Example, Example]:
+        taught = self.teacher.prepare(sample, copy.copy(random))
+        example = self.student.prepare(sample, random)
+        return example, taught._replace(caption=example.caption)
+
+    def collate(self, examples: Sequence[tuple[Example, Example]], replaced: list[BadSample]) -> Batch:
+        own, taught = zip(*examples, strict=True)
+        return replace(self.student.collate(own, replaced), for_teacher=self.teacher.collate(taught, []))

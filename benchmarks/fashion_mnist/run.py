@@ -23,7 +23,7 @@ CLASSES = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt",
 VLP = [sys.executable, "-m", "vlp"]
 
 
-def packed(source, split, work):
+def packed(source, split, work, count=None):
     folders, shards = work / f"{split}-images", work / f"{split}-shards"
     if not (shards / "vlp-shards.json").exists():
         images, labels = (
@@ -32,7 +32,7 @@ def packed(source, split, work):
         )
         for name in CLASSES:
             (folders / name).mkdir(parents=True, exist_ok=True)
-        for number, pixels in enumerate(np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28)):
+        for number, pixels in enumerate(np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28)[:count]):
             Image.fromarray(pixels).save(folders / CLASSES[labels[8 + number]] / f"{number}.png")
         subprocess.run([*VLP, "pack", folders, shards], check=True)
     return shards

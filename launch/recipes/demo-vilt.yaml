@@ -5,12 +5,12 @@ model:
   fusion: {kind: single, width: 64, layers: 4, heads: 4, mlp_ratio: 2}
   preprocess: {size: 30, resize: fit, patch_size: 6, mean: [0.25, 0.25, 0.25], std: [0.25, 0.25, 0.25]}
   tokenizer: {name: scenes, length: 40}
-loss: {masked_words: 1, matching: 1, word_share: 0.4, rivals: 3}
+loss: {masked_words: 1, word_share: 0.4, matching: 0.25, matching_share: 0.25, rivals: 3}
 data:
   train: scenes:crowded
   workers: 0
   augment: {crop_area: 1}
-train: {steps: 4000, batch_size: 32, save_every: 1000, eval_every: 1000}
+train: {steps: 5400, batch_size: 32, save_every: 1000, eval_every: 2000}
 optim: {lr: 0.003, schedule: linear, weight_decay: 0.05, warmup: 0.05}
 eval:
   matching: {task: matching, data: "scenes:test"}

@@ -1,5 +1,6 @@
 """Text to token ids, with the model's own cleaning, truncation and padding."""
 
+import copy
 import html
 import os
 import re
@@ -52,6 +53,13 @@ def open_tokenizer(settings: TokenizerSettings, saved: Path | None = None) -> To
     return HubTokenizer(settings, str(saved or settings.name))
 
 
+def with_length(tokenizer: Tokenizer, settings: TokenizerSettings) -> Tokenizer:
+    """The same words, under settings with another length."""
+    other = copy.copy(tokenizer)
+    vars(other)["_settings"] = settings
+    return other
+
+
 class ClipTokenizer:
     """open_clip's ids, from the `tokenizers` library: faster, and without a cache that grows with the data."""
 
@@ -95,7 +103,7 @@ class HubTokenizer:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}") from error
         self._settings = settings
-        self._tokenizer.padding_side, self._tokenizer.model_max_length = "right", settings.length
+        self._tokenizer.padding_side = "right"
         self.vocabulary = len(self._tokenizer)
         """May be lowered to a model's own. Tokens past it then count as unknown."""
 
@@ -143,6 +151,7 @@ class HubTokenizer:
         return Specials(start, end, mask, [token for token in self._tokenizer.all_special_ids if token != end])
 
     def save(self, folder: Path) -> None:
+        self._tokenizer.model_max_length = self._settings.length
         self._tokenizer.save_pretrained(folder)
 
     def _finished(self, row: list[int]) -> list[int]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from data_pipelines.errors import InputError
 from data_pipelines.sample import Collection, Sample, label_captions, stored_entries
 from data_pipelines.survey import Seen
 from vlp.evaluation.embedding import Embedder
@@ -16,13 +15,14 @@ from vlp.evaluation.ranking import best_ranks
 from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
 
 
-def require_own_captions(collection: Collection) -> None:
+def has_only_labels(collection: Collection) -> bool:
     """Captions made from labels tie within each class, so that any model would score 0."""
     samples = [
         entry for entry in islice(stored_entries(collection), 64) if isinstance(entry, Sample) and entry.captions
     ]
-    if samples and all(one.captions == label_captions(one.label, one.labels, collection.classes) for one in samples):
-        raise InputError(f"{collection.name} has labels but no captions. Its task is classification, not retrieval.")
+    return bool(samples) and all(
+        one.captions == label_captions(one.label, one.labels, collection.classes) for one in samples
+    )
 
 
 def captions_of(sample: Sample, caption_on_each_line: bool) -> Sequence[str]:

@@ -40,7 +40,7 @@ GROUNDING_TASKS = {
     "detection": detection.evaluate,
 }
 # What the data must have, and the head that the model must.
-_FUSED_TASKS: dict[str, tuple[Field, Head]] = {
+FUSED_TASKS: dict[str, tuple[Field, Head]] = {
     "matching": ("captions", "matching"),
     "masked-words": ("captions", "words"),
     "captioning": ("captions", "captions"),
@@ -51,9 +51,12 @@ _ZERO_SHOT = ("classification", "retrieval", "caption-choice")
 
 
 class Evaluation:
-    def __init__(self, settings: EvalSettings) -> None:
+    def __init__(self, settings: EvalSettings, collection: Collection | None = None) -> None:
+        """`collection` is the data, if that is already open."""
         self.settings = settings
-        self.collection = self._open(Options(images=settings.images, split=settings.split, usual_split="test"))
+        self.collection = self._open(
+            Options(images=settings.images, split=settings.split, usual_split="test"), collection
+        )
         if settings.shuffle_images:
             self.collection = ShuffledImages(self.collection, "blind")
         if settings.task == "captioning":
@@ -87,18 +90,22 @@ class Evaluation:
         }
         return replace(result, protocol=protocol)
 
-    def _open(self, options: Options) -> Collection:
+    def _open(self, options: Options, opened: Collection | None) -> Collection:
         settings, task = self.settings, self.settings.task
         if task == "caption-choice":
             collection, self._choices = caption_choice.read(settings.data, options)
             return collection
-        collection, own_templates, self._caption_on_each_line = open_set(settings.data, options)
-        if task in GROUNDING_TASKS or task in _FUSED_TASKS:
-            require_field(collection, _FUSED_TASKS[task][0] if task in _FUSED_TASKS else "boxes", task)
+        collection, own_templates, self._caption_on_each_line = (
+            (opened, [], False) if opened else open_set(settings.data, options)
+        )
+        if task in GROUNDING_TASKS or task in FUSED_TASKS:
+            require_field(collection, FUSED_TASKS[task][0] if task in FUSED_TASKS else "boxes", task)
             return collection
         require_field(collection, "captions" if task == "retrieval" else "label", task)
-        if task == "retrieval":
-            retrieval.require_own_captions(collection)
+        if task == "retrieval" and retrieval.has_only_labels(collection):
+            raise InputError(
+                f"{collection.name} has labels but no captions. Its task is classification, not retrieval."
+            )
         self._templates = expanded_templates(settings.templates or own_templates or DEFAULT_TEMPLATE)
         if task in PROBES:
             self._train = open_set(settings.train_data or settings.data, Options(images=settings.images)).collection
@@ -109,8 +116,8 @@ class Evaluation:
 
     def _reader(self, model: Model) -> Reader | None:
         """If this is work for a fused model."""
-        if (task := self.settings.task) in _FUSED_TASKS:
-            return model._reader(_FUSED_TASKS[task][1])
+        if (task := self.settings.task) in FUSED_TASKS:
+            return model._reader(FUSED_TASKS[task][1])
         return model._reader("matching") if self.settings.rerank or (model._fused and task in _ZERO_SHOT) else None
 
     def _examine(self, examiner: Examiner, model: Model) -> Result:

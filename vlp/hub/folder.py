@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
@@ -19,28 +20,43 @@ CONFIG_NAME, WEIGHTS_NAME, TOKENIZER_NAME = "vlp.json", "model.safetensors", "to
 _FORMAT, _VERSION = "vlp-model", 1
 
 
-def write_model(folder: Path, method: Method, weights: Mapping[str, Tensor]) -> None:
+def write_model(
+    folder: Path, method: Method, weights: Mapping[str, Tensor], provenance: Mapping[str, Any] | None = None
+) -> None:
     """`weights` are passed apart, because under ZeRO the method does not hold them whole."""
     folder.mkdir(parents=True)
     write_tensors(folder / WEIGHTS_NAME, weights)
     method.tokenizer.save(folder / TOKENIZER_NAME)
-    config = versioned_json(_FORMAT, _VERSION, {"model": method.settings.model_dump(mode="json")})
+    write_config(folder, method.settings.model_dump(mode="json"), provenance or {})
+
+
+def write_config(folder: Path, settings: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
+    config = versioned_json(_FORMAT, _VERSION, {"model": settings, "provenance": provenance})
     (folder / CONFIG_NAME).write_text(config, encoding="utf-8")
+
+
+def read_provenance(folder: Path) -> dict[str, Any]:
+    provenance = _read_config(folder).get("provenance")
+    return provenance if isinstance(provenance, dict) else {}
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    return parse_versioned_json((folder / CONFIG_NAME).read_bytes(), folder / CONFIG_NAME, _FORMAT, _VERSION)
 
 
 def read_model(folder: Path) -> Method:
     path = folder / CONFIG_NAME
     try:
-        settings: ModelSettings = TypeAdapter(ModelSettings).validate_python(
-            parse_versioned_json(path.read_bytes(), path, _FORMAT, _VERSION).get("model")
-        )
+        settings: ModelSettings = TypeAdapter(ModelSettings).validate_python(_read_config(folder).get("model"))
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
     if not (folder / TOKENIZER_NAME).is_dir():
         raise InputError(f"{folder} lacks its {TOKENIZER_NAME} folder.")
     tokenizer = open_tokenizer(settings.tokenizer, folder / TOKENIZER_NAME)
-    return assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
+    method = assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
+    method.provenance = read_provenance(folder)
+    return method
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -2,12 +2,13 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from data_pipelines.augment import Augment
-from data_pipelines.batch import Batch, PairBatcher, Tokens
+from data_pipelines.batch import Batch, PairBatcher, Tokens, TwinBatcher
 from data_pipelines.errors import InputError
 from vlp.encoders.open_clip_towers import OpenClipImageTower, OpenClipTextTower
 from vlp.encoders.settings import OpenClipSettings, TimmSettings, TowerSettings, VitSettings
@@ -19,7 +20,7 @@ from vlp.encoders.transformers_towers import TransformersImageTower
 from vlp.encoders.vit import VisionTransformer
 from vlp.methods.method import ContrastiveMethod, ExactScalar, Outputs
 from vlp.methods.settings import DualSettings, LossSettings
-from vlp.objectives.contrastive import positive_pairs, sigmoid_loss, softmax_loss
+from vlp.objectives.contrastive import distillation_loss, positive_pairs, sigmoid_loss, softmax_loss
 
 
 class DualEncoder(ContrastiveMethod):
@@ -42,14 +43,19 @@ class DualEncoder(ContrastiveMethod):
         self.text_projection = _projection("text", settings.text, self.text.width, settings.embed_dim)
         self.log_scale = ExactScalar(math.log(settings.scale))
         self.bias = ExactScalar(settings.bias) if settings.score == "sigmoid" else None
+        self._teachers: list[DualEncoder] = []
+        """At most one. In a plain list, so that it is neither trained, sharded nor saved."""
 
-    def batcher(self, augment: Augment) -> PairBatcher:
-        return PairBatcher(self.preprocess, augment, self.tokenizer)
+    def learn_from(self, teacher: "DualEncoder") -> None:
+        self._teachers = [teacher.eval().requires_grad_(False)]
+
+    def batcher(self, augment: Augment) -> PairBatcher | TwinBatcher:
+        own, *taught = (PairBatcher(one.preprocess, augment, one.tokenizer) for one in (self, *self._teachers))
+        return TwinBatcher(own, *taught) if taught else own
 
     def use_loss(self, loss: LossSettings) -> None:
-        loss.only(
-            "repeats_as_positives", *["label_smoothing"] * (self.bias is None), by=f"the {self.settings.score} loss"
-        )
+        keys = ["repeats_as_positives", "teacher", *["distill"] * bool(loss.teacher)]
+        loss.only(*keys, *["label_smoothing"] * (self.bias is None), by=f"the {self.settings.score} loss")
         super().use_loss(loss)
 
     def embed_images(self, images: Tensor) -> Tensor:
@@ -69,14 +75,35 @@ class DualEncoder(ContrastiveMethod):
         return log_scale.exp()
 
     def forward(self, batch: Batch) -> Outputs:
-        outputs = {"image": self.embed_images(batch.images), "text": self.embed_texts(batch.text)}
+        outputs = {"image": self.embed_images(batch.images), "text": self._embed_captions(batch)}
         # A copy for each sample, so that these gradients split over micro-batches and ranks as the embeddings' do.
         outputs["scale"] = self.scale().repeat(len(batch.images), 1)
         if self.bias is not None:
             outputs["bias"] = self.bias().repeat(len(batch.images), 1)
+        for teacher in self._teachers:
+            outputs |= {f"taught_{name}": output for name, output in teacher(batch.for_teacher).items()}
         return {**outputs, "identities": batch.identities}
 
     def batch_loss(self, outputs: Outputs, rows: slice) -> Tensor:
+        loss = self._contrastive_loss(outputs, rows)
+        for one, other in (("image", "text"), ("text", "image")) * len(self._teachers):
+            logits, taught = (
+                (outputs[f"{of}scale"] * outputs[of + one])[rows] @ outputs[of + other].T for of in ("", "taught_")
+            )
+            loss = loss + self.loss_settings.distill / 2 * distillation_loss(logits, taught)
+        return loss
+
+    def _embed_captions(self, batch: Batch) -> Tensor:
+        """Labelled data has a few captions many times over. A GPU would have to wait to find that out."""
+        if batch.identities.device.type == "cpu":
+            _, firsts, copies = np.unique(batch.identities[:, 1].numpy(), return_index=True, return_inverse=True)
+            if len(firsts) < len(copies):
+                return self.embed_texts(batch.text.only(torch.from_numpy(firsts))).index_select(
+                    0, torch.from_numpy(copies)
+                )
+        return self.embed_texts(batch.text)
+
+    def _contrastive_loss(self, outputs: Outputs, rows: slice) -> Tensor:
         image, text, scale = outputs["image"], outputs["text"], outputs["scale"][rows]
         positives = positive_pairs(outputs["identities"], rows, self.loss_settings.repeats_as_positives)
         image_to_text = (scale * image[rows]) @ text.T

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from data_pipelines.answers import AnswerList
 from data_pipelines.augment import Augment
 from data_pipelines.collection import first_usable, has_field, require_field
+from data_pipelines.errors import InputError
 from data_pipelines.pictures import PictureMaker, Pictures, PixelMaker, RegionMaker
 from data_pipelines.regions import LACKS_REGIONS
 from data_pipelines.rows import Exercise, Row, RowBatch
@@ -64,6 +65,11 @@ class Fused(SummedMethod):
 
     def use_loss(self, loss: LossSettings) -> None:
         loss.only(*FusedLoss.model_fields, by="a fused model")
+        if {OBJECTIVES[name][0] for name in loss.objectives} != set(self.settings.predicts):
+            heads = ", ".join(self.settings.predicts)
+            raise InputError(
+                f"This run trains the heads for {heads}. For other objectives, start one with it as `init`."
+            )
         super().use_loss(loss)
 
     def check_data(self, collections: Sequence[Collection]) -> None:

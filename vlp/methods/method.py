@@ -1,6 +1,6 @@
 """What the trainer asks of a family of models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -29,6 +29,8 @@ class Method(nn.Module):
     preprocess: Preprocess
     tokenizer: Tokenizer
     loss_settings = LossSettings()
+    provenance: Mapping[str, Any] = {}
+    """How a run of ours made it: the `recipe`, the `evaluations`, their `scores`, and the `step`."""
 
     def batcher(self, augment: Augment) -> Batcher:
         raise NotImplementedError

@@ -107,6 +107,9 @@ class LossSettings(FusedLoss, LossWeights):
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     repeats_as_positives: bool = True
     """Pairs in a batch that share their image file or their caption count as matches."""
+    teacher: str | None = None
+    """A dual encoder whose view of each batch the model also learns."""
+    distill: PositiveFloat = 1.0
 
     def only(self, *keys: str, by: str) -> None:
         if ignored := [key for key in self.model_dump(exclude_defaults=True) if key not in keys]:

@@ -5,7 +5,7 @@ Each function returns those rows' share of the mean loss, so the shares of all r
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import kl_div, logsigmoid
 
 
 def positive_pairs(identities: Tensor, rows: slice, repeats: bool) -> Tensor:
@@ -27,3 +27,8 @@ def softmax_loss(logits: Tensor, positives: Tensor, smoothing: float = 0.0) -> T
 def sigmoid_loss(logits: Tensor, positives: Tensor) -> Tensor:
     """SigLIP's loss (Zhai et al., 2023), on (n, N)."""
     return -logsigmoid(logits.where(positives, -logits)).sum() / logits.shape[1]
+
+
+def distillation_loss(logits: Tensor, taught: Tensor) -> Tensor:
+    """For (n, N) logits, these rows' share of the mean divergence of their softmax from the teacher's."""
+    return kl_div(logits.log_softmax(1), taught.log_softmax(1), reduction="sum", log_target=True) / logits.shape[1]

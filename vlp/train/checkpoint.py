@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,13 @@ from data_pipelines.files import atomic, parse_versioned_json, remove, versioned
 from vlp import ranks
 from vlp.hub.folder import CONFIG_NAME, TOKENIZER_NAME, WEIGHTS_NAME, read_tensors, write_model, write_tensors
 from vlp.methods.method import Method
+from vlp.train import lora
 from vlp.train.engine import Engine
 from vlp.train.optimiser import state_names
 from vlp.train.run_folder import RunFolder
 
 _STATE_NAME, _OPTIMISER_NAME = "trainer.json", "optimizer.safetensors"
+_UNMERGED_NAME = "lora.safetensors"
 _FORMAT, _VERSION = "vlp-checkpoint", 1
 
 
@@ -31,6 +33,8 @@ class TrainerState:
     bad_samples: int = 0
     lost_spans: int = 0
     loss_scale: float | None = None
+    start_scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Of a model that was given as `init`, by evaluation and metric."""
 
 
 def save_checkpoint(folder: RunFolder, engine: Engine, method: Method, state: TrainerState, keep: int) -> None:
@@ -44,7 +48,9 @@ def save_checkpoint(folder: RunFolder, engine: Engine, method: Method, state: Tr
         with folder.writing(folder.checkpoint(state.step)), atomic(folder.checkpoint(state.step)) as scratch:
             with folder.metrics.open("ab") as metrics:  # The lines that it stands on must survive a power cut too.
                 os.fsync(metrics)
-            write_model(scratch, method, weights)
+            write_model(scratch, method, lora.merged(method, weights))
+            if lora.has_adapters(method):
+                write_tensors(scratch / _UNMERGED_NAME, weights)
             write_tensors(scratch / _OPTIMISER_NAME, moments)
             (scratch / _STATE_NAME).write_text(versioned_json(_FORMAT, _VERSION, {"state": asdict(state)}), "utf-8")
         for older in folder.checkpoints()[:-keep]:
@@ -58,7 +64,7 @@ def is_whole(path: Path) -> bool:
     try:
         for file in (path / _STATE_NAME, path / CONFIG_NAME, *(path / TOKENIZER_NAME).glob("*.json")):
             json.loads(file.read_bytes())
-        for name in (WEIGHTS_NAME, _OPTIMISER_NAME):
+        for name in (WEIGHTS_NAME, _OPTIMISER_NAME, *[_UNMERGED_NAME] * (path / _UNMERGED_NAME).exists()):
             with safe_open(path / name, "pt"):
                 pass
     except (FileNotFoundError, ValueError, SafetensorError):
@@ -72,6 +78,10 @@ def read_state(path: Path) -> TrainerState:
         return TrainerState(**parse_versioned_json(file.read_bytes(), file, _FORMAT, _VERSION)["state"])
     except (FileNotFoundError, KeyError, TypeError) as error:
         raise InputError(f"{file} is missing or damaged.") from error
+
+
+def restore_adapters(path: Path, method: Method) -> None:
+    method.load_state_dict(read_tensors(path / _UNMERGED_NAME))
 
 
 def restore_optimiser(path: Path, engine: Engine, state: TrainerState) -> None:

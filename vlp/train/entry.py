@@ -14,6 +14,8 @@ def train(recipe: Recipe) -> None:
         if not find_spec(tracker):
             raise InputError(f"train.trackers names {tracker}, which is not installed. Run: pip install {tracker}")
     logs = user_path(recipe.out) / "tensorboard"
-    accelerator = launch.start(recipe.train.precision, log_with=list(recipe.train.trackers) or None, project_dir=logs)
+    accelerator = launch.start(
+        recipe.train.precision, bool(recipe.init), log_with=list(recipe.train.trackers) or None, project_dir=logs
+    )
     Trainer(recipe, accelerator).run()
     accelerator.end_training()

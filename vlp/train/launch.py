@@ -15,12 +15,13 @@ from data_pipelines.errors import InputError
 _COLLECTIVE_TIMEOUT = timedelta(hours=1)
 
 
-def start(precision: str = "fp32", **accelerator_options: Any) -> Accelerator:
+def start(precision: str = "fp32", large: bool = False, **accelerator_options: Any) -> Accelerator:
+    """On a CPU, bf16 pays only for a `large` model."""
     launcher = _launcher_arguments()
     on_gpu = torch.cuda.is_available() and not _is_set("ACCELERATE_USE_CPU")
     zero = _is_set("ACCELERATE_USE_DEEPSPEED")
     _check_launch(launcher, zero)
-    precision = _chosen_precision(precision, launcher, on_gpu)
+    precision = _chosen_precision(precision, launcher, on_gpu, large)
     # On a CPU, ranks find each other only if gloo is named (ZeRO) or `cpu` is set (DDP); else each runs alone.
     backend = ("nccl" if on_gpu else "gloo") if "LOCAL_RANK" in os.environ else None
     accelerator = Accelerator(
@@ -75,15 +76,19 @@ def _check_launch(launcher: Namespace | None, zero: bool) -> None:
         )
 
 
-def _chosen_precision(precision: str, launcher: Namespace | None, on_gpu: bool) -> str:
+def _chosen_precision(precision: str, launcher: Namespace | None, on_gpu: bool, large: bool) -> str:
     if precision == "auto":
         # The launcher exports "no" when it was told nothing, so only its own arguments show what the user chose.
         chosen = launcher.mixed_precision if launcher else os.environ.get("ACCELERATE_MIXED_PRECISION")
-        fast = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        fast = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else large and _cpu_has_bf16()
         precision = "fp32" if chosen == "no" else chosen or ("bf16" if fast else "fp32")
     if precision == "fp8" or (precision == "fp16" and not on_gpu):
         raise InputError(f"vlp cannot train in {precision} here. Set train.precision to bf16 or fp32.")
     return precision
+
+
+def _cpu_has_bf16() -> bool:
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
 def _launcher_arguments() -> Namespace | None:

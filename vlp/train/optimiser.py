@@ -1,6 +1,7 @@
 """Fused AdamW, its weight-decay groups, its schedule, and the moving average of the weights."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -16,13 +17,15 @@ _NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
 
 
 def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
-    """Also locks the towers whose share of the learning rate is 0."""
+    """Also locks the weights whose share of the learning rate is 0."""
     tables = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
     scales = {"image": settings.image_lr_scale, "text": settings.text_lr_scale, "head": settings.head_lr_scale}
-    members = defaultdict(list)
+    members, depths = defaultdict(list), _layers_from_the_top([name for name, _ in module.named_parameters()])
+    trained = math.inf if settings.trained_layers is None else settings.trained_layers
     for name, parameter in module.named_parameters():
         is_matrix = parameter.ndim > 1 and id(parameter) not in tables and not name.endswith(_NEVER_DECAYED)
-        if scale := scales.get(name.partition(".")[0], 1.0):
+        scale = scales.get(name.partition(".")[0], 1.0) * settings.layer_decay ** max(0, depths[name] - 1)
+        if scale and depths[name] <= trained and parameter.requires_grad:
             members[settings.weight_decay * is_matrix, scale].append(parameter)
         else:
             parameter.requires_grad_(False)
@@ -31,6 +34,21 @@ def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
     if settings.ema:
         optimiser.register_step_post_hook(_update_average)
     return optimiser
+
+
+def _layers_from_the_top(names: list[str]) -> dict[str, int]:
+    """1 in a tower's last layer, and 0 above it. A layer is a numbered module, and `names` are in the model's order."""
+    fused = any(name.startswith("fusion.") for name in names)
+    depths = dict.fromkeys(names, 0)
+    for chain in [("image.", "text.", "modalities.", "fusion.")] if fused else [("image.",), ("text.",)]:
+        own = [name for name in names if name.startswith(chain)]
+        layers = [(found := re.match(r".*?\.\d+\.", name)) and found[0] for name in own]
+        order, above = list(dict.fromkeys(filter(None, layers))), None
+        for name, layer in zip(own, layers, strict=True):
+            # What lies between two layers goes with the upper one. The embeddings are below them all.
+            above = len(order) - order.index(layer) - 1 if layer else above
+            depths[name] = len(order) + 1 if above is None else above + bool(layer)
+    return depths
 
 
 def state_names(settings: OptimSettings) -> tuple[str, ...]:

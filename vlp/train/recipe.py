@@ -18,14 +18,24 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     tree = {"out": f"runs/{path.stem}", **read_tree(path)}
     apply_overrides(tree, overrides)
     if tree.get("init") and (ignored := [key for key in overrides if key.startswith(("model.", "model="))]):
-        raise InputError(f"{ignored[0]} cannot apply: with `init`, the architecture is that of the model it names.")
+        raise InputError(
+            f"{ignored[0]} cannot apply: with `init`, the architecture is that of the model it names. "
+            "tune.image_size and tune.text_length change its inputs."
+        )
     if isinstance(tree.get("version"), int) and tree["version"] != 1:
         raise InputError(f"{name} has format version {tree['version']}; this vlp reads up to 1. Upgrade vlp.")
     return checked(Recipe, tree)
 
 
+def left_to_the_data(recipe: Recipe) -> dict[str, set[str]]:
+    """The keys of each section that `train.epochs` decides."""
+    keys = {"train": {"steps", "batch_size", "eval_every"}, "optim": {"lr"}} if recipe.train.epochs else {}
+    return {section: own - getattr(recipe, section).model_fields_set for section, own in keys.items()}
+
+
 def to_yaml(recipe: Recipe) -> str:
-    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True, default_flow_style=None)
+    tree = recipe.model_dump(mode="json", exclude=left_to_the_data(recipe))
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def checked(settings: type[S], tree: Tree) -> S:

@@ -15,7 +15,7 @@ Tree = dict[str, Any]
 _PACKAGE = Path(__file__).parents[1]
 LAUNCH_FOLDER = _PACKAGE / "launch" if (_PACKAGE / "launch").is_dir() else _PACKAGE.parent / "launch"
 # Read as YAML, a path such as `007` or `{a,b}.tar` would turn into something else.
-_PATH_KEYS = {"out", "init", "train", "data", "train_data", "split", "images", "name", "rerank"}
+_PATH_KEYS = {"out", "init", "train", "data", "train_data", "split", "images", "name", "rerank", "teacher"}
 
 
 def shipped_recipes() -> dict[str, Path]:

@@ -24,13 +24,13 @@ def say(message: str) -> None:
         console.print(message)
 
 
-def say_result(name: str, step: int, result: Result) -> None:
+def say_result(name: str, when: str, result: Result) -> None:
     figures = "  ".join(
         f"{metric} {value:{'.3f' if metric in NOT_SHARES else '.1%'}}" for metric, value in result.metrics.items()
     )
     skipped = sum(result.protocol["skipped"].values())
     counts = f"{result.protocol['images']:,} images" + (f", {skipped:,} skipped" if skipped else "")
-    say(f"step {step}  {name} ({counts}):  {figures}")
+    say(f"{when}  {name} ({counts}):  {figures}")
 
 
 class Reporter:
@@ -40,7 +40,7 @@ class Reporter:
         self._task = self._bar.add_task("Training", total=steps, completed=resumed_at)
         self._last_line = -math.inf
         if ranks.is_first():
-            _forget_after(folder.metrics, resumed_at)
+            _forget_after(folder.metrics, resumed_at or -1)  # A fresh start evaluates step 0 again.
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -62,6 +62,8 @@ class Reporter:
         with self._folder.writing(self._folder.metrics), self._folder.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"step": step, **line}) + "\n")
         self._accelerator.log({name: v for name, v in line.items() if isinstance(v, int | float)}, step=step)
+        if not step:
+            return
         rate = values["samples_per_s"]
         summary = f"loss {values['loss']:.4f}  lr {values['lr']:.2e}  {rate:,.{2 if rate < 10 else 0}f} samples/s"
         self._bar.update(self._task, description=summary)

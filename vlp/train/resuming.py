@@ -28,7 +28,7 @@ def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
     fixed: dict[str, Any] = {"seed": recipe.seed, "train.batch_size": recipe.train.batch_size}
     fixed["optim.ema"] = bool(recipe.optim.ema)
     fixed["locked towers"] = [tower for tower in ("image", "text") if not getattr(recipe.optim, f"{tower}_lr_scale")]
-    fixed["objectives"] = recipe.loss.objectives
+    fixed |= {"optim.trained_layers": recipe.optim.trained_layers, "tune": recipe.tune.model_dump()}
     return flattened({**origin, **fixed, "data.train": data})
 
 
@@ -62,6 +62,8 @@ def ready_folder(folder: RunFolder, recipe: Recipe, step: int) -> None:
     with folder.writing(folder.path):
         folder.checkpoint_folder.mkdir(exist_ok=True)
         remove_partial(folder.path)
+        if not step:  # It is of a launch that never saved, perhaps of another recipe.
+            remove(folder.best)
         remove_partial(folder.checkpoint_folder)
         if step == recipe.train.steps and folder.recipe.exists():
             return

@@ -29,6 +29,10 @@ class RunFolder:
         return self.path / "model"
 
     @property
+    def best(self) -> Path:
+        return self.path / "best"
+
+    @property
     def checkpoint_folder(self) -> Path:
         return self.path / "checkpoints"
 

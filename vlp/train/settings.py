@@ -25,6 +25,8 @@ class DataSettings(Settings):
     cache_gb: NonNegativeFloat = 0.0
     """Disk on each machine for samples of remote shards."""
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    held_out: Fraction = 0.0
+    """The share of each source that is evaluated on, and not trained on."""
 
     @property
     def sources(self) -> list[WeightedSource]:
@@ -33,6 +35,8 @@ class DataSettings(Settings):
 
 
 class TrainSettings(Settings):
+    epochs: PositiveFloat | None = None
+    """Fits `steps`, `batch_size`, `eval_every` and `optim.lr` to the data, unless they are given."""
     steps: PositiveInt = 1000
     batch_size: Annotated[int, Field(ge=2)] = 256
     micro_batch_size: PositiveInt | None = None
@@ -56,6 +60,10 @@ class OptimSettings(Settings):
     """A tower's share of `lr`. 0 locks it."""
     head_lr_scale: PositiveFloat = 1.0
     """That of a fused or grounding model's heads."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Each layer's rate is this share of that of the layer above it."""
+    trained_layers: NonNegativeInt | None = None
+    """Locks all but so many of each tower's last layers."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     eps: PositiveFloat = 1e-6
     weight_decay: NonNegativeFloat = 0.2
@@ -69,6 +77,22 @@ class OptimSettings(Settings):
     """The decay of a moving average of the weights, which is then what is evaluated and saved as the result."""
 
 
+class TuneSettings(Settings):
+    """Changes to the model that `init` names."""
+
+    image_size: PositiveInt | None = None
+    text_length: Annotated[int, Field(ge=3)] | None = None
+    lora_rank: NonNegativeInt = 0
+    lora_alpha: PositiveFloat = 16.0
+
+
+class ResultSettings(Settings):
+    keep: Literal["last", "best", "average"] = "last"
+    """`best` goes by the first evaluation's first metric. `average` is of the checkpoints that are kept."""
+    start_share: Fraction = 0.0
+    """The share of the starting weights in what is evaluated and saved (WiSE-FT; Wortsman et al., 2022)."""
+
+
 class Recipe(Settings):
     version: Literal[1] = 1
     out: str
@@ -79,6 +103,8 @@ class Recipe(Settings):
     data: DataSettings = DataSettings()
     train: TrainSettings = TrainSettings()
     optim: OptimSettings = OptimSettings()
+    tune: TuneSettings = TuneSettings()
+    result: ResultSettings = ResultSettings()
     eval: dict[str, EvalSettings] = {}
 
     @property
@@ -87,7 +113,8 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.warmup_steps > self.train.steps:
+        steps_are_known = self.train.epochs is None or "steps" in self.train.model_fields_set
+        if steps_are_known and self.warmup_steps > self.train.steps:
             raise ValueError(
                 f"optim.warmup is {self.warmup_steps} steps, longer than the run (train.steps={self.train.steps}). "
                 "Give fewer steps, or a share of the run such as 0.05"

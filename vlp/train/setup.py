@@ -1,61 +1,101 @@
 """Builds the parts of a run from its recipe, reporting mistakes before the first step."""
 
+from pathlib import Path
+
 import torch
 from accelerate import Accelerator
 from torch import nn
 
 from data_pipelines.collection import open_collection
 from data_pipelines.errors import InputError
+from data_pipelines.held_out import Remainder
 from data_pipelines.loader import Loader, micro_batch_slots
+from data_pipelines.sample import Collection
 from data_pipelines.stream import Stream
 from data_pipelines.workers import spare_workers
 from vlp import ranks
 from vlp.encoders.tower import Tower
 from vlp.hub.loading import load_method
+from vlp.hub.resizing import resized
 from vlp.hub.starting_weights import fresh_method
+from vlp.methods.dual import DualEncoder
 from vlp.methods.fused import Fused
 from vlp.methods.fused_settings import FusedSettings
 from vlp.methods.method import Method
 from vlp.train import launch
+from vlp.train.checkpoint import restore_adapters
 from vlp.train.engine import Engine
 from vlp.train.fitting import fitted, refitted
+from vlp.train.lora import add_adapters
 from vlp.train.reporting import say
 from vlp.train.settings import Recipe
+from vlp.train.sizing import implied_loss
 
 
-def open_stream(recipe: Recipe) -> Stream:
+def open_sources(recipe: Recipe) -> list[Collection]:
     if not recipe.data.sources:
         raise InputError("data.train is not set. Add data.train=PATH: shards, or anything that `vlp pack` takes.")
+    opened = [
+        open_collection(source.path, cache_bytes=round(recipe.data.cache_gb * 1e9)) for source in recipe.data.sources
+    ]
+    if len(set(ranks.collect(tuple(collection.fingerprint for collection in opened)))) > 1:
+        raise InputError("The ranks see different data at data.train. Every machine needs the same files.")
+    return [
+        Remainder(collection, recipe.data.held_out) if recipe.data.held_out else collection for collection in opened
+    ]
+
+
+def open_stream(recipe: Recipe, collections: list[Collection] | None = None) -> Stream:
     if recipe.train.batch_size % ranks.count():
         raise InputError(
             f"train.batch_size {recipe.train.batch_size} cannot be split evenly over {ranks.count()} ranks."
         )
-    cache_bytes = round(recipe.data.cache_gb * 1e9)
-    sources = [(open_collection(source.path, cache_bytes=cache_bytes), source.weight) for source in recipe.data.sources]
-    stream = Stream(sources, recipe.seed, recipe.train.batch_size)
-    if len(set(ranks.collect(tuple(collection.fingerprint for collection in stream.collections)))) > 1:
-        raise InputError("The ranks see different data at data.train. Every machine needs the same files.")
-    return stream
+    weights = (source.weight for source in recipe.data.sources)
+    sources = list(zip(collections or open_sources(recipe), weights, strict=True))
+    return Stream(sources, recipe.seed, recipe.train.batch_size)
+
+
+def given_method(recipe: Recipe) -> Method:
+    """The one that `init` names, at the recipe's sizes."""
+    method, tune = load_method(str(recipe.init)), recipe.tune
+    return resized(method, tune.image_size, tune.text_length) if tune.image_size or tune.text_length else method
 
 
 def starting_method(recipe: Recipe, stream: Stream | None = None) -> Method:
     """A fused model's heads follow from the recipe's loss and data."""
-    start = load_method(recipe.init) if recipe.init else None
+    start = given_method(recipe) if recipe.init else None
     settings = start.settings if start else recipe.model
     if isinstance(settings, FusedSettings):
-        settings = fitted(settings, recipe.loss, (stream or open_stream(recipe)).collections)
+        collections = (stream or open_stream(recipe)).collections
+        settings = fitted(settings, implied_loss(recipe, settings, collections), collections)
     torch.manual_seed(recipe.seed)
     if isinstance(start, Fused):
         return refitted(start, settings)
     return start or fresh_method(settings)
 
 
+def equip(recipe: Recipe, method: Method, checkpoint: Path | None, device: torch.device) -> None:
+    """Adds what only training needs: a teacher, and adapters."""
+    if recipe.loss.teacher and isinstance(method, DualEncoder):
+        if not isinstance(teacher := load_method(recipe.loss.teacher), DualEncoder):
+            raise InputError(f"loss.teacher: {recipe.loss.teacher} is not a dual encoder.")
+        method.learn_from(teacher.to(device))
+    if recipe.tune.lora_rank:
+        torch.manual_seed(recipe.seed)
+        add_adapters(method, recipe.tune)
+        if checkpoint:
+            restore_adapters(checkpoint, method)
+
+
 def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.device) -> Loader:
     method.use_loss(recipe.loss)
     method.check_data(stream.collections)
     slots = micro_batch_slots(recipe.train.batch_size, ranks.index(), ranks.count(), recipe.train.micro_batch_size)
-    workers = spare_workers(device) if recipe.data.workers is None else recipe.data.workers
-    return Loader(stream, method.batcher(recipe.data.augment), slots, workers, device)
+    return Loader(stream, method.batcher(recipe.data.augment), slots, loader_workers(recipe, device), device)
+
+
+def loader_workers(recipe: Recipe, device: torch.device) -> int:
+    return spare_workers(device) if recipe.data.workers is None else recipe.data.workers
 
 
 def build_engine(recipe: Recipe, method: Method, accelerator: Accelerator, passes: int) -> Engine:

@@ -1,6 +1,5 @@
 """The training loop."""
 
-import copy
 import math
 import time
 from collections.abc import Sequence
@@ -11,45 +10,45 @@ from accelerate import Accelerator
 
 from data_pipelines.batch import AnyBatch, Batch
 from data_pipelines.errors import InputError, explained
-from data_pipelines.files import atomic, user_path
+from data_pipelines.files import user_path
 from data_pipelines.hashing import stable_hash
 from data_pipelines.storage.urls import shown
 from data_pipelines.workers import leave_cores_to
 from vlp import ranks
-from vlp.evaluation.tasks import Evaluation
-from vlp.hub.folder import read_model, write_model
-from vlp.model import Model
-from vlp.train import launch, setup
+from vlp.hub.folder import read_model
+from vlp.train import launch, lora, setup
 from vlp.train.checkpoint import restore_optimiser, save_checkpoint
 from vlp.train.gradient_cache import accumulate_gradient
 from vlp.train.health import BadSamples, SkippedSteps
 from vlp.train.interruption import Interruption
+from vlp.train.judge import Judge, Scores
 from vlp.train.optimiser import AVERAGE, learning_rate, schedule
 from vlp.train.readout import Moment, Readout
 from vlp.train.recipe_files import flattened
-from vlp.train.reporting import Reporter, say, say_result
+from vlp.train.reporting import Reporter, say
 from vlp.train.resuming import find_start, ready_folder
 from vlp.train.run_folder import RunFolder
 from vlp.train.settings import Recipe
+from vlp.train.sizing import check_start, implied_loss, sized
 
 
 class Trainer:
     def __init__(self, recipe: Recipe, accelerator: Accelerator) -> None:
         self.accelerator = accelerator
         self.folder = RunFolder(user_path(recipe.out))
-        stream = setup.open_stream(recipe)
+        check_start(recipe)
+        sources = setup.open_sources(recipe)
+        recipe = sized(recipe, sum(sum(source.counts) for source in sources))
+        stream = setup.open_stream(recipe, sources)
         ranks.on_first(self._lock_folder)
         checkpoint, self.state = find_start(self.folder, recipe, stream)
         self.method = read_model(checkpoint) if checkpoint else setup.starting_method(recipe, stream)
-        self.recipe = recipe.model_copy(update={"model": self.method.settings})
+        settled = {"model": self.method.settings, "loss": implied_loss(recipe, self.method.settings, sources)}
+        self.recipe = recipe = recipe.model_copy(update=settled)
+        self.judge = Judge(recipe, self.folder, self.method, sources, accelerator)
+        setup.equip(recipe, self.method, checkpoint, accelerator.device)
         self.loader = setup.build_loader(recipe, stream, self.method, accelerator.device)
         leave_cores_to(self.loader.workers)
-        wanted = recipe.eval if recipe.train.eval_every else {}
-        self.evaluations = {name: Evaluation(settings) for name, settings in wanted.items()}
-        # Evaluation runs on a plain copy: the ranks' work differs in length, which ZeRO-3 cannot follow.
-        self._plain_copy = copy.deepcopy(self.method) if self.evaluations else None
-        for evaluation in self.evaluations.values():
-            evaluation.check(Model(self.method))
         setup.announce(recipe, self.method, self.loader, accelerator)
         self.engine = setup.build_engine(recipe, self.method, accelerator, len(self.loader.slots))
         if checkpoint:
@@ -69,6 +68,10 @@ class Trainer:
         self._start_trackers()
         reporter = Reporter(self.folder, self.accelerator, self.state.step, last)
         with self._interruption, reporter, closing(self.loader.steps(first, last)) as steps:
+            if first == 1 and self.recipe.init and self.judge.evaluations:
+                self.state.start_scores = self.judge.score_start()
+                reporter.log(0, _logged(self.state.start_scores))
+                self._timed_from = 0, Moment(self.accelerator.device)
             behind = None
             for step, batches in enumerate(steps, start=first):
                 readout = self._queue_step(step, batches)
@@ -146,21 +149,15 @@ class Trainer:
         return step == self.recipe.train.steps or (every > 0 and step % every == 0)
 
     def _evaluates(self, step: int) -> bool:
-        return bool(self.evaluations) and self._is_due(step, self.recipe.train.eval_every)
+        return bool(self.judge.evaluations) and self._is_due(step, self.recipe.train.eval_every)
 
     def _evaluate(self, step: int) -> dict[str, float]:
-        assert self._plain_copy is not None
-        self._plain_copy.load_state_dict(self._result_weights(everywhere=True))
-        model, figures = Model(self._plain_copy.to(self.accelerator.device)), {}
-        for name, evaluation in self.evaluations.items():
-            result = evaluation.run(model, self.loader.workers)
-            say_result(name, step, result)
-            figures.update({f"eval/{name}/{metric}": value for metric, value in result.metrics.items()})
-        self._plain_copy.cpu()
-        return figures
+        return _logged(self.judge.score(step, self._weights()))
 
-    def _result_weights(self, everywhere: bool = False) -> dict[str, Any]:
-        return self.engine.weights(AVERAGE if self.recipe.optim.ema else None, everywhere) | self.engine.buffers()
+    def _weights(self) -> dict[str, Any]:
+        """On every rank only if they are to be evaluated."""
+        learned = self.engine.weights(AVERAGE if self.recipe.optim.ema else None, bool(self.judge.evaluations))
+        return lora.merged(self.method, learned | self.engine.buffers())
 
     def _lock_folder(self) -> None:
         self._lock = self.folder.lock()
@@ -173,16 +170,14 @@ class Trainer:
         )
 
     def _save_result(self) -> None:
-        weights = self._result_weights()
-
-        def write() -> None:
-            with self.folder.writing(self.folder.model), atomic(self.folder.model) as scratch:
-                write_model(scratch, self.method, weights)
-
-        ranks.on_first(write)
+        self.judge.save_result(self._weights(), self.state.start_scores)
         if replaced := self._bad_samples.summary():
             say(f"Bad samples that were replaced: {replaced}.")
         if lost := self.state.lost_spans:
             cure = "Shorten them." if self.recipe.init else "Raise model.tokenizer.length, or lower model.phrases."
             say(f"{lost:,} phrases lost their boxes to the token limit. {cure}")
         say(f"Saved the model in {self.folder.model}.")
+
+
+def _logged(scores: Scores) -> dict[str, float]:
+    return {f"eval/{name}/{metric}": value for name, own in scores.items() for metric, value in own.items()}

@@ -1,0 +1,36 @@
+"""Settings as they may be shared: without the folders, hosts and credentials of the machine that made them."""
+
+import os
+import re
+from typing import Any
+
+_NAMING_KEYS = {
+    "init",
+    "train",
+    "path",
+    "data",
+    "train_data",
+    "images",
+    "rerank",
+    "teacher",
+    "name",
+    "pretrained",
+    "hf_tokenizer_name",
+}
+_PUBLIC = re.compile(r"(scenes|benchmark):[\w:.-]+|(datasets:|hf-hub:)?\w[\w.-]*(/\w[\w.-]*(@[\w./-]+)?)?|[\w-]+:\w+")
+
+
+def public_tree(tree: Any, key: str = "") -> Any:
+    if isinstance(tree, dict):
+        return {name: public_tree(value, name) for name, value in tree.items()}
+    if isinstance(tree, list):
+        return [public_tree(value, key) for value in tree]
+    return public_name(tree) if isinstance(tree, str) and key in _NAMING_KEYS else tree
+
+
+def public_name(name: str) -> str:
+    """A name on the Hub stays. Of a path or a URL, only the last part does."""
+    if _PUBLIC.fullmatch(name) and not ("/" in name and os.path.exists(name.removeprefix("datasets:").split("/")[0])):
+        return name
+    rest = re.sub(r"^\w+://[^/]*|[?#].*", "", name, flags=re.DOTALL) if "://" in name else name
+    return re.split(r"[/\\]", rest.rstrip("/\\"))[-1] or "unnamed"

@@ -1,0 +1,73 @@
+"""A model for larger or smaller images, or longer or shorter texts, with its positions resampled."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from data_pipelines.errors import InputError
+from vlp.encoders.tokenizer import with_length
+from vlp.hub.assembly import build
+from vlp.methods.method import Method
+from vlp.train.recipe import checked
+
+
+def resized(start: Method, image_size: int | None, text_length: int | None) -> Method:
+    tree = start.settings.model_dump()
+    if image_size:
+        _set_image_size(tree, image_size)
+    if text_length:
+        _set_text_length(tree, text_length)
+    settings = checked(type(start.settings), tree)
+    method = build(settings, with_length(start.tokenizer, settings.tokenizer), fresh=False)
+    old, new = start.state_dict(), method.state_dict()
+    for name, weight in new.items():
+        if old[name].shape == weight.shape:
+            weight.copy_(old[name])
+        elif "pos" not in name or weight.ndim < 2 or weight.numel() != weight.shape[-2] * old[name].shape[-1]:
+            raise InputError(f"This model's inputs cannot be resized: the weight {name} depends on their size.")
+        elif name.startswith("image."):
+            weight.copy_(_on_grid(old[name].flatten(0, -2), weight.shape[-2]))
+        else:
+            weight.copy_(_on_line(old[name].flatten(0, -2), weight.shape[-2], settings.tokenizer.pad))
+    return method
+
+
+def _set_image_size(tree: dict[str, Any], size: int) -> None:
+    image, preprocess = tree["image"], tree["preprocess"]
+    if image["kind"] == "regions":
+        raise InputError("tune.image_size does not apply to a model that reads regions.")
+    if image["kind"] == "patches":  # It resizes its table for every image anyway.
+        image["grid"] = image["grid"] or preprocess["size"] // preprocess["patch_size"]
+    if "config" in image:
+        image["config"]["image_size"] = size
+    preprocess["resize_to"] = preprocess["resize_to"] and round(preprocess["resize_to"] * size / preprocess["size"])
+    preprocess["size"] = size
+
+
+def _set_text_length(tree: dict[str, Any], length: int) -> None:
+    text = tree.get("text", {})
+    if text.get("kind") == "transformers" and length > tree["tokenizer"]["length"]:
+        if "roberta" in text["config"]["model_type"]:
+            raise InputError("tune.text_length cannot lengthen a RoBERTa tower, whose table has rows for padding too.")
+        text["config"]["max_position_embeddings"] = max(length, text["config"].get("max_position_embeddings", 512))
+    if text.get("kind") == "open_clip":
+        text["config"]["context_length"] = length
+    tree["tokenizer"]["length"] = length
+
+
+def _on_grid(table: Tensor, rows: int) -> Tensor:
+    """(leading + side², width). The leading rows, such as the class token's, stay."""
+    leading = len(table) - (side := math.isqrt(len(table))) ** 2
+    plane = table[leading:].T.reshape(1, -1, side, side)
+    plane = interpolate(plane, math.isqrt(rows - leading), mode="bicubic", antialias=True)
+    return torch.cat([table[:leading], plane[0].flatten(1).T])
+
+
+def _on_line(table: Tensor, rows: int, padded: bool) -> Tensor:
+    """Cutting it short changes no text that still fits, unless texts are padded and read at the last place."""
+    if rows < len(table) and not padded:
+        return table[:rows]
+    return interpolate(table.T[None], rows, mode="linear", align_corners=True)[0].T

@@ -1,0 +1,171 @@
+"""Evaluates a run's weights as they would be delivered, and chooses its result."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from accelerate import Accelerator
+from torch import Tensor
+
+from data_pipelines.collection import has_field
+from data_pipelines.files import atomic
+from data_pipelines.held_out import Remainder
+from data_pipelines.sample import Collection
+from vlp import ranks
+from vlp.evaluation.retrieval import has_only_labels
+from vlp.evaluation.settings import EvalSettings
+from vlp.evaluation.tasks import FUSED_TASKS, Evaluation
+from vlp.hub.folder import WEIGHTS_NAME, read_provenance, read_tensors, write_model
+from vlp.hub.privacy import public_tree
+from vlp.methods.method import Method
+from vlp.model import Model
+from vlp.train import setup
+from vlp.train.reporting import say, say_result
+from vlp.train.run_folder import RunFolder
+from vlp.train.settings import Recipe
+
+Weights = dict[str, Tensor]
+Scores = dict[str, dict[str, float]]
+"""By evaluation and metric."""
+
+
+class Judge:
+    def __init__(
+        self, recipe: Recipe, folder: RunFolder, method: Method, sources: Sequence[Collection], accelerator: Accelerator
+    ) -> None:
+        """`method` must still be plain: without adapters, and not yet sharded."""
+        self._device, self._workers = accelerator.device, setup.loader_workers(recipe, accelerator.device)
+        self._precision = "bf16" if accelerator.mixed_precision == "bf16" else "fp32"
+        self._recipe, self._folder, self._method = recipe, folder, method
+        self.evaluations = dict(_evaluations(recipe, method, sources)) if recipe.train.eval_every else {}
+        for evaluation in self.evaluations.values():
+            evaluation.check(Model(method))
+        # Evaluation runs on a plain copy: the ranks' work differs in length, which ZeRO-3 cannot follow.
+        self._copy = copy.deepcopy(method) if self.evaluations else None
+        self._start = setup.given_method(recipe).state_dict() if recipe.result.start_share else {}
+        self._latest: Scores | None = None
+
+    def score_start(self) -> Scores:
+        """Call this first, while the copy has the starting weights."""
+        return self._scores(None, "step 0")
+
+    def score(self, step: int, weights: Weights) -> Scores:
+        self._latest = scores = self._scores(self._blended(weights), f"step {step}")
+        if self._recipe.result.keep == "best":
+            ranks.on_first(lambda: self._keep_if_best(step, weights, scores))
+        return scores
+
+    def save_result(self, last: Weights, start_scores: Scores) -> None:
+        """All ranks must call this. They all need `last` if there are evaluations, and else only the first does."""
+        weights, step, scores = self._chosen(last) if self.evaluations or ranks.is_first() else ({}, 0, None)
+        weights = self._blended(weights)
+        scores = scores or self._scores(weights, "result")
+        provenance = self._provenance(step, scores) | {"start_scores": start_scores}
+        ranks.on_first(lambda: self._write(self._folder.model, weights, provenance))
+        if self._recipe.result.keep == "best":
+            say(f"The result is that of step {step:,}, the best on {next(iter(self.evaluations))}.")
+        for line in _verdicts(start_scores, scores):
+            say(line)
+
+    def _chosen(self, last: Weights) -> tuple[Weights, int, Scores | None]:
+        """With their step, and their scores if those are known."""
+        keep, steps = self._recipe.result.keep, self._recipe.train.steps
+        if keep == "average":
+            files = [checkpoint / WEIGHTS_NAME for checkpoint in self._folder.checkpoints()]
+            say(f"Averaging {len(files)} checkpoint{'s' * (len(files) > 1)}.")
+            mean = read_tensors(files[0])
+            for count, other in enumerate(map(read_tensors, files[1:]), start=2):
+                mean = {name: _between(weight, other[name], 1 / count) for name, weight in mean.items()}
+            return mean, steps, None
+        if keep == "last" or not self._folder.best.exists():
+            return last, steps, self._latest
+        best = read_provenance(self._folder.best)
+        scores = best["scores"] if self._is_comparable(best) else None
+        return read_tensors(self._folder.best / WEIGHTS_NAME), best["step"], scores
+
+    def _keep_if_best(self, step: int, weights: Weights, scores: Scores) -> None:
+        if self._folder.best.exists():
+            best = read_provenance(self._folder.best)
+            if self._is_comparable(best) and _merit(best["scores"]) > _merit(scores):
+                return
+        self._write(self._folder.best, weights, self._provenance(step, scores))
+
+    def _is_comparable(self, best: Mapping[str, Any]) -> bool:
+        """A run may be resumed with other evaluations, or another share of the start."""
+        now = self._provenance(0, {})
+        return (best["evaluations"], best["recipe"]["result"]) == (now["evaluations"], now["recipe"]["result"])
+
+    def _blended(self, weights: Weights) -> Weights:
+        """What the start lacked stays as it was trained. So do the answers, whose order may have changed."""
+        shared = (name for name in weights if name in self._start and not name.startswith("head.answer."))
+        fitting = (name for name in shared if self._start[name].shape == weights[name].shape)
+        return weights | {
+            name: _between(weights[name], self._start[name], self._recipe.result.start_share) for name in fitting
+        }
+
+    def _scores(self, weights: Weights | None, when: str) -> Scores:
+        if self._copy is None:
+            return {}
+        if weights is not None:
+            self._copy.load_state_dict(weights)
+        model, scores = Model(self._copy.to(self._device), self._precision), {}
+        for name, evaluation in self.evaluations.items():
+            say_result(name, when, result := evaluation.run(model, self._workers))
+            scores[name] = result.metrics
+        self._copy.cpu()
+        return scores
+
+    def _provenance(self, step: int, scores: Scores) -> dict[str, Any]:
+        recipe = self._recipe.model_dump(mode="json", exclude={"out", "model"})
+        described = {
+            name: one.settings.model_dump(mode="json", exclude_defaults=True) for name, one in self.evaluations.items()
+        }
+        return public_tree({"recipe": recipe, "evaluations": described}) | {"step": step, "scores": scores}
+
+    def _write(self, path: Path, weights: Weights, provenance: dict[str, Any]) -> None:
+        with self._folder.writing(path), atomic(path) as scratch:
+            write_model(scratch, self._method, weights, provenance)
+
+
+def _evaluations(recipe: Recipe, method: Method, sources: Sequence[Collection]) -> Iterator[tuple[str, Evaluation]]:
+    for number, (source, named) in enumerate(zip(sources, recipe.data.sources, strict=True), start=1):
+        if isinstance(source, Remainder):
+            settings = EvalSettings(task=_task(method, source), data=named.path)
+            yield "held-out" + f"-{number}" * (number > 1), Evaluation(settings, source.held_out)
+    yield from ((name, Evaluation(settings)) for name, settings in recipe.eval.items())
+
+
+def _task(method: Method, source: Collection) -> str:
+    """What the model is being trained for on this source."""
+    if method.settings.method == "dual":
+        return "classification" if has_only_labels(source) else "retrieval"
+    if method.settings.method == "grounded":
+        return "detection" if has_only_labels(source) else "phrases"
+    tasks = ("vqa", "nlvr2", "matching", "captioning", "masked-words")
+    fitting = (task for task in tasks if FUSED_TASKS[task][1] in method.settings.predicts)
+    return next((task for task in fitting if has_field(source, FUSED_TASKS[task][0])), "matching")
+
+
+def _merit(scores: Scores) -> tuple[float, ...]:
+    """The first evaluation's metrics, of which the later ones break ties."""
+    return tuple(
+        -value if name in ("loss", "false_boxes") else value for name, value in next(iter(scores.values())).items()
+    )
+
+
+def _verdicts(start: Scores, result: Scores) -> Iterator[str]:
+    for name, metrics in result.items():
+        metric, now = next(iter(metrics.items()))
+        if (before := start.get(name, {}).get(metric)) is not None:
+            change = f"{metric} went from {before:.1%} to {now:.1%}"
+            cure = "Try a lower optim.lr, or a larger result.start_share."
+            yield (
+                f"Warning: the result is worse than the start on {name}: {change}. {cure}"
+                if now < before
+                else f"{name}: {change}."
+            )
+
+
+def _between(weight: Tensor, other: Tensor, share: float) -> Tensor:
+    return weight.lerp(other.to(weight.dtype), share) if weight.is_floating_point() else weight

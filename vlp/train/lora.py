@@ -1,0 +1,63 @@
+"""Low-rank adapters (Hu et al., 2022) through peft. A saved model has them merged, so it is like any other."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+
+from torch import Tensor, nn
+
+from data_pipelines.errors import InputError
+from vlp.encoders.tower import Tower
+from vlp.encoders.transformer import QueryKeyValue
+from vlp.methods.method import Method
+from vlp.train.settings import TuneSettings
+
+
+class _PlainQueryKeyValue(nn.Module):
+    """`QueryKeyValue` around an ordinary linear layer, which is what peft can adapt."""
+
+    def __init__(self, fused: QueryKeyValue) -> None:
+        super().__init__()
+        self.heads, self.plain = fused.heads, nn.Linear(fused.in_features, fused.out_features, device="meta")
+        self.plain.weight, self.plain.bias = fused.weight, fused.bias
+
+    def forward(self, tokens: Tensor, askers: Tensor | None = None) -> tuple[Tensor, ...]:
+        query, key, value = self._parts(tokens)
+        return query if askers is None else self._parts(askers)[0], key, value
+
+    def _parts(self, x: Tensor) -> tuple[Tensor, ...]:
+        return self.plain(x).unflatten(1, (3, self.heads, -1)).unbind(1)
+
+
+def add_adapters(method: Method, settings: TuneSettings) -> None:
+    """To every linear layer in a tower. The towers' own weights are locked, and heads and projections are not."""
+    if not find_spec("peft"):
+        raise InputError("tune.lora_rank needs peft: pip install 'vlp[lora]'")
+    from peft import LoraConfig, inject_adapter_in_model
+
+    towers = tuple(f"{name}." for name, module in method.named_modules() if isinstance(module, Tower))
+    outside = [weight for name, weight in method.named_parameters() if not name.startswith(towers)]
+    for name, module in list(method.named_modules()):
+        if isinstance(module, QueryKeyValue):
+            method.set_submodule(name, _PlainQueryKeyValue(module))
+    # The exact type: torch's own attention has a subclass whose weight it reads without calling it.
+    targets = [name for name, module in method.named_modules() if type(module) is nn.Linear and name.startswith(towers)]
+    if not targets:
+        raise InputError("tune.lora_rank does not apply: this model's towers have no linear layers.")
+    config = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules=targets)
+    inject_adapter_in_model(config, method)
+    for weight in outside:
+        weight.requires_grad_(True)
+
+
+def has_adapters(method: Method) -> bool:
+    return any(hasattr(module, "lora_A") for module in method.modules())
+
+
+def merged(method: Method, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """`weights`, under the names that they had before `add_adapters`. Ranks that were not given them get none."""
+    weights = dict(weights)
+    for name, module in method.named_modules():
+        if hasattr(module, "lora_A") and (down := weights.pop(f"{name}.lora_A.default.weight", None)) is not None:
+            change = module.scaling["default"] * weights.pop(f"{name}.lora_B.default.weight") @ down  # type: ignore[index]
+            weights[f"{name}.base_layer.weight"] = weights[f"{name}.base_layer.weight"] + change
+    return {name.replace(".base_layer.", ".").replace(".plain.", "."): weight for name, weight in weights.items()}

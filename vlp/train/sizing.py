@@ -1,0 +1,56 @@
+"""What a recipe leaves open, settled from its data."""
+
+import math
+from collections.abc import Sequence
+
+from data_pipelines.collection import has_field
+from data_pipelines.errors import InputError
+from data_pipelines.sample import Collection
+from vlp import ranks
+from vlp.methods.fused_settings import OBJECTIVES, FusedSettings
+from vlp.methods.settings import LossSettings, ModelSettings
+from vlp.train.recipe import checked, left_to_the_data
+from vlp.train.settings import Recipe
+
+_STEPS_IN_AN_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH, _FEWEST_STEPS = 64, 16, 1024, 30
+_EVALUATIONS, _LR, _LR_OF_ADAPTERS = 3, 5e-5, 1e-3
+
+
+def check_start(recipe: Recipe) -> None:
+    """Some keys mean nothing without a model to start from."""
+    tuning = [f"tune.{key}" for key in recipe.tune.model_dump(exclude_defaults=True)]
+    tuning += ["result.start_share"] * bool(recipe.result.start_share)
+    tuning += ["optim.trained_layers"] * (
+        recipe.optim.trained_layers is not None and "model" not in recipe.model_fields_set
+    )
+    if tuning and not recipe.init:
+        raise InputError(f"This recipe fine-tunes a model (it sets {tuning[0]}). Name one with init=MODEL.")
+    if recipe.result.keep == "best" and not (recipe.train.eval_every and (recipe.eval or recipe.data.held_out)):
+        raise InputError("result.keep=best needs an evaluation. Set data.held_out or `eval`, or result.keep=last.")
+
+
+def sized(recipe: Recipe, samples: int) -> Recipe:
+    if not recipe.train.epochs:
+        return recipe
+    tree, open_keys = recipe.model_dump(), left_to_the_data(recipe)
+    train = tree["train"]
+    if "batch_size" in open_keys["train"]:
+        size = min(max(2 ** round(math.log2(samples / _STEPS_IN_AN_EPOCH)), _SMALLEST_BATCH), _LARGEST_BATCH, samples)
+        train["batch_size"] = max(2, -(-size // ranks.count()) * ranks.count())
+    if "steps" in open_keys["train"]:
+        train["steps"] = max(_FEWEST_STEPS, round(recipe.train.epochs * samples / train["batch_size"]))
+    if "eval_every" in open_keys["train"]:
+        train["eval_every"] = -(-train["steps"] // _EVALUATIONS)
+    if open_keys["optim"] and recipe.init:
+        tree["optim"]["lr"] = _LR_OF_ADAPTERS if recipe.tune.lora_rank else _LR
+    return checked(Recipe, tree)
+
+
+def implied_loss(recipe: Recipe, settings: ModelSettings, collections: Sequence[Collection]) -> LossSettings:
+    """A fused model that is given no objective learns what its data is for, and goes on with what it knew."""
+    if not (recipe.init and isinstance(settings, FusedSettings)) or recipe.loss.objectives:
+        return recipe.loss
+    known = [name for name in ("masked_words", "captions", "matching") if OBJECTIVES[name][0] in settings.predicts]
+    served = {"captions": known or ["matching"], "questions": ["answer"], "statements": ["pair"]}
+    names = (name for field, own in served.items() if any(has_field(one, field) for one in collections) for name in own)  # type: ignore[arg-type]
+    return recipe.loss.model_copy(update=dict.fromkeys(names, 1.0))
