@@ -18,7 +18,9 @@ from data_pipelines.input_batches import chunks, each_image, for_each, for_each_
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import DEFAULT_TEMPLATE, fill_template
 from vlp.beam_search import MAX_BEAMS
+from vlp.hub.exporting import Format
 from vlp.hub.folder import CONFIG_NAME, TOKENIZER_NAME, WEIGHTS_NAME, write_model
+from vlp.hub.push import push
 from vlp.locator import Detection, Locator
 from vlp.methods.dual import DualEncoder
 from vlp.methods.fused import Fused
@@ -138,7 +140,13 @@ class Model:
         if path.exists() and not set(os.listdir(path)) <= {CONFIG_NAME, WEIGHTS_NAME, TOKENIZER_NAME}:
             raise InputError(f"{folder} holds other files. Choose a new or empty folder.")
         with atomic(path) as scratch:
-            write_model(scratch, self._method, self._method.state_dict())
+            write_model(scratch, self._method, self._method.state_dict(), self._method.provenance)
+
+    def push_to_hub(
+        self, repository: str, *, format: Format = "vlp", private: bool = False, token: str | None = None
+    ) -> str:
+        """Uploads the model with its card, and returns the URL. By default, the token is that of `hf auth login`."""
+        return push(self._method, repository, format, private, token)
 
     @property
     def _preprocess(self) -> Preprocess:

@@ -18,7 +18,7 @@ import transformers
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 
-from vlp.hub import export_vilt
+from vlp.hub.exporting import export
 from vlp.train import launch, setup
 from vlp.train.gradient_cache import accumulate_gradient
 from vlp.train.recipe import load_recipe
@@ -64,7 +64,7 @@ def padded(batch):
 
 def their_step(method, device):
     with tempfile.TemporaryDirectory() as folder:
-        export_vilt.write(method.eval(), Path(folder))
+        export(method, Path(folder), "transformers")
         model = transformers.ViltForMaskedLM.from_pretrained(folder)
         model.rank_output = transformers.ViltForImageAndTextRetrieval.from_pretrained(folder).rank_output
     optimiser = torch.optim.AdamW(model.to(device).train().parameters(), 1e-5, fused=True)

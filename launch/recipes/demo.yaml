@@ -3,7 +3,7 @@ model:
   embed_dim: 64
   image: {kind: vit, patch_size: 4, width: 64, layers: 3, heads: 4, mlp_ratio: 2}
   text: {kind: transformer, width: 32, layers: 1, heads: 2, mlp_ratio: 2}
-  preprocess: {size: 24}
+  preprocess: {size: 24, like: transformers}
   tokenizer: {length: 40}
 data:
   train: scenes:train

@@ -34,7 +34,8 @@ for command, example in (
     (models.search, "vlp search photos.parquet --text 'a dog on a beach'"),
     (models.serve, "vlp serve google/siglip-base-patch16-224 --port 8000"),
     (evaluation.eval, "vlp eval runs/demo classification scenes:classes"),
-    (sharing.export, "vlp export runs/vilt exported/ --format transformers"),
+    (sharing.export, "vlp export runs/demo exported/ --format transformers"),
+    (sharing.push, "vlp push runs/demo my-name/my-model --format transformers --private"),
 ):
     app.command(epilog=f"\b\nExample:\n  {example}")(command)
 

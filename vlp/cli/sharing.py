@@ -1,4 +1,4 @@
-"""`vlp export`."""
+"""`vlp export` and `vlp push`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,26 +8,36 @@ from typer import Argument, Option
 from data_pipelines.errors import InputError
 from vlp.cli.options import ModelName
 
+Format = Annotated[Literal["vlp", "transformers", "open_clip", "onnx"], Option(help="The library that is to load it.")]
+
 
 def export(
     model: ModelName,
     out: Annotated[Path, Argument(metavar="OUT", help="A new or empty folder.")],
-    format: Annotated[Literal["transformers"], Option(help="The library that is to load it.")] = "transformers",
+    format: Format = "transformers",
 ) -> None:
-    """Write a ViLT for transformers, and check that it gives the same numbers there."""
+    """Write a model for another library, with its card, and check that it gives the same outputs there."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} holds other files. Choose a new or empty folder.")
     from data_pipelines.files import atomic
-    from vlp.hub import export_vilt
-    from vlp.hub.fused_layouts import VILT_CLASSES
+    from vlp.hub import exporting
     from vlp.hub.loading import load_method
-    from vlp.methods.fused import Fused
 
-    if not isinstance(method := load_method(model).eval(), Fused):
-        raise InputError(f"{model} is not a fused model, and only those can be exported.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(out) as scratch:
-        heads = export_vilt.write(method, scratch)
-    print(f"Wrote {out}. It loads as {' and '.join(VILT_CLASSES[head] for head in heads)}, with the same outputs.")
-    if left := [head for head in method.settings.predicts if head not in heads]:
-        print(f"transformers has no place for the heads for {', '.join(left)}.")
+    method, target = load_method(model), out.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(target) as scratch:
+        classes, notes = exporting.export(method, scratch, format)
+    checked = f" It loads {'as ' + ' and '.join(classes) if classes else 'in ' + format}, with the same outputs."
+    print(f"Wrote {out}." + checked * (format != "vlp"), *notes, sep="\n")
+
+
+def push(
+    model: ModelName,
+    repository: Annotated[str, Argument(metavar="REPO", help="OWNER/NAME on the Hugging Face Hub.")],
+    format: Format = "vlp",
+    private: Annotated[bool, Option("--private", help="Make the repository private, and refuse a public one.")] = False,
+) -> None:
+    """Upload a model with its card. The token is that of `hf auth login`, or $HF_TOKEN."""
+    from vlp import load
+
+    print(f"Pushed to {load(model, device='cpu').push_to_hub(repository, format=format, private=private)}")

@@ -56,3 +56,6 @@ class OpenClipTextTower(_OpenClipTower):
 
     def forward(self, tokens: Tokens) -> Tensor:
         return self._pooled(tokens.ids.view(-1, tokens.longest))
+
+    def padded(self, ids: Tensor, filled: Tensor) -> Tensor:
+        return self._pooled(ids)

@@ -29,6 +29,13 @@ class TextTransformer(Tower):
     def forward(self, tokens: Tokens) -> Tensor:
         return self._encode(tokens, pooled=tokens.offsets[1:].long() - 1)
 
+    def padded(self, ids: Tensor, filled: Tensor) -> Tensor:
+        """As `forward`, for two (B, length) that are padded on the right. A traced graph needs that."""
+        visible = None if self.settings.causal else filled[:, None, None]
+        x = (self.words(ids) + self.positions.weight).flatten(0, 1)
+        x = self.stack(x, Layout(ids.shape[0], self.settings.causal, visible=visible)).unflatten(0, ids.shape)
+        return x.gather(1, (filled.sum(1) - 1)[:, None, None].expand(-1, 1, self.width))[:, 0]
+
     def _encode(self, tokens: Tokens, pooled: Tensor | None) -> Tensor:
         x = self.words(tokens.ids) + self.positions(tokens.positions)
         dtype, head_width = working_dtype(x), self.width // self.settings.heads

@@ -7,12 +7,12 @@ import re
 import string
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import ftfy
 import tokenizers
 
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import atomic, cache_folder
 from data_pipelines.masking import Text
 from data_pipelines.scenes.questions import WORDS
@@ -65,28 +65,28 @@ class ClipTokenizer:
 
     def __init__(self, settings: TokenizerSettings, file: Path) -> None:
         try:
-            self._bpe = tokenizers.Tokenizer.from_file(str(file))
+            self.bpe = tokenizers.Tokenizer.from_file(str(file))
         except Exception as error:  # The library raises nothing narrower.
             raise InputError(f"{file} is missing or damaged: {error}") from error
         self._settings = settings
-        self._start, self._end = map(self._bpe.get_vocab().__getitem__, ("<start_of_text>", "<end_of_text>"))
-        self.vocabulary = self._bpe.get_vocab_size()
+        self._start, self._end = map(self.bpe.get_vocab().__getitem__, ("<start_of_text>", "<end_of_text>"))
+        self.vocabulary = self.bpe.get_vocab_size()
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
         length = self._settings.length
-        encoded = self._bpe.encode_batch_fast([_mended(text[:_MAX_CHARACTERS]).lower() for text in texts])
+        encoded = self.bpe.encode_batch_fast([_mended(text[:_MAX_CHARACTERS]).lower() for text in texts])
         rows = [[self._start, *text.ids[: length - 2], self._end] for text in encoded]
         return [row + [0] * (length - len(row)) for row in rows] if self._settings.pad else rows
 
     def with_places(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
         # The dotted capital I is the one letter whose lower case is longer.
-        encoded = self._bpe.encode_batch([_encodable(text).replace("\u0130", "I").lower() for text in texts])
+        encoded = self.bpe.encode_batch([_encodable(text).replace("\u0130", "I").lower() for text in texts])
         kept, nowhere = self._settings.length - 2, (0, 0)
         return [([self._start, *t.ids[:kept], self._end], [nowhere, *t.offsets[:kept], nowhere]) for t in encoded]
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
-        (folder / _CLIP_FILE).write_text(self._bpe.to_str(), encoding="utf-8")
+        (folder / _CLIP_FILE).write_text(self.bpe.to_str(), encoding="utf-8")
 
 
 class HubTokenizer:
@@ -100,8 +100,10 @@ class HubTokenizer:
                     self._tokenizer = BertTokenizer({word: number for number, word in enumerate(words)})
                 else:
                     self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}") from error
+        except Exception as error:  # Missing and damaged files fail in many ways.
+            raise InputError(f"Cannot load the tokenizer {name}: {first_words(error)}") from error
+        if len(self._tokenizer) <= len(set(self._tokenizer.all_special_ids)):  # transformers makes up an empty one.
+            raise InputError(f"The tokenizer {name} lacks the file of its words, such as tokenizer.json.")
         self._settings = settings
         self._tokenizer.padding_side = "right"
         self.vocabulary = len(self._tokenizer)
@@ -143,6 +145,9 @@ class HubTokenizer:
         text = self._tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
         # BERT's tokens do not say where there was no space.
         return re.sub(r" (?=[.,!?;:])|(?<=\w) ([-']) ?(?=\w)", r"\1", text).strip()
+
+    def copy_of_theirs(self) -> Any:
+        return copy.deepcopy(self._tokenizer)
 
     def specials(self) -> Specials:
         start, end, mask = (getattr(self._tokenizer, f"{name}_token_id") for name in ("cls", "sep", "mask"))

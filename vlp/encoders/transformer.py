@@ -79,7 +79,7 @@ class Block(nn.Module):
             mixed = layout.attend(*self.qkv(normed))
         else:
             query, key, value = self.qkv(normed, normed.index_select(0, pooled))
-            x, mixed = x.index_select(0, pooled), layout.attend(query, key, value, Layout(len(pooled)))
+            x, mixed = x.index_select(0, pooled), layout.attend(query, key, value, Layout(pooled.shape[0]))
         if kept is not None:
             x, mixed = x.index_select(0, kept), mixed.index_select(0, kept)
         x = x + self.dropout(self.out(mixed.flatten(1)))

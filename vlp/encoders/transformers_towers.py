@@ -67,18 +67,20 @@ class TransformersTextTower(_TransformersTower):
         self.pool = settings.pool
 
     def forward(self, tokens: Tokens) -> Tensor:
-        output = self._encode(tokens, grid := Grid.of(tokens))
+        grid = Grid.of(tokens)
+        return self.padded(grid.padded(tokens.ids), grid.filled)
+
+    def padded(self, ids: Tensor, filled: Tensor) -> Tensor:
+        """As `forward`, for two (B, length) that are padded on the right."""
+        output = self.network(input_ids=ids, attention_mask=filled)
         if self.pool == "mean":
-            return (output.last_hidden_state * grid.filled[..., None]).sum(1) / grid.filled.sum(1, keepdim=True)
+            return (output.last_hidden_state * filled[..., None]).sum(1) / filled.sum(1, keepdim=True)
         pooled = output.get("pooler_output") if self.pool == "pooler" else None
         return output.last_hidden_state[:, 0] if pooled is None else pooled
-
-    def _encode(self, tokens: Tokens, grid: Grid) -> Any:
-        return self.network(input_ids=tokens.ids[grid.tokens].view_as(grid.filled), attention_mask=grid.filled)
 
 
 class TransformersTextTokens(TransformersTextTower):
     """Gives (B, longest, width). What lies past a text's end is meaningless."""
 
-    def forward(self, tokens: Tokens) -> Tensor:
-        return self._encode(tokens, Grid.of(tokens)).last_hidden_state
+    def padded(self, ids: Tensor, filled: Tensor) -> Tensor:
+        return self.network(input_ids=ids, attention_mask=filled).last_hidden_state

@@ -30,9 +30,9 @@ class PatchEmbedding(nn.Module):
         """(B, H, W, 3) uint8 to (B * tokens, width)."""
         side, size, dtype = self.side, self.patch_size, working_dtype(self.positions)
         patches = images[:, : side * size, : side * size].reshape(-1, side, size, side, size, 3).transpose(2, 3)
-        x = self.project(self.normalise(patches.reshape(len(images), side * side, -1, 3)).to(dtype).flatten(2))
+        x = self.project(self.normalise(patches.reshape(-1, side * side, size * size, 3)).to(dtype).flatten(2))
         if self.class_token is not None:
-            x = torch.cat([self.class_token.to(dtype).expand(len(x), 1, -1), x], dim=1)
+            x = torch.cat([self.class_token.to(dtype).expand(x.shape[0], 1, -1), x], dim=1)
         return self.norm(x + self.positions).to(dtype).flatten(0, 1)
 
 
@@ -89,10 +89,10 @@ class VisionTransformer(Tower):
             places = Tokens.spanning([rows * columns for rows, columns in grids]).map(lambda t: t.to(x.device))
             layout = Layout.of(places, self.embed.side**2, False, x.dtype, self.width // self.heads)
         else:
-            x, layout = self.embed(images), Layout(len(images))
+            x, layout = self.embed(images), Layout(images.shape[0])  # `len` would fix the size of a traced batch.
         if self.pool is not None:
             return self.pool(self.stack(x, layout), layout)
-        return self.stack(x, layout, pooled=torch.arange(0, len(x), len(x) // len(images), device=x.device))
+        return self.stack(x, layout, pooled=torch.arange(layout.sequences, device=x.device) * (self.embed.side**2 + 1))
 
 
 class VitMaps(VisionTransformer):

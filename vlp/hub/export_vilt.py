@@ -1,31 +1,26 @@
 """Writes a fused model as transformers' ViLT, and checks that transformers then gives our numbers."""
 
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 
-from data_pipelines.errors import InputError
 from data_pipelines.pictures import Pictures, PixelMaker
+from data_pipelines.preprocess import Preprocess
 from data_pipelines.rows import Row
 from vlp.encoders.token_inputs import PatchInput
 from vlp.hub import fused_layouts
+from vlp.hub.export_check import TEXTS, Exported, probe_image, refusal, require_same, resizing_like
+from vlp.hub.export_inputs import image_processor_of, tokenizer_of
 from vlp.hub.folder import WEIGHTS_NAME, write_tensors
 from vlp.hub.fused_layouts import VILT_CLASSES
 from vlp.hub.weight_table import to_theirs
 from vlp.methods.fused import Fused
 from vlp.methods.fused_settings import Head
-from vlp.quiet import quiet_transformers
-
-_TOLERANCE = 1e-3
 
 
-@quiet_transformers()
-def write(method: Fused, folder: Path) -> list[Head]:
-    """Returns the heads that were written. They share one file, from which each of their classes takes its own."""
-    from transformers import ViltConfig, ViltImageProcessor
+def write(method: Fused, folder: Path) -> Exported:
+    """The heads share one file, from which each of their classes takes its own."""
+    from transformers import ViltConfig
 
     heads = _exportable_heads(method)
     settings, fusion, preprocess = (
@@ -53,19 +48,16 @@ def write(method: Fused, folder: Path) -> list[Head]:
         label2id={label: number for number, label in enumerate(labels)},
     )
     config.save_pretrained(folder)
-    method.tokenizer.save(folder)
-    ViltImageProcessor(
-        size={"shortest_edge": preprocess.size},
-        size_divisor=preprocess.patch_size,
-        resample=int(Image.Resampling[preprocess.interpolation.upper()]),
-        image_mean=preprocess.mean,
-        image_std=preprocess.std,
-    ).save_pretrained(folder)
+    for part in (tokenizer_of(method), image_processor_of(method)):
+        part.save_pretrained(folder)
     weights = to_theirs(fused_layouts.vilt(settings, method.tokenizer.vocabulary), method.state_dict())
     write_tensors(folder / WEIGHTS_NAME, {name: weight.clone() for name, weight in weights.items()})
+    resizing, notes = resizing_like(preprocess, "transformers")
     for head in heads:
-        _check(method, folder, head)
-    return heads
+        _check(method, folder, head, resizing)
+    if left := [head for head in method.settings.predicts if head not in heads]:
+        notes.append(f"transformers has no place for the heads for {', '.join(left)}.")
+    return Exported(config.architectures, notes)
 
 
 def _exportable_heads(method: Fused) -> list[Head]:
@@ -78,28 +70,22 @@ def _exportable_heads(method: Fused) -> list[Head]:
         "has one classifier, for answers or for pairs": not {"answer", "pair"} <= set(heads),
     }
     if unmet := [reason for reason, met in reasons.items() if not met]:
-        raise InputError(f"This model has no counterpart in transformers, whose ViLT {unmet[0]}.")
+        raise refusal("transformers", f"its ViLT {unmet[0]}")
     return heads
 
 
-@torch.no_grad()
-def _check(method: Fused, folder: Path, head: Head) -> None:
+def _check(method: Fused, folder: Path, head: Head, preprocess: Preprocess) -> None:
     import transformers
 
-    corners = np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)
-    image, text = Image.fromarray(corners).resize((130, 83), Image.Resampling.BICUBIC), "What's this? A red, red ring!"
-    inputs: Any = transformers.ViltProcessor.from_pretrained(folder)(image, text, truncation=True, return_tensors="pt")
-    (words,), sides = method.tokenizer.with_words([text]), 1 + (head == "pair")
+    inputs = transformers.ViltProcessor.from_pretrained(folder)(
+        probe_image(), TEXTS[0], truncation=True, return_tensors="pt"
+    )
     if head == "pair":
         inputs.update({name: torch.stack([inputs[name]] * 2, 1) for name in ("pixel_values", "pixel_mask")})
     theirs = getattr(transformers, VILT_CLASSES[head]).from_pretrained(folder)(**inputs).logits
+    (words,), sides = method.tokenizer.with_words(TEXTS[:1]), 1 + (head == "pair")
     rows = [
         Row(0, words.ids, read=range(len(words.ids) if head == "words" else 1), second=bool(n)) for n in range(sides)
     ]
-    # Their processor resizes with torch, which rounds otherwise than Pillow.
-    picture = PixelMaker(method.preprocess.model_copy(update={"like": "transformers"})).of_image(image)
-    ours = method.predict(head, method.encode(Pictures.pack([picture]), rows)[0])
-    if ours.numel() != theirs.numel() or not (ours.flatten() - theirs.flatten()).abs().max() <= _TOLERANCE:
-        raise InputError(
-            f"The export failed its check: transformers' {VILT_CLASSES[head]} gives other numbers than vlp."
-        )
+    states, _ = method.encode(Pictures.pack([PixelMaker(preprocess).of_image(probe_image())]), rows)
+    require_same(VILT_CLASSES[head], "logits", method.predict(head, states), theirs)

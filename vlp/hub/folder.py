@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import parse_versioned_json, versioned_json
 from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub.assembly import assemble
@@ -18,6 +18,14 @@ from vlp.methods.settings import ModelSettings
 
 CONFIG_NAME, WEIGHTS_NAME, TOKENIZER_NAME = "vlp.json", "model.safetensors", "tokenizer"
 _FORMAT, _VERSION = "vlp-model", 1
+
+
+class _Provenance(BaseModel):
+    recipe: dict[str, Any] = {}
+    evaluations: dict[str, dict[str, Any]] = {}
+    step: int = 0
+    scores: dict[str, dict[str, float]] = {}
+    start_scores: dict[str, dict[str, float]] = {}
 
 
 def write_model(
@@ -36,8 +44,10 @@ def write_config(folder: Path, settings: Mapping[str, Any], provenance: Mapping[
 
 
 def read_provenance(folder: Path) -> dict[str, Any]:
-    provenance = _read_config(folder).get("provenance")
-    return provenance if isinstance(provenance, dict) else {}
+    try:
+        return _Provenance.model_validate(_read_config(folder).get("provenance", {})).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        raise InputError(f"{folder / CONFIG_NAME}: its provenance is damaged: {first_words(error)}") from error
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -53,6 +63,8 @@ def read_model(folder: Path) -> Method:
         raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
     if not (folder / TOKENIZER_NAME).is_dir():
         raise InputError(f"{folder} lacks its {TOKENIZER_NAME} folder.")
+    if settings.tokenizer.name != "clip" and not (folder / TOKENIZER_NAME / "tokenizer_config.json").exists():
+        raise InputError(f"{folder / TOKENIZER_NAME} lacks tokenizer_config.json.")
     tokenizer = open_tokenizer(settings.tokenizer, folder / TOKENIZER_NAME)
     method = assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
     method.provenance = read_provenance(folder)

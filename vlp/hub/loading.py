@@ -21,12 +21,14 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
 def load(
     model: str | os.PathLike[str],
     *,
+    revision: str | None = None,
     device: str | torch.device | None = None,
     precision: Literal["fp32", "bf16"] = "fp32",
 ) -> Model:
     """Opens a model of ours, of transformers or of open_clip, on a GPU if there is one unless `device` says otherwise.
 
     `model` is a run folder, a model folder, a Hub name, or open_clip's `ARCHITECTURE:TAG` or `ARCHITECTURE:CHECKPOINT`.
+    `revision` is a branch, tag or commit on the Hub.
     """
     if precision not in ("fp32", "bf16"):
         raise InputError(f"The precision is fp32 or bf16, not {precision!r}.")
@@ -34,7 +36,10 @@ def load(
         device = torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"Cannot use the device {device!r}: {first_words(error)}") from error
-    return Model(load_method(os.fspath(model)).to(device), precision)
+    name = os.fspath(model)
+    if revision and (user_path(name).exists() or "@" in name or not _HUB_NAME.fullmatch(name.removeprefix("hf-hub:"))):
+        raise InputError(f"A revision goes with a Hub name that has none, which {name} is not.")
+    return Model(load_method(f"{name}@{revision}" if revision else name).to(device), precision)
 
 
 def load_method(name: str) -> Method:

@@ -65,7 +65,7 @@ def _timm_siglip(config: Tree) -> Tree | None:
     if (
         not name.startswith("vit_")
         or ":" in name
-        or not set(options) <= {"embed_dim", "depth", "num_heads", "img_size", "act_layer"}
+        or not set(options) <= {"embed_dim", "depth", "num_heads", "mlp_ratio", "img_size", "patch_size", "act_layer"}
     ):
         return None
     with torch.device("meta"):

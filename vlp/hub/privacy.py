@@ -4,6 +4,9 @@ import os
 import re
 from typing import Any
 
+from vlp.hub.transformers_files import OWN_TOKENIZER
+from vlp.methods.settings import ModelSettings
+
 _NAMING_KEYS = {
     "init",
     "train",
@@ -34,3 +37,14 @@ def public_name(name: str) -> str:
         return name
     rest = re.sub(r"^\w+://[^/]*|[?#].*", "", name, flags=re.DOTALL) if "://" in name else name
     return re.split(r"[/\\]", rest.rstrip("/\\"))[-1] or "unnamed"
+
+
+def public_settings(settings: ModelSettings) -> dict[str, Any]:
+    """A detector in a local folder is forgotten: under its last name alone, another model could be loaded for it."""
+    own = settings.model_dump(mode="json")
+    tree = public_tree(own)
+    if tree["tokenizer"]["name"] != settings.tokenizer.name:
+        tree["tokenizer"]["name"] = OWN_TOKENIZER
+    if tree["image"].get("detector") != own["image"].get("detector"):
+        tree["image"]["detector"] = None
+    return tree

@@ -47,3 +47,14 @@ def test_damage_is_named(tiny_run, tmp_path, name, damage, message):
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
     with pytest.raises(library.InputError, match=message):
         library.load(folder)
+
+
+@pytest.mark.parametrize("cut", [False, True], ids=["missing", "cut short"])
+@pytest.mark.parametrize("run", ["tiny_run", "fused_run"])
+def test_each_file_of_a_folder_is_missed(request, tmp_path, run, cut):
+    whole = request.getfixturevalue(run) / "model"
+    for number, file in enumerate(path.relative_to(whole) for path in whole.rglob("*.*")):
+        path = shutil.copytree(whole, tmp_path / str(number)) / file
+        path.write_bytes(path.read_bytes()[:100]) if cut else path.unlink()
+        with pytest.raises(library.InputError, match=file.name):
+            library.load(tmp_path / str(number))

@@ -49,6 +49,24 @@ FUSED = {
 }
 
 
+def tunings(folder):
+    """Between them, every option for fine-tuning."""
+    common = f"init={folder / 'alone-softmax'}", "data.held_out=0.2", "optim={layer_decay: 0.5, eps: 0.001}"
+    return {
+        "lora": (
+            *common,
+            "tune={lora_rank: 3, image_size: 32, text_length: 35}",
+            "result={keep: best, start_share: 0.3}",
+        ),
+        "taught": (
+            *common,
+            f"loss.teacher={folder / 'alone-sigmoid'}",
+            "optim={trained_layers: 1, image_lr_scale: 0}",
+            "result.keep=average",
+        ),
+    }
+
+
 def mostly_without_boxes(folder):
     """Overrides for scenes of which most have only absent phrases."""
     if not (shards := folder / "sparse").exists():
@@ -69,6 +87,8 @@ def folder(tmp_path_factory):
         runs.train(folder / f"alone-{case}", *overrides, *sparse, "train.micro_batch_size=8", recipe=runs.GROUNDING)
     for case, overrides in FUSED.items():
         fused.train(folder / f"alone-{case}", case, *overrides)
+    for case, overrides in tunings(folder).items():
+        runs.train(folder / f"alone-{case}", *overrides)
     runs.train(folder / "alone-long", *BF16, "train.precision=fp32")
     with runs.infinite_loss_at(2):
         runs.train(folder / "alone-nan")
@@ -102,6 +122,9 @@ def folder(tmp_path_factory):
         for case, overrides in GROUNDED.items():
             add(case, stage, *overrides, *sparse, recipe=runs.GROUNDING)
         add("dino-bf16", stage, *GROUNDED["dino"], *sparse, "train.precision=bf16", recipe=runs.GROUNDING)
+        for case, overrides in tunings(folder).items():
+            add(case, stage, *overrides, *SPLIT)
+            add(f"{case}-resumed", stage, *overrides, resume=checkpoint(f"alone-{case}"))
         for case, overrides in FUSED.items():
             add(case, stage, *fused.overrides(case, *overrides), recipe=case)
     for case in ("unit", "uniter", "simvlm"):
@@ -125,11 +148,12 @@ def launched(folder, name, stage, offload=False, dtype="torch.float32"):
     return folder / f"{name}-{stage}"
 
 
-def assert_same_run(run, alone, first_step=1):
+def assert_same_run(run, alone, first_step=0):
     assert runs.largest_difference(runs.weights(run), runs.weights(alone)) < 1e-5
-    for found, expected in zip(runs.metrics(run), runs.metrics(alone)[first_step - 1 :], strict=True):
-        del found["samples_per_s"], expected["samples_per_s"]
-        assert found.pop("samples_digest") == expected.pop("samples_digest")
+    lines = [line for line in runs.metrics(alone) if line["step"] >= first_step]
+    for found, expected in zip(runs.metrics(run), lines, strict=True):
+        found["samples_per_s"] = expected["samples_per_s"] = None
+        assert found.pop("samples_digest", None) == expected.pop("samples_digest", None)
         finite = [{name: value for name, value in line.items() if value is not None} for line in (found, expected)]
         assert finite[0] == pytest.approx(finite[1], rel=1e-5, abs=1e-5)
 
@@ -157,6 +181,13 @@ def test_fused_models_on_two_ranks_reach_the_weights_and_scores_of_one_process(f
 def test_fused_models_train_in_bf16(folder, case):
     run = launched(folder, f"{case}-bf16", 3, dtype="torch.bfloat16")
     assert runs.column(run, "loss") == pytest.approx(runs.column(folder / f"alone-{case}", "loss"), rel=0.05)
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+@pytest.mark.parametrize("case", ["lora", "taught"])
+def test_fine_tuning_on_two_ranks_gives_the_result_of_one_process(folder, case, stage):
+    assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
+    assert_same_run(launched(folder, f"{case}-resumed", stage), folder / f"alone-{case}", first_step=3)
 
 
 def test_those_runs_had_steps_with_boxes_on_one_rank_alone_and_on_both(folder):

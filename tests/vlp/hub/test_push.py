@@ -1,0 +1,180 @@
+"""The real client against a Hub on loopback. It reads its address once, so it runs in processes of its own."""
+
+import json
+import os
+import re
+import sys
+
+import pytest
+from huggingface_hub import ModelCard
+
+import vlp as library
+from tests.support import fused, heads, runs
+from tests.support.files import jpeg, pairs, write_tar
+from tests.support.foreign import bert_tokenizer
+from tests.support.hub import READER, WRITER, loopback_hub
+from tests.support.servers import http_server
+from vlp.hub.privacy import public_name
+
+NAME = "<b>x</b> | [y](z) ```"
+USES = {
+    "dual": 'classify("photo.jpg", ["cat", "dog"])',
+    "fused": 'answer("photo.jpg", "what is this?")',
+    "grounding": 'ground("photo.jpg", ["a ring"], threshold=0)',
+}
+EXPORTS = {
+    "dual-transformers": ("dual", "transformers"),
+    "dual-open_clip": ("dual", "open_clip"),
+    "dual-onnx": ("dual", "onnx"),
+    "vilt": ("vilt", "transformers"),
+    "owl": ("owl", "transformers"),
+}
+
+
+@pytest.fixture(scope="module")
+def pushed(tmp_path_factory, fused_run, grounding_run):
+    """What each snippet printed, the Hub's repositories, and the runs."""
+    folder = tmp_path_factory.mktemp("hub")
+    (folder / "photo.jpg").write_bytes(jpeg(1, (90, 50)))
+    bert_tokenizer().save_pretrained(folder / "words")
+    write_tar(folder / "served/a.tar", pairs(range(20)))
+    with http_server(folder / "served") as port:
+        sources = (
+            f"data.train=['http://user:password-secret@127.0.0.1:{port}/a.tar?sig=query-secret', '{folder}/served']"
+        )
+        scored = "eval=" + json.dumps({NAME: {"task": "retrieval", "data": str(folder / "served")}})
+        dual = runs.train(folder / "dual", sources, scored, f"model.tokenizer.name={folder / 'words'}")
+    models = {
+        "dual": dual,
+        "fused": fused_run,
+        "grounding": grounding_run,
+        "vilt": fused.train(folder / "vilt", "nlvr2"),
+    }
+    models["owl"] = runs.train(folder / "owl", *heads.HEADS["owl"], "model.text.causal=true", recipe=runs.GROUNDING)
+
+    def push(model, name, **options):
+        return f"import vlp\nprint(vlp.load({str(models[model])!r}).push_to_hub({name!r}, **{ {'token': WRITER, **options} }))"
+
+    def run(snippets):
+        (folder / "snippets.json").write_text(json.dumps(snippets))
+        own = {"HF_ENDPOINT": url, "HF_HOME": str(folder / "home"), "HF_HUB_DISABLE_XET": "1", "NO_PROXY": "127.0.0.1"}
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))} | own
+        command = [sys.executable, runs.ROOT / "tests/support/snippets.py", "snippets.json", "printed.json"]
+        runs.finish(runs.start(command, cwd=folder, env=environment | {"PYTHONPATH": str(runs.ROOT)}))
+        return json.loads((folder / "printed.json").read_text())
+
+    with loopback_hub() as (url, repositories):
+        snippets = {name: push(name, f"me/{name}") for name in USES}
+        snippets |= {name: push(model, name, format=format) for name, (model, format) in EXPORTS.items()}
+        snippets |= {f"back {name}": f"import vlp\nprint(vlp.load('me/{name}').{call})" for name, call in USES.items()}
+        snippets |= {
+            "again": push("dual", "me/dual"),
+            "first": push("dual", "me/changed"),
+            "second": push("dual", "me/changed", format="open_clip"),
+            "revision": f"import vlp\nprint(vlp.load('me/changed', revision='1').{USES['dual']})",
+            "no token": push("dual", "me/other", token=None),
+            "wrong token": push("dual", "me/other", token="hf_wrong_secret"),
+            "reading token": push("dual", "me/other", token=READER),
+            "no counterpart": push("grounding", "me/other", format="open_clip"),
+            "public": push("fused", "me/dual", private=True),
+            "private": push("dual", "me/private", private=True),
+        }
+        printed = run(snippets)
+        cards = {
+            name: repositories[f"me/{name}"].commits[-1]["README.md"].decode()
+            for name in [*EXPORTS, *USES]
+            if f"me/{name}" in repositories
+        }
+        examples = {
+            f"example {name}": re.search("```python\n(.*?)```", card, re.DOTALL)[1] for name, card in cards.items()
+        }
+        theirs = {name: examples.pop(name) for name in list(examples) if name.removeprefix("example ") in EXPORTS}
+        printed |= run({**theirs, "imported": "import sys\nprint('vlp' in sys.modules)", **examples})
+    return printed, repositories, models
+
+
+@pytest.mark.parametrize("name", USES)
+def test_a_model_comes_back_with_the_same_outputs(pushed, name, monkeypatch):
+    printed, _, models = pushed
+    monkeypatch.chdir(models["dual"].parent)
+    assert printed[name].strip().endswith(f"/me/{name}")
+    expected = str(eval(f"model.{USES[name]}", {"model": library.load(models[name])}))
+    found, wanted = (
+        list(map(float, re.findall(r"\d+\.\d+(?:e-\d+)?", text))) for text in (printed[f"back {name}"], expected)
+    )
+    assert wanted and found == pytest.approx(wanted, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", [*USES, *EXPORTS])
+def test_the_cards_example_runs(pushed, name):
+    printed = pushed[0]
+    assert "Error" not in printed[name]
+    assert printed[f"example {name}"].startswith(("[", "tensor(")) and printed["imported"] == "False\n"
+
+
+def test_the_card_has_the_tags_the_scores_and_names_as_text(pushed):
+    _, repositories, models = pushed
+    card = ModelCard(repositories["me/dual-open_clip"].commits[-1]["README.md"].decode())
+    assert (card.data.library_name, card.data.pipeline_tag) == ("open_clip", "zero-shot-image-classification")
+    scores = {f"eval/{NAME}/{one.metric_type}": one.metric_value for one in card.data.eval_results}
+    assert len(scores) == 6 and scores.items() <= runs.metrics(models["dual"])[-1].items()
+    prose, recipe = card.text.split("## Recipe")
+    assert "trained on a.tar, served." in prose and "<b>" not in prose and "[y](z)" not in prose
+    assert recipe.strip().startswith("````yaml") and "batch_size: 16" in recipe
+
+
+def test_no_secret_and_no_local_path_is_uploaded(pushed):
+    _, repositories, models = pushed
+    private = [
+        b"-secret",
+        b"_secret",
+        b"127.0.0.1",
+        *(os.fsencode(path) for path in (models["dual"].parents[1], runs.ROOT, sys.prefix)),
+    ]
+    files = [
+        (name, path, data)
+        for name, one in repositories.items()
+        for files in one.commits
+        for path, data in files.items()
+    ]
+    assert [(name, path, text) for name, path, data in files for text in private if text in data] == []
+
+
+def test_a_repeated_push_changes_nothing_and_another_format_leaves_no_stale_file(pushed):
+    printed, repositories, _ = pushed
+    assert printed["again"] == printed["dual"] and len(repositories["me/dual"].commits) == 2
+    assert repositories["me/changed"].commits[-1].keys() == repositories["me/dual-open_clip"].commits[-1].keys()
+    assert printed["revision"] == printed["back dual"]
+
+
+def test_a_push_that_cannot_work_says_why_and_leaves_nothing(pushed):
+    printed, repositories, _ = pushed
+    for name, words in {
+        "no token": "hf auth login",
+        "wrong token": "does not accept the token",
+        "reading token": "may not write there",
+        "no counterpart": "Only dual encoders",
+        "public": "exists and is public",
+    }.items():
+        assert printed[name].startswith("InputError") and words in printed[name] and "secret" not in printed[name]
+    assert "me/other" not in repositories and repositories["me/private"].private
+
+
+@pytest.mark.parametrize(
+    ("name", "public"),
+    [
+        *(
+            (name, name)
+            for name in ("google/siglip@v2", "datasets:uoft-cs/cifar10", "scenes:train:96", "ViT-B-32:openai")
+        ),
+        ("https://token@host/", "unnamed"),
+        ("s3://key:secret@bucket/shards/{00..99}.tar", "{00..99}.tar"),
+        ("https://host/a.tar?sig=a/b", "a.tar"),
+        ("~/photos/", "photos"),
+        ("ViT-B-32:/home/me/epoch_3.pt", "epoch_3.pt"),
+        ("tests/support", "support"),
+    ],
+)
+def test_only_the_last_part_of_a_path_or_url_is_public(name, public, monkeypatch):
+    monkeypatch.chdir(runs.ROOT)
+    assert public_name(name) == public

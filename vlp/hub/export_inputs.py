@@ -1,0 +1,73 @@
+"""A model's tokenizer and resize rule, as objects of transformers."""
+
+import json
+import re
+import string
+from typing import Any
+
+from PIL import Image
+
+from vlp.encoders.tokenizer import ClipTokenizer, HubTokenizer
+from vlp.methods.method import Method
+
+
+def tokenizer_of(method: Method) -> Any:
+    import transformers
+
+    settings = method.settings.tokenizer
+    if isinstance(method.tokenizer, ClipTokenizer):
+        bpe = json.loads(method.tokenizer.bpe.to_str())["model"]
+        words = {re.sub(r"^<(start|end)_of_text>$", r"<|\1oftext|>", word): n for word, n in bpe["vocab"].items()}
+        # Where ours pads, it does so with token 0, which is also an ordinary "!".
+        padding = {"pad_token": "!", "split_special_tokens": True} if settings.pad else {}
+        tokenizer = transformers.CLIPTokenizer(words, list(map(tuple, bpe["merges"])), **padding)
+    else:
+        assert isinstance(method.tokenizer, HubTokenizer)
+        tokenizer = method.tokenizer.copy_of_theirs()
+        if settings.clean and tokenizer.is_fast:
+            tokenizer = _cleaning(tokenizer, settings.clean)
+    tokenizer.model_max_length = settings.length
+    # A model that was trained to attend to its padding must not be handed a mask.
+    inputs = ["input_ids", *["attention_mask"] * (not settings.pad)]
+    tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = inputs
+    return tokenizer
+
+
+def image_processor_of(method: Method) -> Any:
+    import transformers
+
+    rule, grounds = method.preprocess, method.settings.method == "grounded"
+    colours = {
+        "image_mean": rule.mean,
+        "image_std": rule.std,
+        "resample": int(Image.Resampling[rule.interpolation.upper()]),
+    }
+    side, square = rule.resize_to or rule.size, {"height": rule.size, "width": rule.size}
+    if rule.patch_size and rule.resize == "fit":
+        return transformers.ViltImageProcessor(size={"shortest_edge": side}, size_divisor=rule.patch_size, **colours)
+    if rule.patch_size:
+        patches = (rule.size // rule.patch_size) ** 2
+        return transformers.Siglip2ImageProcessor(patch_size=rule.patch_size, max_num_patches=patches, **colours)
+    if rule.resize == "pad":
+        return transformers.Owlv2ImageProcessor(size=square, **colours)
+    if rule.resize == "squash" and side == rule.size:
+        return (transformers.OwlViTImageProcessor if grounds else transformers.SiglipImageProcessor)(
+            size=square, **colours
+        )
+    size = {"shortest_edge": side} if rule.resize == "crop" else {"height": side, "width": side}
+    return transformers.CLIPImageProcessor(size=size, crop_size=square, **colours)
+
+
+def _cleaning(tokenizer: Any, clean: str) -> Any:
+    """open_clip cleans a text before it tokenizes. The same steps, but for mending broken Unicode, go inside."""
+    from tokenizers import Regex, normalizers
+    from transformers import PreTrainedTokenizerFast
+
+    steps: list[Any] = []
+    if clean == "canonicalize":
+        steps += [normalizers.Replace("_", " "), normalizers.Replace(Regex(f"[{re.escape(string.punctuation)}]"), "")]
+    steps += [normalizers.Lowercase()] * (clean != "whitespace")
+    steps += [normalizers.Replace(Regex(r"\s+"), " "), normalizers.Strip()]
+    backend = tokenizer.backend_tokenizer
+    backend.normalizer = normalizers.Sequence([*steps, *filter(None, [backend.normalizer])])
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **tokenizer.special_tokens_map)

@@ -1,0 +1,136 @@
+"""Writes a dual encoder as a folder that open_clip loads, and checks it there."""
+
+import json
+from pathlib import Path
+
+import torch
+
+from vlp.encoders.settings import BlockSettings, OpenClipSettings, TextSettings, VitSettings
+from vlp.hub import open_clip_layout
+from vlp.hub.export_check import TEXTS, Exported, probe_image, refusal, require_same_vectors, resizing_like
+from vlp.hub.folder import write_tensors
+from vlp.hub.from_open_clip import CONFIG_NAME, WEIGHT_NAMES
+from vlp.hub.open_clip_settings import Tree
+from vlp.hub.weight_table import to_theirs
+from vlp.methods.dual import DualEncoder
+
+_LIBRARY = "open_clip"
+_SIGLIP_EPS = 1e-6
+
+
+def write(method: DualEncoder, folder: Path, name: str) -> Exported:
+    """`name` is the repository that it will be loaded from, where open_clip then looks for the tokenizer."""
+    import open_clip
+
+    settings, ours = method.settings, {**method.state_dict(), "log_scale.weight": method.scale().log()}
+    towers = settings.image, settings.text
+    quick = {
+        tower.quick_gelu if isinstance(tower, OpenClipSettings) else getattr(tower, "activation", "") == "quick_gelu"
+        for tower in towers
+    }
+    config = {"embed_dim": settings.embed_dim, "vision_cfg": _image(method), "text_cfg": _text(method, name)}
+    if len(quick) > 1:
+        raise refusal(_LIBRARY, "QuickGELU is in both of its towers or in neither")
+    apart = settings.tokenizer.pad or settings.text.projection != "linear"
+    config |= {"quick_gelu": quick.pop(), "custom_text": apart} | (
+        {} if method.bias is None else {"init_logit_bias": settings.bias}
+    )
+    stored = {"model_cfg": config, "preprocess_cfg": _preprocess(method)}
+    (folder / CONFIG_NAME).write_text(json.dumps(stored, indent=1), encoding="utf-8")
+    if settings.tokenizer.name != "clip":
+        method.tokenizer.save(folder)
+    names = [
+        own.replace("image.network.", "visual.").replace("text.network.", "text.") for own in ours if ".network." in own
+    ]
+    table = open_clip_layout.weight_table(
+        settings, [*names, *["text."] * (apart and isinstance(settings.text, TextSettings))]
+    )
+    write_tensors(folder / WEIGHT_NAMES[0], {key: weight.clone() for key, weight in to_theirs(table, ours).items()})
+
+    model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}")
+    image = model.eval().encode_image(transform(probe_image())[None], normalize=True)
+    texts = model.encode_text(open_clip.get_tokenizer(f"local-dir:{folder}")(TEXTS), normalize=True)
+    logits = model.logit_scale.exp() * image @ texts.T + (
+        torch.zeros(()) if model.logit_bias is None else model.logit_bias
+    )
+    preprocess, notes = resizing_like(method.preprocess, "open_clip")
+    require_same_vectors(_LIBRARY, method, preprocess, image, texts, logits)
+    return Exported(notes=notes)
+
+
+def _image(method: DualEncoder) -> Tree:
+    image, size = method.settings.image, method.preprocess.size
+    if isinstance(image, OpenClipSettings):
+        return {**image.config, **({"timm_model_pretrained": False} if image.config.get("timm_model_name") else {})}
+    if not isinstance(image, VitSettings):
+        raise refusal(_LIBRARY, f"vlp has no table from a `{image.kind}` image tower to its own")
+    if (image.pool, image.projection) == ("class", "linear"):
+        return {
+            **_blocks(image),
+            "head_width": image.width // image.heads,
+            "patch_size": image.patch_size,
+            "image_size": size,
+        }
+    if (image.pool, image.projection, image.norm_eps) != ("attention", "none", _SIGLIP_EPS):
+        raise refusal(_LIBRARY, "its ViT has a class token and a linear projection, or is SigLIP's, with norm_eps 1e-6")
+    sizes = {"embed_dim": image.width, "depth": image.layers, "num_heads": image.heads, "mlp_ratio": _mlp_ratio(image)}
+    return {
+        "image_size": size,
+        "timm_model_name": "vit_base_patch16_siglip_224",
+        "timm_pool": "map",
+        "timm_proj": "none",
+        "timm_model_kwargs": {**sizes, "img_size": size, "patch_size": image.patch_size, "act_layer": image.activation},
+    }
+
+
+def _text(method: DualEncoder, name: str) -> Tree:
+    text, tokens = method.settings.text, method.settings.tokenizer
+    own: Tree = {"context_length": tokens.length}
+    if tokens.name != "clip":
+        options = {
+            "clean": tokens.clean or "whitespace",
+            **({"strip_sep_token": True} if tokens.end == "blank" else {}),
+        }
+        own |= {"hf_tokenizer_name": name, "tokenizer_kwargs": options}
+    if isinstance(text, OpenClipSettings):
+        return {**text.config, **own}
+    if not isinstance(text, TextSettings):
+        raise refusal(_LIBRARY, "it builds a text tower of transformers only from a Hub name, not from its own folder")
+    if text.projection not in ("linear", "affine") or not (text.causal or tokens.pad):
+        raise refusal(_LIBRARY, "its text tower has a linear or affine projection, and is causal or reads padded text")
+    if tokens.pad:
+        own |= {"no_causal_mask": not text.causal, "pool_type": "last"}
+    elif tokens.name != "clip":
+        own |= {"pool_type": "eos", "eos_id": method.tokenizer([""])[0][-1]}
+    words = method.get_parameter("text.words.weight")
+    return {
+        **_blocks(text),
+        "heads": text.heads,
+        "vocab_size": len(words),
+        "proj_bias": text.projection == "affine",
+        **own,
+    }
+
+
+def _blocks(settings: BlockSettings) -> Tree:
+    tanh = {"act_kwargs": {"approximate": "tanh"}} if settings.activation == "gelu_tanh" else {}
+    sizes = {"width": settings.width, "layers": settings.layers, "mlp_ratio": _mlp_ratio(settings)}
+    return {**sizes, "norm_kwargs": {"eps": settings.norm_eps}, **tanh}
+
+
+def _mlp_ratio(settings: BlockSettings) -> float:
+    """They round the hidden width down, and we to the nearest."""
+    hidden = round(settings.width * settings.mlp_ratio)
+    return settings.mlp_ratio if int(settings.width * settings.mlp_ratio) == hidden else (hidden + 0.5) / settings.width
+
+
+def _preprocess(method: DualEncoder) -> Tree:
+    rule = method.preprocess
+    if (
+        rule.resize not in ("crop", "squash")
+        or (rule.resize_to or rule.size) != rule.size
+        or rule.interpolation == "nearest"
+    ):
+        raise refusal(_LIBRARY, "it squashes an image, or crops it with no margin, by bilinear or bicubic resizing")
+    mode = "squash" if rule.resize == "squash" else "shortest"
+    return {"mean": rule.mean, "std": rule.std, "interpolation": rule.interpolation, "resize_mode": mode}
