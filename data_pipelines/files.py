@@ -68,12 +68,15 @@ def versioned_json(format_name: str, version: int, content: dict[str, Any]) -> s
     return json.dumps({"format": format_name, "version": version, **content}, indent=1) + "\n"
 
 
-def parse_versioned_json(data: bytes, where: object, format_name: str, version: int) -> dict[str, Any]:
+def parse_json(data: bytes, where: object) -> Any:
     try:
-        content = json.loads(data)
+        return json.loads(data)
     except ValueError as error:
         raise InputError(f"{where} is damaged or cut short: {error}") from error
-    check_version(content, where, format_name, version)
+
+
+def parse_versioned_json(data: bytes, where: object, format_name: str, version: int) -> dict[str, Any]:
+    check_version(content := parse_json(data, where), where, format_name, version)
     return content
 
 

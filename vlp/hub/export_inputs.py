@@ -5,8 +5,11 @@ import re
 import string
 from typing import Any
 
+import torch
 from PIL import Image
+from torch import Tensor
 
+from data_pipelines.preprocess import Preprocess
 from vlp.encoders.tokenizer import ClipTokenizer, HubTokenizer
 from vlp.methods.method import Method
 
@@ -56,6 +59,11 @@ def image_processor_of(method: Method) -> Any:
         )
     size = {"shortest_edge": side} if rule.resize == "crop" else {"height": side, "width": side}
     return transformers.CLIPImageProcessor(size=size, crop_size=square, **colours)
+
+
+def as_levels(pixel_values: Tensor, preprocess: Preprocess) -> Tensor:
+    """A processor's normalised (B, 3, H, W) as the (B, H, W, 3) from 0 to 255 that our towers take."""
+    return (pixel_values.permute(0, 2, 3, 1) * torch.tensor(preprocess.std) + torch.tensor(preprocess.mean)) * 255
 
 
 def _cleaning(tokenizer: Any, clean: str) -> Any:

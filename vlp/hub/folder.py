@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from data_pipelines.errors import InputError, first_words
-from data_pipelines.files import parse_versioned_json, versioned_json
+from data_pipelines.files import parse_json, parse_versioned_json, versioned_json
 from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub.assembly import assemble
 from vlp.methods.method import Method
@@ -65,7 +65,12 @@ def read_model(folder: Path) -> Method:
         raise InputError(f"{folder} lacks its {TOKENIZER_NAME} folder.")
     if settings.tokenizer.name != "clip" and not (folder / TOKENIZER_NAME / "tokenizer_config.json").exists():
         raise InputError(f"{folder / TOKENIZER_NAME} lacks tokenizer_config.json.")
-    tokenizer = open_tokenizer(settings.tokenizer, folder / TOKENIZER_NAME)
+    try:
+        tokenizer = open_tokenizer(settings.tokenizer, folder / TOKENIZER_NAME)
+    except InputError:
+        for file in (folder / TOKENIZER_NAME).glob("*.json"):  # The libraries do not say which file it was.
+            parse_json(file.read_bytes(), file)
+        raise
     method = assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
     method.provenance = read_provenance(folder)
     return method

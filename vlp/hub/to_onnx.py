@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from data_pipelines.errors import InputError, first_words
 from vlp.hub.export_check import Exported, refusal, require_same_vectors, resizing_like
-from vlp.hub.export_inputs import image_processor_of, tokenizer_of
+from vlp.hub.export_inputs import as_levels, image_processor_of, tokenizer_of
 from vlp.hub.to_transformers import their_inputs
 from vlp.methods.dual import DualEncoder
 
@@ -25,9 +25,7 @@ class _ImageGraph(nn.Module):
         self.method = method
 
     def forward(self, pixel_values: Tensor) -> Tensor:
-        """Takes what image processors give, which the tower would normalise a second time."""
-        mean, std = (torch.tensor(values) for values in (self.method.preprocess.mean, self.method.preprocess.std))
-        return self.method.embed_images((pixel_values.permute(0, 2, 3, 1) * std + mean) * 255)
+        return self.method.embed_images(as_levels(pixel_values, self.method.preprocess))
 
 
 class _TextGraph(nn.Module):

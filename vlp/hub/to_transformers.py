@@ -17,7 +17,7 @@ from vlp.hub.export_check import (
     require_same_vectors,
     resizing_like,
 )
-from vlp.hub.export_inputs import image_processor_of, tokenizer_of
+from vlp.hub.export_inputs import as_levels, image_processor_of, tokenizer_of
 from vlp.hub.transformers_files import Tree
 from vlp.hub.weight_table import to_theirs
 from vlp.methods.dual import DualEncoder
@@ -121,15 +121,19 @@ def their_inputs(method: DualEncoder | Grounder, folder: Path) -> Tree:
 
 
 def _check(method: DualEncoder | Grounder, folder: Path, auto: Any) -> list[str]:
-    found = auto.from_pretrained(folder)(**their_inputs(method, folder))
+    found = auto.from_pretrained(folder)(**(inputs := their_inputs(method, folder)))
     preprocess, notes = resizing_like(method.preprocess, "transformers")
     if isinstance(method, DualEncoder):
         require_same_vectors(
             _LIBRARY, method, preprocess, found.image_embeds, found.text_embeds, found.logits_per_image
         )
-    else:
-        maps = method.image(preprocess(probe_image())[None])
-        boxes, scores = method.candidates(maps, *method.encode([Wording.of(TEXTS)]))
-        require_same(_LIBRARY, "boxes", boxes, found.pred_boxes)
-        require_same(_LIBRARY, "scores", scores, found.logits.sigmoid())
+        return notes
+    # OWLv2's processor keeps fractions of a level, which we round.
+    pixels = as_levels(inputs["pixel_values"], preprocess)
+    rounded = preprocess(probe_image())[None].float()
+    require_same(_LIBRARY, "pixels", pixels.clamp(rounded - 0.5, rounded + 0.5), pixels)
+    tokens, phrases = method.encode([Wording.of(TEXTS)])
+    (boxes, scores), whole = method.candidates(method.image(pixels), tokens, phrases), phrases[0].any(1)
+    require_same(_LIBRARY, "boxes", boxes, found.pred_boxes)
+    require_same(_LIBRARY, "scores", scores[..., whole], found.logits.sigmoid()[..., whole])
     return notes

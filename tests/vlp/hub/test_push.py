@@ -53,7 +53,8 @@ def pushed(tmp_path_factory, fused_run, grounding_run):
     models["owl"] = runs.train(folder / "owl", *heads.HEADS["owl"], "model.text.causal=true", recipe=runs.GROUNDING)
 
     def push(model, name, **options):
-        return f"import vlp\nprint(vlp.load({str(models[model])!r}).push_to_hub({name!r}, **{ {'token': WRITER, **options} }))"
+        options = {"token": WRITER, **options}
+        return f"import vlp\nprint(vlp.load({str(models[model])!r}).push_to_hub({name!r}, **{options}))"
 
     def run(snippets):
         (folder / "snippets.json").write_text(json.dumps(snippets))
