@@ -1,6 +1,6 @@
 """Sets a fixed random part of a collection aside."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -15,7 +15,8 @@ _FEWEST, _MOST = 2, 2000
 
 class _Part:
     def __init__(self, collection: Collection, counts: list[int], name: str) -> None:
-        self._collection, self.counts, self.name, self.classes = collection, counts, name, collection.classes
+        self._collection, self.name, self.classes = collection, name, collection.classes
+        self.counts: Sequence[int] = counts
         self.reads_in_runs, self.reads_at_once = collection.reads_in_runs, collection.reads_at_once
         self.fingerprint = stable_hash(collection.fingerprint, counts, type(self).__name__)
 

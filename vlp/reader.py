@@ -96,8 +96,9 @@ class Reader:
         method, captions = self.method, list[str]()
         assert isinstance(method, Generative)
         for some in chunks(pictures, max(1, 4 * self._rows_at_once(pictures, 0) // beams)):
+            packed = self._packed(some)
             with self._autocast():
-                step = method.writer(self._packed(some), self._tags(some), beams)
+                step = method.writer(packed, self._tags(some), beams)
                 longest = method.settings.tokenizer.length
                 written = beam_search(step, len(some), beams, method.specials, longest, self.device)
             captions += map(method.tokenizer.to_text, written)
@@ -109,8 +110,9 @@ class Reader:
         for some in chunks(rows, 2 * -(-self._rows_at_once(pictures, longest) // 2)):  # A pair stays together.
             numbers = {old: new for new, old in enumerate(dict.fromkeys(row.picture for row in some))}
             renumbered = [row._replace(picture=numbers[row.picture], tags=tags[row.picture]) for row in some]
+            packed = self._packed([pictures[old] for old in numbers])
             with torch.no_grad(), self._autocast():
-                states, _ = self.method.encode(self._packed([pictures[old] for old in numbers]), renumbered)
+                states, _ = self.method.encode(packed, renumbered)
                 logits = self.method.predict(head, states)
             yield finite(logits).cpu()
 
@@ -120,6 +122,7 @@ class Reader:
         return max(1, _TOKENS_IN_A_PASS.get(self.device.type, _TOKENS_IN_A_PASS["cpu"]) // tokens)
 
     def _packed(self, pictures: Sequence[Picture]) -> Pictures:
+        """Outside autocast, which refuses to join half-precision features."""
         return Pictures.pack(pictures).map(lambda tensor: tensor.to(self.device))
 
     def _tags(self, pictures: Sequence[Picture]) -> list[list[int]]:

@@ -10,6 +10,9 @@ from data_pipelines.preprocess import Preprocess
 from vlp.encoders.settings import OpenClipSettings
 from vlp.encoders.tower import Normalise, Tower
 
+INNER_PROJECTIONS = (".network.proj", ".network.text_projection")
+"""The names of the weights that end these towers, though they are listed first."""
+
 
 class _OpenClipTower(Tower):
     def __init__(self, build: Any, settings: OpenClipSettings, embed_dim: int) -> None:

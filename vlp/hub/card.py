@@ -44,7 +44,7 @@ def card(method: Method, library: str, repository: str | None, exported: Exporte
     )
     lines = [
         f"---\n{metadata.to_yaml()}\n---",
-        f"# {_as_text(title)}",
+        f"# {title}",
         f"{_KINDS[method.settings.method]}, saved by vlp.",
     ]
     if sources:
@@ -57,7 +57,7 @@ def card(method: Method, library: str, repository: str | None, exported: Exporte
             figures = (
                 "" if n is None else format(n, ".3f" if names[3] in NOT_SHARES else ".1%") for n in (before, now)
             )
-            table.append("| " + " | ".join([*map(_as_text, names), *figures]) + " |")
+            table.append("| " + " | ".join([*(_as_text(name).replace("|", r"\|") for name in names), *figures]) + " |")
         chosen = recipe.get("result", {}).get("keep") == "best"
         caveat = [f"The checkpoint was chosen on {_as_text(scores[0][0])}, which flatters that score."] * chosen
         lines += ["## Scores", "Measured by vlp in the run that made the model.", *caveat, "\n".join(table)]
@@ -84,14 +84,13 @@ def _scores(method: Method) -> Iterator[tuple[str, str, str, str, float | None, 
 
 
 def _as_text(text: object) -> str:
-    """A user's name for something must not become a link, a table cell or HTML."""
-    return re.sub(
-        r"[!-+/:-@\[-`{-~]",
-        lambda mark: f"&#{ord(mark[0])};" if mark[0] in "<>&|" else "\\" + mark[0],
-        one_line(str(text)),
-    )
+    """As code, so that a user's name for something cannot become a link or HTML."""
+    return f"{(fence := _fence(str(text), 1))} {one_line(str(text))} {fence}"
 
 
 def _fenced(language: str, code: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
-    return f"{fence}{language}\n{code.strip()}\n{fence}"
+    return f"{(fence := _fence(code, 3))}{language}\n{code.strip()}\n{fence}"
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))

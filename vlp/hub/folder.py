@@ -13,6 +13,7 @@ from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import parse_json, parse_versioned_json, versioned_json
 from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub.assembly import assemble
+from vlp.hub.privacy import public_settings
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
 
@@ -35,7 +36,9 @@ def write_model(
     folder.mkdir(parents=True)
     write_tensors(folder / WEIGHTS_NAME, weights)
     method.tokenizer.save(folder / TOKENIZER_NAME)
-    write_config(folder, method.settings.model_dump(mode="json"), provenance or {})
+    # Only here and now can a local folder be told from a Hub name. A checkpoint keeps them, for resuming.
+    shareable = public_settings(method.settings, keep_detector=True)
+    write_config(folder, method.settings.model_dump(mode="json") if provenance is None else shareable, provenance or {})
 
 
 def write_config(folder: Path, settings: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:

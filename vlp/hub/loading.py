@@ -55,6 +55,8 @@ def load_method(name: str) -> Method:
             raise InputError(f"{name}: no such folder. A Hub name is OWNER/MODEL; an open_clip one is ViT-B-32:TAG.")
         path = download_model(plain, only_open_clip)
     run = RunFolder(path)
+    if run.model.is_dir() and run.checkpoints() and not (run.model / CONFIG_NAME).exists():
+        raise InputError(f"{run.model} lacks {CONFIG_NAME}. Delete that folder, and run the training command again.")
     for folder in (path, run.model, *reversed(run.checkpoints())):
         if (folder / CONFIG_NAME).exists() and not only_open_clip:
             return read_model(folder)

@@ -35,16 +35,17 @@ def public_name(name: str) -> str:
     """A name on the Hub stays. Of a path or a URL, only the last part does."""
     if _PUBLIC.fullmatch(name) and not ("/" in name and os.path.exists(name.removeprefix("datasets:").split("/")[0])):
         return name
-    rest = re.sub(r"^\w+://[^/]*|[?#].*", "", name, flags=re.DOTALL) if "://" in name else name
-    return re.split(r"[/\\]", rest.rstrip("/\\"))[-1] or "unnamed"
+    if "://" in name:  # Without its query, then without all up to its credentials and its host.
+        name = re.split(r"[?#;]", name)[0].rpartition("://")[2].rpartition("@")[2].partition("/")[2]
+    return re.split(r"[/\\]", name.rstrip("/\\"))[-1] or "unnamed"
 
 
-def public_settings(settings: ModelSettings) -> dict[str, Any]:
+def public_settings(settings: ModelSettings, keep_detector: bool = False) -> dict[str, Any]:
     """A detector in a local folder is forgotten: under its last name alone, another model could be loaded for it."""
     own = settings.model_dump(mode="json")
     tree = public_tree(own)
     if tree["tokenizer"]["name"] != settings.tokenizer.name:
         tree["tokenizer"]["name"] = OWN_TOKENIZER
     if tree["image"].get("detector") != own["image"].get("detector"):
-        tree["image"]["detector"] = None
+        tree["image"]["detector"] = own["image"]["detector"] if keep_detector else None
     return tree

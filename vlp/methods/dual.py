@@ -54,7 +54,9 @@ class DualEncoder(ContrastiveMethod):
         return TwinBatcher(own, *taught) if taught else own
 
     def use_loss(self, loss: LossSettings) -> None:
-        keys = ["repeats_as_positives", "teacher", *["distill"] * bool(loss.teacher)]
+        keys = ["repeats_as_positives", "teacher", "distill"]
+        if loss.distill != 1 and not loss.teacher:
+            raise InputError("loss.distill needs a model to learn from. Name one with loss.teacher=MODEL.")
         loss.only(*keys, *["label_smoothing"] * (self.bias is None), by=f"the {self.settings.score} loss")
         super().use_loss(loss)
 

@@ -1,7 +1,7 @@
 """What the trainer asks of a family of models."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +31,18 @@ class Method(nn.Module):
     loss_settings = LossSettings()
     provenance: Mapping[str, Any] = {}
     """How a run of ours made it: the `recipe`, the `evaluations`, their `scores`, and the `step`."""
+
+    def train(self, mode: bool = True) -> Self:
+        """A locked BatchNorm keeps its statistics too, or its tower would drift."""
+        super().train(mode)
+        for module in self.modules():
+            if (
+                isinstance(module, nn.modules.batchnorm._BatchNorm)
+                and module.affine
+                and not module.weight.requires_grad
+            ):
+                module.eval()
+        return self
 
     def batcher(self, augment: Augment) -> Batcher:
         raise NotImplementedError

@@ -35,6 +35,7 @@ class TrainerState:
     loss_scale: float | None = None
     start_scores: dict[str, dict[str, float]] = field(default_factory=dict)
     """Of a model that was given as `init`, by evaluation and metric."""
+    start_evaluations: dict[str, Any] = field(default_factory=dict)
 
 
 def save_checkpoint(folder: RunFolder, engine: Engine, method: Method, state: TrainerState, keep: int) -> None:

@@ -1,7 +1,7 @@
 """Evaluates a run's weights as they would be delivered, and chooses its result."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,55 +46,65 @@ class Judge:
         self._start = setup.given_method(recipe).state_dict() if recipe.result.start_share else {}
         self._latest: Scores | None = None
 
-    def score_start(self) -> Scores:
-        """Call this first, while the copy has the starting weights."""
-        return self._scores(None, "step 0")
+    @property
+    def described(self) -> dict[str, Any]:
+        """The evaluations' settings. Scores from an earlier launch count only if they were made under the same."""
+        return {
+            name: public_tree(one.settings.model_dump(mode="json", exclude_defaults=True))
+            | {"fingerprint": f"{one.collection.fingerprint:016x}"}
+            for name, one in self.evaluations.items()
+        }
+
+    def score_start(self, weights: Weights | None) -> Scores:
+        """None stands for those that the method had when this was made."""
+        return self._scores(weights, "step 0")
 
     def score(self, step: int, weights: Weights) -> Scores:
         self._latest = scores = self._scores(self._blended(weights), f"step {step}")
-        if self._recipe.result.keep == "best":
-            ranks.on_first(lambda: self._keep_if_best(step, weights, scores))
+        if self._recipe.result.keep == "best" and not ((best := self._best()) and _merit(best[1]) > _merit(scores)):
+            self._write(self._folder.best, weights, self._provenance(step, scores))
         return scores
 
     def save_result(self, last: Weights, start_scores: Scores) -> None:
         """All ranks must call this. They all need `last` if there are evaluations, and else only the first does."""
-        weights, step, scores = self._chosen(last) if self.evaluations or ranks.is_first() else ({}, 0, None)
+        weights, step, scores = self._chosen(last)
         weights = self._blended(weights)
         scores = scores or self._scores(weights, "result")
-        provenance = self._provenance(step, scores) | {"start_scores": start_scores}
-        ranks.on_first(lambda: self._write(self._folder.model, weights, provenance))
-        if self._recipe.result.keep == "best":
-            say(f"The result is that of step {step:,}, the best on {next(iter(self.evaluations))}.")
+        self._write(self._folder.model, weights, self._provenance(step, scores) | {"start_scores": start_scores})
         for line in _verdicts(start_scores, scores):
             say(line)
 
     def _chosen(self, last: Weights) -> tuple[Weights, int, Scores | None]:
         """With their step, and their scores if those are known."""
         keep, steps = self._recipe.result.keep, self._recipe.train.steps
-        if keep == "average":
+        if keep == "average" and (self.evaluations or ranks.is_first()):
             files = [checkpoint / WEIGHTS_NAME for checkpoint in self._folder.checkpoints()]
-            say(f"Averaging {len(files)} checkpoint{'s' * (len(files) > 1)}.")
+            say(
+                f"Averaging {len(files)} checkpoints."
+                if files[1:]
+                else "Warning: there is only one checkpoint to average."
+            )
             mean = read_tensors(files[0])
             for count, other in enumerate(map(read_tensors, files[1:]), start=2):
                 mean = {name: _between(weight, other[name], 1 / count) for name, weight in mean.items()}
             return mean, steps, None
-        if keep == "last" or not self._folder.best.exists():
-            return last, steps, self._latest
-        best = read_provenance(self._folder.best)
-        scores = best["scores"] if self._is_comparable(best) else None
-        return read_tensors(self._folder.best / WEIGHTS_NAME), best["step"], scores
+        if keep == "best" and (best := self._best()):
+            say(f"The result is that of step {best[0]:,}, the best on {next(iter(self.evaluations))}.")
+            return read_tensors(self._folder.best / WEIGHTS_NAME), *best
+        if keep == "best":
+            say("Warning: the run did not keep its best step, so the result is the last one.")
+        return last, steps, self._latest
 
-    def _keep_if_best(self, step: int, weights: Weights, scores: Scores) -> None:
-        if self._folder.best.exists():
-            best = read_provenance(self._folder.best)
-            if self._is_comparable(best) and _merit(best["scores"]) > _merit(scores):
-                return
-        self._write(self._folder.best, weights, self._provenance(step, scores))
-
-    def _is_comparable(self, best: Mapping[str, Any]) -> bool:
-        """A run may be resumed with other evaluations, or another share of the start."""
-        now = self._provenance(0, {})
-        return (best["evaluations"], best["recipe"]["result"]) == (now["evaluations"], now["recipe"]["result"])
+    def _best(self) -> tuple[int, Scores] | None:
+        """Its step and scores. It is scored again if the evaluations or the share of the start have changed."""
+        if not (best := ranks.on_first(lambda: self._folder.best.exists() and read_provenance(self._folder.best))):
+            return None
+        share = self._recipe.result.start_share
+        if (best["evaluations"], best["recipe"]["result"]["start_share"]) != (self.described, share):
+            weights = read_tensors(self._folder.best / WEIGHTS_NAME)
+            best["scores"] = self._scores(self._blended(weights), f"step {best['step']}")
+            self._write(self._folder.best, weights, self._provenance(best["step"], best["scores"]))
+        return best["step"], best["scores"]
 
     def _blended(self, weights: Weights) -> Weights:
         """What the start lacked stays as it was trained. So do the answers, whose order may have changed."""
@@ -117,15 +127,15 @@ class Judge:
         return scores
 
     def _provenance(self, step: int, scores: Scores) -> dict[str, Any]:
-        recipe = self._recipe.model_dump(mode="json", exclude={"out", "model"})
-        described = {
-            name: one.settings.model_dump(mode="json", exclude_defaults=True) for name, one in self.evaluations.items()
-        }
-        return public_tree({"recipe": recipe, "evaluations": described}) | {"step": step, "scores": scores}
+        recipe = public_tree(self._recipe.model_dump(mode="json", exclude={"out", "model"}))
+        return {"recipe": recipe, "evaluations": self.described, "step": step, "scores": scores}
 
     def _write(self, path: Path, weights: Weights, provenance: dict[str, Any]) -> None:
-        with self._folder.writing(path), atomic(path) as scratch:
-            write_model(scratch, self._method, weights, provenance)
+        def write() -> None:
+            with self._folder.writing(path), atomic(path) as scratch:
+                write_model(scratch, self._method, weights, provenance)
+
+        ranks.on_first(write)
 
 
 def _evaluations(recipe: Recipe, method: Method, sources: Sequence[Collection]) -> Iterator[tuple[str, Evaluation]]:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from torch import Tensor, nn
 
 from data_pipelines.errors import InputError
+from vlp.encoders.open_clip_towers import INNER_PROJECTIONS
 from vlp.encoders.tower import Tower
 from vlp.encoders.transformer import QueryKeyValue
 from vlp.methods.method import Method
@@ -35,7 +36,11 @@ def add_adapters(method: Method, settings: TuneSettings) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
     towers = tuple(f"{name}." for name, module in method.named_modules() if isinstance(module, Tower))
-    outside = [weight for name, weight in method.named_parameters() if not name.startswith(towers)]
+    outside = [
+        weight
+        for name, weight in method.named_parameters()
+        if not name.startswith(towers) or name.endswith(INNER_PROJECTIONS)
+    ]
     for name, module in list(method.named_modules()):
         if isinstance(module, QueryKeyValue):
             method.set_submodule(name, _PlainQueryKeyValue(module))

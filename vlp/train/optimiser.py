@@ -10,25 +10,35 @@ import torch
 from torch import nn
 from torch.optim import AdamW, Optimizer
 
+from vlp.encoders.open_clip_towers import INNER_PROJECTIONS
 from vlp.train.settings import OptimSettings, Recipe
 
 AVERAGE = "ema"
 _NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
 
 
-def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
-    """Also locks the weights whose share of the learning rate is 0."""
-    tables = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
-    scales = {"image": settings.image_lr_scale, "text": settings.text_lr_scale, "head": settings.head_lr_scale}
-    members, depths = defaultdict(list), _layers_from_the_top([name for name, _ in module.named_parameters()])
+def lock_weights(module: nn.Module, settings: OptimSettings) -> dict[str, float]:
+    """Locks those whose share of the learning rate is 0, and returns the others' shares."""
+    towers = {"image": settings.image_lr_scale, "text": settings.text_lr_scale, "head": settings.head_lr_scale}
+    depths, shares = _layers_from_the_top([name for name, _ in module.named_parameters()]), {}
     trained = math.inf if settings.trained_layers is None else settings.trained_layers
     for name, parameter in module.named_parameters():
-        is_matrix = parameter.ndim > 1 and id(parameter) not in tables and not name.endswith(_NEVER_DECAYED)
-        scale = scales.get(name.partition(".")[0], 1.0) * settings.layer_decay ** max(0, depths[name] - 1)
-        if scale and depths[name] <= trained and parameter.requires_grad:
-            members[settings.weight_decay * is_matrix, scale].append(parameter)
+        share = towers.get(name.partition(".")[0], 1.0) * settings.layer_decay ** max(0, depths[name] - 1)
+        if share and depths[name] <= trained and parameter.requires_grad:
+            shares[name] = share
         else:
             parameter.requires_grad_(False)
+    return shares
+
+
+def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
+    tables = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
+    members, parameters = defaultdict(list), dict(module.named_parameters())
+    for name, scale in lock_weights(module, settings).items():
+        is_matrix = (
+            parameters[name].ndim > 1 and id(parameters[name]) not in tables and not name.endswith(_NEVER_DECAYED)
+        )
+        members[settings.weight_decay * is_matrix, scale].append(parameters[name])
     groups = [{"params": own, "weight_decay": decay, "lr_scale": scale} for (decay, scale), own in members.items()]
     optimiser = AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
     if settings.ema:
@@ -41,7 +51,7 @@ def _layers_from_the_top(names: list[str]) -> dict[str, int]:
     fused = any(name.startswith("fusion.") for name in names)
     depths = dict.fromkeys(names, 0)
     for chain in [("image.", "text.", "modalities.", "fusion.")] if fused else [("image.",), ("text.",)]:
-        own = [name for name in names if name.startswith(chain)]
+        own = [name for name in names if name.startswith(chain) and not name.endswith(INNER_PROJECTIONS)]
         layers = [(found := re.match(r".*?\.\d+\.", name)) and found[0] for name in own]
         order, above = list(dict.fromkeys(filter(None, layers))), None
         for name, layer in zip(own, layers, strict=True):

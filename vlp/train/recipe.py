@@ -16,6 +16,8 @@ S = TypeVar("S", bound=BaseModel)
 def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     path = find_recipe(name)
     tree = {"out": f"runs/{path.stem}", **read_tree(path)}
+    if any(key.startswith("train.epochs=") for key in overrides) and isinstance(tree.get("train"), dict):
+        tree["train"].pop("steps", None)  # Or the file's would win over what was typed.
     apply_overrides(tree, overrides)
     if tree.get("init") and (ignored := [key for key in overrides if key.startswith(("model.", "model="))]):
         raise InputError(
@@ -29,7 +31,9 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
 
 def left_to_the_data(recipe: Recipe) -> dict[str, set[str]]:
     """The keys of each section that `train.epochs` decides."""
-    keys = {"train": {"steps", "batch_size", "eval_every"}, "optim": {"lr"}} if recipe.train.epochs else {}
+    keys = (
+        {"train": {"steps", "batch_size", "eval_every", "save_every"}, "optim": {"lr"}} if recipe.train.epochs else {}
+    )
     return {section: own - getattr(recipe, section).model_fields_set for section, own in keys.items()}
 
 

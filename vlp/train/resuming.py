@@ -65,13 +65,11 @@ def ready_folder(folder: RunFolder, recipe: Recipe, step: int) -> None:
         if not step:  # It is of a launch that never saved, perhaps of another recipe.
             remove(folder.best)
         remove_partial(folder.checkpoint_folder)
-        if step == recipe.train.steps and folder.recipe.exists():
-            return
         if step < recipe.train.steps and folder.model.exists():  # Or `vlp.load` would prefer it to later checkpoints.
             say(f"Moved the earlier result to {_moved_aside(folder.model, f'model-step-{step}')}.")
         if step and folder.recipe.exists():
             before, now = flattened(read_tree(folder.recipe)), flattened(recipe.model_dump(mode="json"))
-            for key in (key for key in before if key != "out" and before[key] != now.get(key)):
+            for key in (key for key in before if key != "out" and before[key] not in (now.get(key), {})):
                 say(
                     f"Changed since the last launch: {key}"
                     + f" was {before[key]}, is {now.get(key)}" * (key != "data.train")

@@ -36,7 +36,7 @@ class DataSettings(Settings):
 
 class TrainSettings(Settings):
     epochs: PositiveFloat | None = None
-    """Fits `steps`, `batch_size`, `eval_every` and `optim.lr` to the data, unless they are given."""
+    """Fits `steps`, `batch_size`, `eval_every`, `save_every` and `optim.lr` to the data, unless they are given."""
     steps: PositiveInt = 1000
     batch_size: Annotated[int, Field(ge=2)] = 256
     micro_batch_size: PositiveInt | None = None

@@ -27,6 +27,7 @@ from vlp.train.checkpoint import restore_adapters
 from vlp.train.engine import Engine
 from vlp.train.fitting import fitted, refitted
 from vlp.train.lora import add_adapters
+from vlp.train.optimiser import lock_weights
 from vlp.train.reporting import say
 from vlp.train.settings import Recipe
 from vlp.train.sizing import implied_loss
@@ -75,7 +76,7 @@ def starting_method(recipe: Recipe, stream: Stream | None = None) -> Method:
 
 
 def equip(recipe: Recipe, method: Method, checkpoint: Path | None, device: torch.device) -> None:
-    """Adds what only training needs: a teacher, and adapters."""
+    """Adds what only training needs: a teacher, and adapters. Locks the weights that are not to learn."""
     if recipe.loss.teacher and isinstance(method, DualEncoder):
         if not isinstance(teacher := load_method(recipe.loss.teacher), DualEncoder):
             raise InputError(f"loss.teacher: {recipe.loss.teacher} is not a dual encoder.")
@@ -85,6 +86,7 @@ def equip(recipe: Recipe, method: Method, checkpoint: Path | None, device: torch
         add_adapters(method, recipe.tune)
         if checkpoint:
             restore_adapters(checkpoint, method)
+    lock_weights(method, recipe.optim)
 
 
 def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.device) -> Loader:
@@ -126,7 +128,9 @@ def has_batch_norm(method: Method) -> bool:
 def announce(recipe: Recipe, method: Method, loader: Loader, accelerator: Accelerator) -> None:
     parameters = sum(weight.numel() for weight in method.parameters())
     samples, batch_size = sum(sum(source.counts) for source in loader.stream.collections), recipe.train.batch_size
-    say(f"Training {parameters / 1e6:.1f}M parameters with {launch.describe(accelerator)}.")
+    learned = sum(weight.numel() for weight in method.parameters() if weight.requires_grad)
+    part = f"{learned / 1e6:.1f}M of " * (learned < parameters)
+    say(f"Training {part}{parameters / 1e6:.1f}M parameters with {launch.describe(accelerator)}.")
     say(
         f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass: "
         f"{recipe.train.steps * batch_size / samples:,.1f} epochs of {samples:,} samples."

@@ -39,8 +39,8 @@ def sized(recipe: Recipe, samples: int) -> Recipe:
         train["batch_size"] = max(2, -(-size // ranks.count()) * ranks.count())
     if "steps" in open_keys["train"]:
         train["steps"] = max(_FEWEST_STEPS, round(recipe.train.epochs * samples / train["batch_size"]))
-    if "eval_every" in open_keys["train"]:
-        train["eval_every"] = -(-train["steps"] // _EVALUATIONS)
+    for key in open_keys["train"] & {"eval_every", "save_every"}:
+        train[key] = -(-train["steps"] // _EVALUATIONS)
     if open_keys["optim"] and recipe.init:
         tree["optim"]["lr"] = _LR_OF_ADAPTERS if recipe.tune.lora_rank else _LR
     return checked(Recipe, tree)

@@ -68,10 +68,8 @@ class Trainer:
         self._start_trackers()
         reporter = Reporter(self.folder, self.accelerator, self.state.step, last)
         with self._interruption, reporter, closing(self.loader.steps(first, last)) as steps:
-            if first == 1 and self.recipe.init and self.judge.evaluations:
-                self.state.start_scores = self.judge.score_start()
-                reporter.log(0, _logged(self.state.start_scores))
-                self._timed_from = 0, Moment(self.accelerator.device)
+            if self.recipe.init and self.state.start_evaluations != self.judge.described:
+                self._score_start(reporter)
             behind = None
             for step, batches in enumerate(steps, start=first):
                 readout = self._queue_step(step, batches)
@@ -150,6 +148,13 @@ class Trainer:
 
     def _evaluates(self, step: int) -> bool:
         return bool(self.judge.evaluations) and self._is_due(step, self.recipe.train.eval_every)
+
+    def _score_start(self, reporter: Reporter) -> None:
+        start = setup.starting_method(self.recipe, self.loader.stream).state_dict() if self.state.step else None
+        self.state.start_scores, self.state.start_evaluations = self.judge.score_start(start), self.judge.described
+        if not self.state.step:
+            reporter.log(0, _logged(self.state.start_scores))
+        self._timed_from = self.state.step, Moment(self.accelerator.device)
 
     def _evaluate(self, step: int) -> dict[str, float]:
         return _logged(self.judge.score(step, self._weights()))

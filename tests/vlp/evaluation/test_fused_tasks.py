@@ -8,6 +8,7 @@ from data_pipelines.collection import open_collection
 from data_pipelines.sample import stored_entries
 from data_pipelines.scenes.splits import scene
 from data_pipelines.shuffled_images import ShuffledImages
+from tests.support import fused, runs
 from tests.support.files import write_files
 from vlp.evaluation import captioning
 from vlp.reader import Reader
@@ -139,3 +140,10 @@ def test_an_unfit_model_is_refused(vlp, fused_run, tiny_run):
     assert "is a fused model" in vlp("eval", fused_run, "retrieval", DATA, "--rerank", fused_run, status=2)
     assert "is a fused model" in vlp("eval", fused_run, "robustness", "scenes:classes:60", status=2)
     assert "not one word" in vlp("eval", fused_run, "masked-words", DATA, "--word", "banana", status=2)
+
+
+@pytest.mark.parametrize("task", ["masked-words", "captioning"])
+def test_a_model_over_regions_trains_and_is_scored_in_bf16(tmp_path, task):
+    scored = f"eval.own={{task: {task}, data: '{DATA}'}}"
+    run = fused.train(tmp_path, "uniter", "loss.captions=1", "train={precision: bf16, steps: 2}", scored)
+    assert any(key.startswith("eval/own/") for key in runs.metrics(run)[-1])

@@ -8,6 +8,7 @@ from transformers import BertTokenizer
 import vlp as library
 from tests.support import runs
 from tests.support.files import jpeg
+from tests.support.foreign import bert_tokenizer
 
 
 def test_a_saved_model_is_complete(tmp_path):
@@ -58,3 +59,17 @@ def test_each_file_of_a_folder_is_missed(request, tmp_path, run, cut):
         path.write_bytes(path.read_bytes()[:100]) if cut else path.unlink()
         with pytest.raises(library.InputError, match=file.name):
             library.load(tmp_path / str(number))
+
+
+def test_a_damaged_result_does_not_give_way_to_a_checkpoint(tiny_run, tmp_path):
+    (shutil.copytree(tiny_run, tmp_path / "run") / "model/vlp.json").unlink()
+    with pytest.raises(library.InputError, match="lacks vlp.json"):
+        library.load(tmp_path / "run")
+
+
+def test_a_result_does_not_name_a_local_folder_that_looks_like_a_hub_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bert_tokenizer().save_pretrained("acme/words")
+    assert (
+        "acme" not in (runs.train(tmp_path / "run", "model.tokenizer.name=acme/words") / "model/vlp.json").read_text()
+    )

@@ -1,5 +1,6 @@
 """The real client against a Hub on loopback. It reads its address once, so it runs in processes of its own."""
 
+import html
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
 
 import vlp as library
 from tests.support import fused, heads, runs
@@ -120,7 +122,8 @@ def test_the_card_has_the_tags_the_scores_and_names_as_text(pushed):
     scores = {f"eval/{NAME}/{one.metric_type}": one.metric_value for one in card.data.eval_results}
     assert len(scores) == 6 and scores.items() <= runs.metrics(models["dual"])[-1].items()
     prose, recipe = card.text.split("## Recipe")
-    assert "trained on a.tar, served." in prose and "<b>" not in prose and "[y](z)" not in prose
+    page = MarkdownIt().enable("table").render(prose)
+    assert "<code>a.tar, served</code>" in page and page.count(f"<td><code>{html.escape(NAME)}</code></td>") == 6
     assert recipe.strip().startswith("````yaml") and "batch_size: 16" in recipe
 
 
@@ -171,6 +174,8 @@ def test_a_push_that_cannot_work_says_why_and_leaves_nothing(pushed):
         ("https://token@host/", "unnamed"),
         ("s3://key:secret@bucket/shards/{00..99}.tar", "{00..99}.tar"),
         ("https://host/a.tar?sig=a/b", "a.tar"),
+        ("simplecache::s3://key:secret@bucket", "unnamed"),
+        ("https://user:pa/ss@host/a.tar;session=secret", "a.tar"),
         ("~/photos/", "photos"),
         ("ViT-B-32:/home/me/epoch_3.pt", "epoch_3.pt"),
         ("tests/support", "support"),

@@ -213,3 +213,28 @@ def test_a_student_comes_to_agree_with_a_teacher_that_has_other_inputs(tmp_path)
 def test_a_mistake_is_named(tiny_run, tmp_path, overrides, message):
     with pytest.raises(InputError, match=message):
         finetune(tmp_path, tiny_run, *overrides)
+
+
+def test_an_evaluation_that_is_added_later_scores_the_start_and_the_best_step_again(
+    tiny_run, tmp_path, monkeypatch, capsys
+):
+    scripted(monkeypatch, retrieval=[0.5, 0.6, 0.9, 0.7, 0.1, 0.5, 0.2, 0.9], classification=[0.8, 0.1, 0.7])
+    finetune(tmp_path, tiny_run)
+    finetune(tmp_path, tiny_run, "train.steps=5", "eval.general={task: classification, data: 'scenes:classes:60'}")
+    log = capsys.readouterr().err.rpartition("Resuming")[2]
+    assert "step 2, the best" in log and "on general: top1 went from 80.0% to 70.0%" in log
+
+
+def test_a_locked_tower_keeps_its_statistics_and_a_trained_one_its_projection(tmp_path):
+    for kind, setting in (("resnet", "optim.image_lr_scale=0"), ("clipa", "optim.trained_layers=0")):
+        foreign.open_clip_folder(tmp_path / kind, kind)
+        start, tuned = (
+            load_method(str(tmp_path / kind)).state_dict(),
+            runs.weights(finetune(tmp_path / f"{kind}-run", tmp_path / kind, setting)),
+        )
+        moved = {name for name in tuned if name.startswith("image.") and not torch.equal(tuned[name], start[name])}
+        assert moved == set() if kind == "resnet" else "image.network.proj" in moved
+
+
+def test_typed_epochs_win_over_a_recipes_steps():
+    assert sized(runs.tiny("train.epochs=10"), 160).train.steps == 100
