@@ -62,8 +62,9 @@ def pushed(tmp_path_factory, fused_run, grounding_run):
         (folder / "snippets.json").write_text(json.dumps(snippets))
         own = {"HF_ENDPOINT": url, "HF_HOME": str(folder / "home"), "HF_HUB_DISABLE_XET": "1", "NO_PROXY": "127.0.0.1"}
         environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))} | own
+        path = os.pathsep.join([str(runs.ROOT), os.environ.get("PYTHONPATH", "")])
         command = [sys.executable, runs.ROOT / "tests/support/snippets.py", "snippets.json", "printed.json"]
-        runs.finish(runs.start(command, cwd=folder, env=environment | {"PYTHONPATH": str(runs.ROOT)}))
+        runs.finish(runs.start(command, cwd=folder, env=environment | {"PYTHONPATH": path}))
         return json.loads((folder / "printed.json").read_text())
 
     with loopback_hub() as (url, repositories):
