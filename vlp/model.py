@@ -8,16 +8,15 @@ from typing import TypeVar, overload
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from data_pipelines.batch import Tokens
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, user_path
 from data_pipelines.image_inputs import ImageInput, is_one_image
-from data_pipelines.input_batches import chunks, each_image, for_each, for_each_prepared, prepared_chunks
+from data_pipelines.input_batches import each_image, for_each, for_each_prepared, prepared_chunks
 from data_pipelines.preprocess import Preprocess
-from data_pipelines.sample import DEFAULT_TEMPLATE, fill_template
+from data_pipelines.sample import DEFAULT_TEMPLATE
 from vlp.beam_search import MAX_BEAMS
+from vlp.comparer import Comparer
 from vlp.hub.exporting import Format
 from vlp.hub.folder import CONFIG_NAME, TOKENIZER_NAME, WEIGHTS_NAME, write_model
 from vlp.hub.push import push
@@ -27,16 +26,11 @@ from vlp.methods.fused import Fused
 from vlp.methods.fused_settings import Head
 from vlp.methods.grounded import Grounder
 from vlp.methods.method import Method
-from vlp.predictions import Prediction, best_first, finite
-from vlp.prompts import expanded_templates
+from vlp.predictions import Prediction
+from vlp.prompts import checked_labels, checked_texts
 from vlp.reader import Reader, inability
 
 T = TypeVar("T")
-
-# A CPU is fastest on pieces whose activations stay in its caches.
-_PIXELS_IN_A_PASS_ON_CPU, _TEXTS_AT_ONCE_ON_CPU, _TEXTS_AT_ONCE = 8 * 224 * 224, 32, 512
-_REMEMBERED_LABEL_SETS = 16
-_NO_LABEL = "something"
 
 
 class Model:
@@ -45,7 +39,8 @@ class Model:
     def __init__(self, method: Method, precision: str = "fp32") -> None:
         self._method = method.eval()
         self._precision = precision
-        self._label_sets: dict[tuple[tuple[str, ...], tuple[str, ...]], Tensor] = {}
+        self._autocast = partial(_autocast, method, precision)
+        self._vectors = Comparer(method, self._autocast) if isinstance(method, DualEncoder) else None
         self._fused = Reader(method, self._autocast) if isinstance(method, Fused) else None
 
     @property
@@ -54,12 +49,12 @@ class Model:
 
     def embed_images(self, images: ImageInput | Iterable[ImageInput]) -> Tensor:
         """(N, D) unit vectors, in fp32 on the CPU."""
-        return self._joined(self._embed_image_chunks(images))
+        dual, prepared = self._dual, prepared_chunks(each_image(images), self._preprocess)
+        return dual.joined(dual.embed_pixels(torch.stack([one.result()[0] for one in chunk])) for chunk in prepared)
 
     def embed_texts(self, texts: str | Iterable[str]) -> Tensor:
         """(N, D) unit vectors, in fp32 on the CPU."""
-        size = _TEXTS_AT_ONCE_ON_CPU if self.device.type == "cpu" else _TEXTS_AT_ONCE
-        return self._joined(map(self._embed_text_chunk, chunks([texts] if isinstance(texts, str) else texts, size)))
+        return self._dual.embed_texts([texts] if isinstance(texts, str) else texts)
 
     @overload
     def classify(  # type: ignore[overload-overlap]  # A str is an iterable of them too.
@@ -153,14 +148,14 @@ class Model:
         return self._method.preprocess
 
     @property
-    def _dual(self) -> DualEncoder:
+    def _dual(self) -> Comparer:
         if self._fused:
             raise InputError(
                 "This is a fused model: it reads an image and a text together, and gives neither a vector."
             )
-        if not isinstance(self._method, DualEncoder):
+        if not self._vectors:
             raise InputError("This is a grounding model: it finds boxes with `ground`, and cannot classify or embed.")
-        return self._method
+        return self._vectors
 
     @property
     def _locator(self) -> Locator:
@@ -183,7 +178,7 @@ class Model:
         self, images: Iterable[ImageInput], question: str, top_k: int | None
     ) -> Iterator[list[Prediction] | InputError]:
         _check_top_k(top_k)
-        if not _checked_texts([question])[0].strip():
+        if not checked_texts([question])[0].strip():
             raise InputError("The question is empty.")
         reader = self._reader("answer")
         return for_each_prepared(
@@ -196,7 +191,7 @@ class Model:
         self, images: Iterable[ImageInput], phrases: Sequence[str], threshold: float | None
     ) -> Iterator[list[Detection] | InputError]:
         if not (
-            phrases := list(dict.fromkeys(_checked_texts([phrases] if isinstance(phrases, str) else list(phrases))))
+            phrases := list(dict.fromkeys(checked_texts([phrases] if isinstance(phrases, str) else list(phrases))))
         ):
             raise InputError("Give at least one phrase.")
         if threshold is not None and not 0 <= threshold <= 1:
@@ -215,74 +210,20 @@ class Model:
         """Goes on past a file that cannot be read, and gives its error in its place."""
         _check_top_k(top_k)
         if self._fused:
-            reader, (names, prompts) = self._reader("matching"), _checked_labels(labels, templates)
+            reader, (names, prompts) = self._reader("matching"), checked_labels(labels, templates)
             return for_each_prepared(
                 images, reader.picture_maker(), lambda pictures, _: reader.classify(pictures, names, prompts, top_k)
             )
-        self._embed_labels(labels, templates)  # A mistake in them shows before any image is read.
+        (dual := self._dual).embed_labels(labels, templates)  # A mistake in them shows before any image is read.
         return for_each(
             images,
             self._preprocess,
-            lambda pixels, _: self._ranked(self._embed_pixels(pixels), labels, templates, multi_label, top_k),
+            lambda pixels, _: dual.ranked(dual.embed_pixels(pixels), labels, templates, multi_label, top_k),
         )
 
-    def _embed_image_chunks(self, images: ImageInput | Iterable[ImageInput]) -> Iterator[Tensor]:
-        for chunk in prepared_chunks(each_image(images), self._preprocess):
-            yield self._embed_pixels(torch.stack([one.result()[0] for one in chunk]))
 
-    @torch.no_grad()
-    def _embed_pixels(self, pixels: Tensor) -> Tensor:
-        size = (
-            max(1, _PIXELS_IN_A_PASS_ON_CPU // self._preprocess.size**2) if self.device.type == "cpu" else len(pixels)
-        )
-        with self._autocast():
-            return torch.cat([self._dual.embed_images(part) for part in pixels.to(self.device).split(size)]).cpu()
-
-    @torch.no_grad()
-    def _embed_text_chunk(self, texts: list[str]) -> Tensor:
-        tokens = Tokens.pack(self._method.tokenizer(_checked_texts(texts))).map(lambda tensor: tensor.to(self.device))
-        with self._autocast():
-            return self._dual.embed_texts(tokens).cpu()
-
-    def _own_similarities(self, pixels: Tensor, captions: Sequence[Sequence[str]]) -> list[float]:
-        """The cosine of each caption in turn with its own image."""
-        images = self._embed_pixels(pixels).repeat_interleave(torch.tensor([len(own) for own in captions]), dim=0)
-        return (images * self.embed_texts(text for own in captions for text in own)).sum(1).tolist()
-
-    def _embed_labels(self, labels: Sequence[str], templates: str | Sequence[str]) -> Tensor:
-        """(labels, D): the mean of each label's prompts, made a unit vector again. The latest sets are remembered."""
-        key = _checked_labels(labels, templates)
-        if (vectors := self._label_sets.pop(key, None)) is None:
-            prompts = (self.embed_texts([fill_template(template, label) for label in key[0]]) for template in key[1])
-            vectors = normalize(sum(prompts, torch.zeros(())), dim=1)
-        self._label_sets = dict([*self._label_sets.items(), (key, vectors)][-_REMEMBERED_LABEL_SETS:])
-        return vectors
-
-    @torch.no_grad()
-    def _ranked(
-        self,
-        images: Tensor,
-        labels: Sequence[str],
-        templates: str | Sequence[str],
-        multi_label: bool,
-        top_k: int | None,
-    ) -> list[list[Prediction]]:
-        """From (N, D) image vectors."""
-        scaled = images * self._dual.scale().cpu()
-        logits = finite(scaled @ self._embed_labels(labels, templates).T)
-        if self._dual.bias is not None:
-            scores = (logits + self._dual.bias().cpu()).sigmoid()
-        elif multi_label:
-            scores = (logits - scaled @ self._embed_labels([_NO_LABEL], templates).T).sigmoid()
-        else:
-            scores = logits.softmax(1)
-        return best_first(labels, logits, scores, top_k)
-
-    def _autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._precision == "bf16")
-
-    def _joined(self, embeddings: Iterable[Tensor]) -> Tensor:
-        return torch.cat([torch.empty(0, self._dual.settings.embed_dim), *embeddings])
+def _autocast(method: Method, precision: str) -> AbstractContextManager[object]:
+    return torch.autocast(next(method.parameters()).device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
 def _results(images: ImageInput | Iterable[ImageInput], results: Iterable[T | InputError]) -> T | list[T]:
@@ -297,15 +238,3 @@ def _results(images: ImageInput | Iterable[ImageInput], results: Iterable[T | In
 def _check_top_k(top_k: int | None) -> None:
     if top_k is not None and top_k < 1:
         raise InputError(f"top_k is at least 1, not {top_k}.")
-
-
-def _checked_labels(labels: Sequence[str], templates: str | Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    if not labels:
-        raise InputError("Give at least one label.")
-    return tuple(_checked_texts(labels)), expanded_templates(templates)
-
-
-def _checked_texts(texts: Sequence[str]) -> Sequence[str]:
-    if wrong := [text for text in texts if not isinstance(text, str)]:
-        raise InputError(f"Texts and labels are strings, but one is {wrong[0]!r}.")
-    return texts

@@ -1,4 +1,4 @@
-"""The prompts that labels are put in."""
+"""The labels and phrases that a model is asked, and the prompts that labels are put in."""
 
 from collections.abc import Sequence
 
@@ -24,3 +24,15 @@ def expanded_templates(templates: str | Sequence[str]) -> tuple[str, ...]:
 
         listed = [one for one in listed if one != IMAGENET] + [fill("{}") for fill in OPENAI_IMAGENET_TEMPLATES]
     return tuple(listed)
+
+
+def checked_labels(labels: Sequence[str], templates: str | Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    if not labels:
+        raise InputError("Give at least one label.")
+    return tuple(checked_texts(labels)), expanded_templates(templates)
+
+
+def checked_texts(texts: Sequence[str]) -> Sequence[str]:
+    if wrong := [text for text in texts if not isinstance(text, str)]:
+        raise InputError(f"Texts and labels are strings, but one is {wrong[0]!r}.")
+    return texts

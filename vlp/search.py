@@ -45,7 +45,7 @@ def write_embeddings(
         for run in track(survey(collection, runs, None, workers, model._preprocess), "Embedding", len(runs)):
             skipped.extend(run.bad)
             if samples := [seen.sample for seen in run.seen]:
-                vectors = model._embed_pixels(run.pixels).numpy().ravel()
+                vectors = model._dual.embed_pixels(run.pixels).numpy().ravel()
                 columns = [
                     [_storable(sample.key) for sample in samples],
                     [list(map(_storable, sample.captions)) for sample in samples],

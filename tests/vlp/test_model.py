@@ -47,13 +47,13 @@ def test_a_wrong_image_is_named(model, image, message):
 
 
 def test_only_a_few_images_are_held_at_once(model, monkeypatch):
-    given, ahead, embed = [], [], model._embed_pixels
+    given, ahead, embed = [], [], model._dual.embed_pixels
 
     def watched(pixels):
         ahead.append(len(given) - 64 * len(ahead))
         return embed(pixels)
 
-    monkeypatch.setattr(model, "_embed_pixels", watched)
+    monkeypatch.setattr(model._dual, "embed_pixels", watched)
     assert len(model.classify((given.append(1) or jpeg() for _ in range(400)), ["a"])) == 400
     assert max(ahead) < 100
 

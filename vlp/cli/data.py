@@ -137,7 +137,7 @@ def filter(
 
         loaded = load(model)
         scorer, workers = (
-            Scorer(loaded._preprocess, loaded._own_similarities, min_score),
+            Scorer(loaded._preprocess, loaded._dual.own_similarities, min_score),
             spare_workers(loaded.device),
         )
     rules = Rules(min_side, max_aspect, min_characters, max_characters, unique, scorer)

@@ -45,7 +45,7 @@ class Embedder:
             seen += run.seen
             skipped += run.bad
             if run.seen:
-                vectors.append(self.model._embed_pixels(run.pixels))
+                vectors.append(self.model._dual.embed_pixels(run.pixels))
         seen = from_all_ranks(seen)
         counts = counts_of(collection, len(seen), from_all_ranks(skipped))
         return Embedded(seen, torch.cat(from_all_ranks(vectors)), counts)
@@ -61,7 +61,7 @@ class Embedder:
         """(classes, D)"""
         distinct = list(dict.fromkeys(names))
         own = self._own_share(distinct)
-        vectors = self.model._embed_labels(own, templates) if own else self.model.embed_texts([])
+        vectors = self.model._dual.embed_labels(own, templates) if own else self.model.embed_texts([])
         return torch.cat(ranks.collect(vectors))[[distinct.index(name) for name in names]]
 
     @staticmethod

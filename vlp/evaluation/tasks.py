@@ -139,7 +139,7 @@ class Evaluation:
                 return caption_choice.evaluate_fused(examiner, data, self._choices)
         if not settings.rerank:
             return reranking.all_pairs(examiner, data, self._caption_on_each_line)
-        first = Embedder(Model(load(settings.rerank, device=model.device)._dual, model._precision), examiner.workers)
+        first = Embedder(Model(load(settings.rerank, device=model.device)._method, model._precision), examiner.workers)
         return reranking.shortlisted(
             examiner, first, settings.shortlist or _USUAL_SHORTLIST, data, self._caption_on_each_line
         )

@@ -43,7 +43,7 @@ def create_app(model: Model, api_key: str | None = None, max_queue: int = 128) -
         state = Health(abilities=["ground"], threshold=model._method.settings.threshold)
     else:
         offered = dual_routes
-        state = Health(abilities=["classify", "embed"], score=model._dual.settings.score)
+        state = Health(abilities=["classify", "embed"], score=model._dual.method.settings.score)
     description = (
         f"Limits for one request: {MAX_BODY_BYTES >> 20} MiB; {MAX_IMAGES} images of {MAX_PIXELS:,} pixels; "
         f"{offered.LIMITS}. A full queue gives 503."

@@ -43,7 +43,7 @@ class Embeddings(BaseModel):
 
 def router(model: Model, decoders: Executor, model_thread: Executor) -> APIRouter:
     routes = APIRouter()
-    pixel_batcher = Batcher[Tensor](lambda pixels: model._embed_pixels(torch.stack(pixels)), 64, model_thread)
+    pixel_batcher = Batcher[Tensor](lambda pixels: model._dual.embed_pixels(torch.stack(pixels)), 64, model_thread)
     text_batcher = Batcher[str](model.embed_texts, MAX_TEXTS, model_thread)
 
     async def image_vectors(uploads: Uploads) -> Tensor:
@@ -61,7 +61,7 @@ def router(model: Model, decoders: Executor, model_thread: Executor) -> APIRoute
         """Each image's labels with their scores, best first."""
         names, templates = checked_prompts(labels, template or [])
         ranked = await in_pool(
-            model_thread, model._ranked, await image_vectors(image), names, templates, multi_label, top_k
+            model_thread, model._dual.ranked, await image_vectors(image), names, templates, multi_label, top_k
         )
         results = zip(image, ranked, strict=True)
         return Classifications(

@@ -189,7 +189,7 @@ def test_two_ranks_give_one_ranks_figures(evaluate, tiny_run, task):
 
 
 def test_mistakes_show_before_any_image_is_embedded(vlp, tiny_run, root, monkeypatch):
-    monkeypatch.setattr(library.Model, "_embed_pixels", lambda *_: pytest.fail("embedded"))
+    monkeypatch.setattr("vlp.comparer.Comparer.embed_pixels", lambda *_: pytest.fail("embedded"))
     data = root / "wds_vtab-cifar10"
     assert "no such folder" in vlp("eval", tiny_run, "classification", data, "--compare=typo", status=2)
     assert "labels but no captions" in vlp("eval", tiny_run, "retrieval", data, status=2)

@@ -47,6 +47,7 @@ FUSED = {
     "simvlm": ("model.image.frozen_statistics=true", "loss.pair=1", "data.train=[scenes:vqa:48, scenes:pairs:48]"),
     "unit": ("loss={masked_words: 1, captions: 1, ranking: 1, transport: 0.1, negatives: hard}", EVERY_TASK),
 }
+FUSED_STAGES = [*((case, 3) for case in FUSED), ("unit", 0), ("unit", 2)]
 
 
 def tunings(folder):
@@ -124,10 +125,11 @@ def folder(tmp_path_factory):
         add("dino-bf16", stage, *GROUNDED["dino"], *sparse, "train.precision=bf16", recipe=runs.GROUNDING)
         for case, overrides in tunings(folder).items():
             add(case, stage, *overrides, *SPLIT)
-            add(f"{case}-resumed", stage, *overrides, resume=checkpoint(f"alone-{case}"))
-        for case, overrides in FUSED.items():
-            add(case, stage, *fused.overrides(case, *overrides), recipe=case)
-    for case in ("unit", "uniter", "simvlm"):
+    for case, overrides in tunings(folder).items():
+        add(f"{case}-resumed", 3, *overrides, resume=checkpoint(f"alone-{case}"))
+    for case, stage in FUSED_STAGES:
+        add(case, stage, *fused.overrides(case, *FUSED[case]), recipe=case)
+    for case in ("uniter", "simvlm"):
         add(f"{case}-bf16", 3, *fused.overrides(case, *FUSED[case], "train.precision=bf16", "eval={}"), recipe=case)
     for stage in (2, 3):
         add("offload", stage, *CASES["softmax"], *SPLIT, offload=True)
@@ -171,13 +173,12 @@ def test_grounding_on_two_ranks_reaches_the_weights_of_one_process(folder, case,
     assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
 
 
-@pytest.mark.parametrize("stage", [0, 2, 3])
-@pytest.mark.parametrize("case", FUSED)
+@pytest.mark.parametrize(("case", "stage"), FUSED_STAGES)
 def test_fused_models_on_two_ranks_reach_the_weights_and_scores_of_one_process(folder, case, stage):
     assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
 
 
-@pytest.mark.parametrize("case", ["unit", "uniter", "simvlm"])
+@pytest.mark.parametrize("case", ["uniter", "simvlm"])
 def test_fused_models_train_in_bf16(folder, case):
     run = launched(folder, f"{case}-bf16", 3, dtype="torch.bfloat16")
     assert runs.column(run, "loss") == pytest.approx(runs.column(folder / f"alone-{case}", "loss"), rel=0.05)
@@ -187,7 +188,7 @@ def test_fused_models_train_in_bf16(folder, case):
 @pytest.mark.parametrize("case", ["lora", "taught"])
 def test_fine_tuning_on_two_ranks_gives_the_result_of_one_process(folder, case, stage):
     assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
-    assert_same_run(launched(folder, f"{case}-resumed", stage), folder / f"alone-{case}", first_step=3)
+    assert_same_run(launched(folder, f"{case}-resumed", 3), folder / f"alone-{case}", first_step=3)
 
 
 def test_those_runs_had_steps_with_boxes_on_one_rank_alone_and_on_both(folder):

@@ -193,7 +193,7 @@ def test_a_student_comes_to_agree_with_a_teacher_that_has_other_inputs(tmp_path)
         similarities = (
             model.embed_images([one.image for one in samples]) @ model.embed_texts(one.captions[0] for one in samples).T
         )
-        return (similarities * model._dual.scale().item()).log_softmax(1)
+        return (similarities * model._method.scale().item()).log_softmax(1)
 
     taught = runs.train(tmp_path / "taught", *common, f"loss.teacher={tmp_path / 'teacher'}", "loss.distill=20")
     alone, teacher = runs.train(tmp_path / "alone", *common), chances(tmp_path / "teacher")
