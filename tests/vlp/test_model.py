@@ -59,8 +59,8 @@ def test_only_a_few_images_are_held_at_once(model, monkeypatch):
 
 
 def test_labels_are_embedded_once_with_every_template(model, monkeypatch):
-    texts, embed = [], model.embed_texts
-    monkeypatch.setattr(model, "embed_texts", lambda prompts: texts.extend(prompts) or embed(prompts))
+    texts, embed = [], model._dual.embed_texts
+    monkeypatch.setattr(model._dual, "embed_texts", lambda prompts: texts.extend(prompts) or embed(prompts))
     for seed in range(3):
         model.classify(jpeg(seed), ["cat", "dog"], templates="imagenet")
     assert len(texts) == len(set(texts)) == 160 and "a bad photo of a cat." in texts
