@@ -2,7 +2,7 @@
 
     python -m benchmarks.fused.photos --train CAPTIONS.json --val CAPTIONS.json [--precision bf16] [NAME ...]
 
-Both keep their full size and their starting weights. Work in --work is not repeated.
+Both keep their full size, their starting weights and their learning rate. Work in --work is not repeated.
 """
 
 import argparse
@@ -28,7 +28,7 @@ def losses(name, train, val, options):
     """Of masked words, at the start, half-way and at the end."""
     out = options.work / name
     sizes = f"train={{steps: {STEPS}, batch_size: 8, save_every: {STEPS // 2}, precision: {options.precision}}}"
-    changes = [f"data.train={train}", "data.workers=0", sizes, "optim.lr=0.0001", f"out={out}"]
+    changes = [f"data.train={train}", "data.workers=0", sizes, f"out={out}"]
     command("train", name, *changes)
     evaluation = Evaluation(EvalSettings(task="masked-words", data=str(val)))
     yield evaluation.run(Model(starting_method(load_recipe(name, changes)), options.precision), 0).metrics
