@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 FORMATS = ("transformers", "open_clip", "onnx")
+OWN_TRANSFORM = "open_clip with its own transform"
 LABELS = ["red circle", "blue ring", "person", "t-shirt", "sneaker", "man's dog", "kitchen, with food"]
 TEXTS = [f"a photo of a {label}." for label in LABELS]
 
@@ -40,9 +41,16 @@ def their_scores(folder, files):
     )
     found = {"transformers": [[{one["label"]: one["score"] for one in own}[text] for text in TEXTS] for own in results]}
     model, transform = open_clip.create_model_from_pretrained(name := f"local-dir:{folder}/open_clip")
-    found["open_clip"] = scored(
-        model.eval().get_logits(torch.stack(list(map(transform, images))), open_clip.get_tokenizer(name)(TEXTS))[0]
-    )
+    pixels = {OWN_TRANSFORM: torch.stack(list(map(transform, images)))}
+    pixels["open_clip"] = pixels[OWN_TRANSFORM]
+    if (folder / "open_clip/preprocessor_config.json").exists():  # As its card says.
+        pixels["open_clip"] = AutoImageProcessor.from_pretrained(folder / "open_clip")(images, return_tensors="pt")[
+            "pixel_values"
+        ]
+    found |= {
+        way: scored(model.eval().get_logits(own, open_clip.get_tokenizer(name)(TEXTS))[0])
+        for way, own in pixels.items()
+    }
     inputs = {
         "image": AutoImageProcessor.from_pretrained(folder / "onnx")(images, return_tensors="np"),
         "text": AutoTokenizer.from_pretrained(folder / "onnx")(TEXTS, padding="max_length", return_tensors="np"),
@@ -71,7 +79,7 @@ def gaps(name, photos, folder):
     ]
     subprocess.run([sys.executable, "-I", __file__, "theirs", folder, *resized, *photos], check=True)
     theirs = json.loads((folder / "scores.json").read_text())
-    return {format: np.abs(np.subtract(theirs[format], ours)).reshape(2, -1).max(1) for format in FORMATS}
+    return {format: np.abs(np.subtract(theirs[format], ours)).reshape(2, -1).max(1) for format in theirs}
 
 
 def main():

@@ -15,9 +15,11 @@ _FUSED_USES = {
 _OPEN_CLIP = """
 import open_clip
 from PIL import Image
-
+{imports}
 model, transform = open_clip.create_model_from_pretrained({name!r})
-image = model.eval().encode_image(transform(Image.open("photo.jpg"))[None], normalize=True)
+photo = Image.open("photo.jpg")
+pixels = {pixels}
+image = model.eval().encode_image(pixels, normalize=True)
 texts = model.encode_text(open_clip.get_tokenizer({name!r})({labels}), normalize=True)
 print(({logits}).{score})
 """
@@ -57,12 +59,7 @@ def example(method: Method, library: str, repository: str | None, exported: Expo
     if library == "vlp":
         return f"import vlp\n\nmodel = vlp.load({name!r})\n" + f"print(model.{call})" * bool(call)
     if library == "open_clip":
-        logits = "model.logit_scale.exp() * image @ texts.T" + " + model.logit_bias" * (score == "sigmoid")
-        scores, name = (
-            "sigmoid()" if score == "sigmoid" else "softmax(1)",
-            f"hf-hub:{name}" if repository else "local-dir:.",
-        )
-        return _OPEN_CLIP.format(name=name, labels=_LABELS, logits=logits, score=scores)
+        return _open_clip_example(repository, score, own_transform=method.preprocess.like == "open_clip")
     if library == "onnx":
         return _ONNX.format(folder=f"snapshot_download({name!r})" if repository else '"."', labels=_LABELS, score=score)
     if (model := exported.classes[0]).startswith("Vilt"):
@@ -71,6 +68,18 @@ def example(method: Method, library: str, repository: str | None, exported: Expo
     options = f', tokenizer_kwargs={{"max_length": {length}}}' * (model.startswith("Siglip") and length != 64)
     run = f'print(model("photo.jpg", candidate_labels={_LABELS}{options}))'
     return f"from transformers import pipeline\n\nmodel = pipeline({tag!r}, {name!r})\n{run}"
+
+
+def _open_clip_example(repository: str | None, score: str, own_transform: bool) -> str:
+    processor = f'AutoImageProcessor.from_pretrained({repository or "."!r})(photo, return_tensors="pt")["pixel_values"]'
+    return _OPEN_CLIP.format(
+        imports="from transformers import AutoImageProcessor\n" * (not own_transform),
+        name=f"hf-hub:{repository}" if repository else "local-dir:.",
+        pixels="transform(photo)[None]" if own_transform else f"{processor}  # `transform` rounds otherwise.",
+        labels=_LABELS,
+        logits="model.logit_scale.exp() * image @ texts.T" + " + model.logit_bias" * (score == "sigmoid"),
+        score="sigmoid()" if score == "sigmoid" else "softmax(1)",
+    )
 
 
 def _use(method: Method) -> tuple[str, str]:

@@ -1,6 +1,8 @@
 """Writes a model, with its card, in our format or in another library's."""
 
 import copy
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -33,7 +35,8 @@ def export(method: Method, folder: Path, format: Format, repository: str | None 
         folder.mkdir(parents=True, exist_ok=True)
         on_cpu = method if next(method.parameters()).is_cpu else copy.deepcopy(method).cpu()
         try:
-            exported = _write_theirs(on_cpu.eval(), folder, format, repository or ".")
+            with redirect_stdout(sys.stderr):  # transformers imports DeepSpeed, which logs to standard output.
+                exported = _write_theirs(on_cpu.eval(), folder, format, repository or ".")
         except (InputError, OSError):
             raise
         except Exception as error:  # Each library refuses a design in its own way.

@@ -64,7 +64,8 @@ def _exported(graph: nn.Module, inputs: dict[str, Tensor], output: str, path: Pa
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     traced = {name: rows[:1].repeat_interleave(5, 0) for name, rows in inputs.items()}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for talkative in ("torch.onnx", "onnxscript"):
+        logging.getLogger(talkative).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             shapes = {name: {0: "batch"} for name in inputs}

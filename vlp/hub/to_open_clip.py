@@ -7,7 +7,16 @@ import torch
 
 from vlp.encoders.settings import BlockSettings, OpenClipSettings, TextSettings, VitSettings
 from vlp.hub import open_clip_layout
-from vlp.hub.export_check import TEXTS, Exported, probe_image, refusal, require_same_vectors, resizing_like
+from vlp.hub.export_check import (
+    TEXTS,
+    Exported,
+    probe_image,
+    refusal,
+    require_same,
+    require_same_vectors,
+    resizing_like,
+)
+from vlp.hub.export_inputs import image_processor_of
 from vlp.hub.folder import write_tensors
 from vlp.hub.from_open_clip import CONFIG_NAME, WEIGHT_NAMES
 from vlp.hub.open_clip_settings import Tree
@@ -55,6 +64,11 @@ def write(method: DualEncoder, folder: Path, name: str) -> Exported:
     )
     preprocess, notes = resizing_like(method.preprocess, "open_clip")
     require_same_vectors(_LIBRARY, method, preprocess, image, texts, logits)
+    if notes:
+        (processor := image_processor_of(method)).save_pretrained(folder)
+        image = model.encode_image(processor(probe_image(), return_tensors="pt")["pixel_values"], normalize=True)
+        require_same(_LIBRARY, "image vectors", method.embed_images(method.preprocess(probe_image())[None]), image)
+        notes.append("For the model's exact scores, use the image processor in the folder, as the card does.")
     return Exported(notes=notes)
 
 

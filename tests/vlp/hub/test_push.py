@@ -27,6 +27,7 @@ USES = {
 EXPORTS = {
     "dual-transformers": ("dual", "transformers"),
     "dual-open_clip": ("dual", "open_clip"),
+    "torch-resized": ("resized", "open_clip"),
     "dual-onnx": ("dual", "onnx"),
     "vilt": ("vilt", "transformers"),
     "owl": ("owl", "transformers"),
@@ -52,6 +53,7 @@ def pushed(tmp_path_factory, fused_run, grounding_run):
         "grounding": grounding_run,
         "vilt": fused.train(folder / "vilt", "nlvr2"),
     }
+    models["resized"] = runs.train(folder / "resized", "model.preprocess.like=transformers")
     models["owl"] = runs.train(folder / "owl", *heads.HEADS["owl"], "model.text.causal=true", recipe=runs.GROUNDING)
 
     def push(model, name, **options):
