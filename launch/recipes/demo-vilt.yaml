@@ -8,9 +8,9 @@ model:
 loss: {masked_words: 1, word_share: 0.4, matching: 0.25, matching_share: 0.25, rivals: 3}
 data:
   train: scenes:crowded
-  workers: 0
+  workers: 1
   augment: {crop_area: 1}
-train: {steps: 5400, batch_size: 32, save_every: 1000, eval_every: 2000}
+train: {steps: 5000, batch_size: 32, save_every: 1000, eval_every: 2500}
 optim: {lr: 0.003, schedule: linear, weight_decay: 0.05, warmup: 0.05}
 eval:
   matching: {task: matching, data: "scenes:test"}
