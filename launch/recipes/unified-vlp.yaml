@@ -1,7 +1,7 @@
 # Unified VLP (Zhou et al., 2020): one BERT over regions fills in words both ways and from left to right.
 # Departs from the paper: every step weighs the two kinds of mask, where the paper draws one; it starts from BERT, not
 # UniLM; and the detector's class probabilities are not an input.
-# Published: CIDEr 1.169 on COCO's Karpathy test split after fine-tuning. We have not run it at full size.
+# Published: CIDEr 1.169 on COCO after fine-tuning (not checked against the paper). We have not run it at full size.
 model:
   method: generative
   image: {kind: regions, boxes: sized, norm: each}

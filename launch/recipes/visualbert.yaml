@@ -1,7 +1,7 @@
 # VisualBERT (Li et al., 2019): region features, with no boxes, beside the words in BERT.
 # Departs from the paper: matching judges one caption, where the paper judges the second of two; and the batch and
 # schedule are ours.
-# Published: 70.80% on VQAv2 test-dev after fine-tuning. We have not run it at full size.
+# Published: 70.80% on VQAv2 test-dev after fine-tuning (not checked against the paper). We have not run it at full size.
 model:
   method: fused
   image: {kind: regions, boxes: none}

@@ -1,7 +1,7 @@
 # VL-BERT-Base (Su et al., 2020): every word also carries the whole image, and there is no matching.
 # Departs from the paper: the detector is not trained with it, and masks features, not pixels; the whole image is the
 # mean of the regions; and there is no text-only corpus.
-# Published: 71.16% on VQAv2 test-dev after fine-tuning. We have not run it at full size.
+# Published: 71.16% on VQAv2 test-dev after fine-tuning (not checked against the paper). We have not run it at full size.
 model:
   method: fused
   image: {kind: regions, boxes: waves, whole_image: true}
