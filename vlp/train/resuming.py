@@ -10,7 +10,7 @@ from vlp import ranks
 from vlp.methods.fused_settings import FusedSettings
 from vlp.train.checkpoint import TrainerState, is_whole, read_state
 from vlp.train.fitting import FITTED_KEYS
-from vlp.train.recipe import to_yaml
+from vlp.train.recipe import load_recipe, to_yaml
 from vlp.train.recipe_files import flattened, read_tree
 from vlp.train.reporting import say
 from vlp.train.run_folder import RunFolder
@@ -65,6 +65,8 @@ def ready_folder(folder: RunFolder, recipe: Recipe, step: int) -> None:
         if not step:  # It is of a launch that never saved, perhaps of another recipe.
             remove(folder.best)
         remove_partial(folder.checkpoint_folder)
+        if step == recipe.train.steps and folder.recipe.exists():  # Only these can still change the result.
+            recipe = load_recipe(str(folder.recipe)).model_copy(update={"result": recipe.result, "eval": recipe.eval})
         if step < recipe.train.steps and folder.model.exists():  # Or `vlp.load` would prefer it to later checkpoints.
             say(f"Moved the earlier result to {_moved_aside(folder.model, f'model-step-{step}')}.")
         if step and folder.recipe.exists():

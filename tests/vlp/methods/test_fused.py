@@ -183,7 +183,7 @@ def test_fine_tuning_keeps_the_weights_and_swaps_the_heads(tmp_path):
     assert torch.equal(tuned.head["answer"][3].weight, start.head["answer"][3].weight[rows])
     assert runs.column(runs.train(run, "train.steps=5", recipe=str(run / "recipe.yaml")), "step") == [1, 2, 3, 4, 5]
     with pytest.raises(InputError, match="trains the heads for matching, answer"):
-        fused.train(run, "vqa")
+        fused.train(run, "vqa", "train.steps=6")
 
 
 @pytest.mark.parametrize(
