@@ -116,12 +116,11 @@ def working_dtype(weight: Tensor) -> torch.dtype:
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
-    """On a CPU, the fused kernel takes up to twice as long over short sequences as plain products do."""
-    if key.device.type != "cpu" or key.dtype != torch.float32 or key.shape[2] > _SHORT_ON_CPU:
+    """On a CPU, the fused kernel takes up to twice as long over short masked sequences as plain products do."""
+    if mask is None or key.device.type != "cpu" or key.dtype != torch.float32 or key.shape[2] > _SHORT_ON_CPU:
         return scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
     scores = (query * query.shape[3] ** -0.5) @ key.mT
-    mask = torch.ones(scores.shape[2:], dtype=torch.bool).tril() if causal else mask
-    return (scores if mask is None else scores.add_(torch.where(mask, 0.0, -torch.inf))).softmax(3) @ value
+    return scores.add_(torch.where(mask, 0.0, -torch.inf)).softmax(3) @ value
 
 
 def _has_varlen_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
