@@ -57,15 +57,17 @@ class Augment(Settings):
         shrink_x, shrink_y = image.width / width, image.height / height
         rows = _pixel_range(top * shrink_y, crop_height * shrink_y)
         columns = _pixel_range(left * shrink_x, crop_width * shrink_x)
-        pixels, flipped = np.asarray(image)[rows, columns], self.flip and random.random() < 0.5
-        pixels = np.array(pixels[:, ::-1] if flipped else pixels)
-        crop = columns.start / shrink_x, rows.start / shrink_y, pixels.shape[1] / shrink_x, len(pixels) / shrink_y
+        # Cut before it leaves Pillow, which repacks every pixel that it hands over.
+        image = image.crop((columns.start, rows.start, min(columns.stop, image.width), min(rows.stop, image.height)))
+        if flipped := self.flip and random.random() < 0.5:
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        crop = columns.start / shrink_x, rows.start / shrink_y, image.width / shrink_x, image.height / shrink_y
         if self.rand_augment:
-            pixels = np.array(rand_augment(Image.fromarray(pixels), self.rand_augment, random))
+            image = rand_augment(image, self.rand_augment, random)
         if preprocess.resize in ("patches", "fit", "pad"):
-            return preprocess(Image.fromarray(pixels)), crop, flipped
+            return preprocess(image), crop, flipped
         side = preprocess.size
-        return resized(torch.from_numpy(pixels), side, side, preprocess.interpolation), crop, flipped
+        return resized(torch.from_numpy(np.array(image)), side, side, preprocess.interpolation), crop, flipped
 
     def _crop(self, width: int, height: int, preprocess: Preprocess, random: Random) -> tuple[float, ...]:
         """(left, top, width, height), shaped like what the model's resize rule would keep."""

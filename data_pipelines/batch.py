@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from data_pipelines.augment import Augment
-from data_pipelines.hashing import stable_hash
+from data_pipelines.hashing import permutations, stable_hash
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.rows import RowBatch
 from data_pipelines.sample import BadSample, Sample
@@ -80,11 +80,14 @@ class Batch:
     targets: Targets | None = None
     for_teacher: "Batch | None" = None
     """The same samples, as another model takes them."""
+    kept_patches: Tensor | None = None
+    """(B, K) int64, if the model is to see only these patches of each image."""
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
         images, identities, targets = move(self.images), move(self.identities), self.targets and self.targets.map(move)
         text, for_teacher = self.text.map(move), self.for_teacher and self.for_teacher.map(move)
-        return replace(self, images=images, text=text, identities=identities, targets=targets, for_teacher=for_teacher)
+        kept_patches = None if self.kept_patches is None else move(self.kept_patches)
+        return Batch(self.keys, images, text, identities, self.replaced, targets, for_teacher, kept_patches)
 
     def pin_memory(self) -> "Batch":
         """Called by torch's DataLoader."""
@@ -171,3 +174,20 @@ class TwinBatcher:
     def collate(self, examples: Sequence[tuple[Example, Example]], replaced: list[BadSample]) -> Batch:
         own, taught = zip(*examples, strict=True)
         return replace(self.student.collate(own, replaced), for_teacher=self.teacher.collate(taught, []))
+
+
+@dataclass(frozen=True)
+class PatchDropper:
+    """Keeps a random few of each image's patches (FLIP; Li et al., 2023). They go with the sample, not its rank."""
+
+    pairs: PairBatcher | TwinBatcher
+    patches: int
+    kept: int
+
+    def prepare(self, sample: Sample, random: Random) -> tuple[Any, int]:
+        return self.pairs.prepare(sample, random), random.getrandbits(63)
+
+    def collate(self, examples: Sequence[tuple[Any, int]], replaced: list[BadSample]) -> Batch:
+        pairs, seeds = zip(*examples, strict=True)
+        kept = torch.from_numpy(permutations(self.patches, seeds)[:, : self.kept].copy())
+        return replace(self.pairs.collate(pairs, replaced), kept_patches=kept)

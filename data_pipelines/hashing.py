@@ -1,5 +1,6 @@
 """Randomness as a pure function of its key: the same on every machine, rank and numpy version."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
 
 import numpy as np
@@ -19,11 +20,20 @@ def content_hash(data: bytes) -> int:
 
 def random_integers(count: int, *key: object) -> NDArray[np.uint64]:
     """(count,) distinct values of the SplitMix64 sequence that starts at the key."""
-    state = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(stable_hash(*key))
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
-    return state ^ (state >> np.uint64(31))
+    return _split_mix(count, np.uint64(stable_hash(*key)))
 
 
 def permutation(count: int, *key: object) -> NDArray[np.intp]:
     return np.argsort(random_integers(count, *key))
+
+
+def permutations(count: int, seeds: Sequence[int]) -> NDArray[np.intp]:
+    """(seeds, count)"""
+    return np.argsort(_split_mix(count, np.array(seeds, np.uint64)[:, None]), axis=1)
+
+
+def _split_mix(count: int, start: NDArray[np.uint64] | np.uint64) -> NDArray[np.uint64]:
+    state = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + start
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
+    return state ^ (state >> np.uint64(31))

@@ -41,6 +41,9 @@ class Loader:
     slots: list[range]
     workers: int
     device: torch.device
+    early_batcher: Batcher | None = None
+    early_steps: int = 0
+    """So many steps take their batches from `early_batcher`."""
     failures: list[InputError | OSError] = field(default_factory=list)
     """Gets the error that ends the data, two steps before the first one that it prevents."""
 
@@ -68,14 +71,19 @@ class Loader:
 
     def _micro_batch(self, job: int) -> AnyBatch:
         step, index = divmod(job, len(self.slots))
-        examples, replaced = self.stream.read(step, self.slots[index], self.batcher.prepare)
-        if not isinstance(self.batcher, RivalBatcher):
-            return self.batcher.collate(examples, replaced)
-        size, start = self.stream.batch_size, self.slots[index].stop
-        stop = start + min(self.batcher.rivals, size - 1)
+        return self.read(step, self.slots[index])
+
+    def read(self, step: int, own: range) -> AnyBatch:
+        """Some slots of a step's global batch, in this process and on the CPU."""
+        batcher = self.early_batcher if self.early_batcher and step <= self.early_steps else self.batcher
+        examples, replaced = self.stream.read(step, own, batcher.prepare)
+        if not isinstance(batcher, RivalBatcher):
+            return batcher.collate(examples, replaced)
+        size, start = self.stream.batch_size, own.stop
+        stop = start + min(batcher.rivals, size - 1)
         around = filter(None, (range(start, min(stop, size)), range(stop - size)))
-        following = [one for slots in around for one in self.stream.read(step, slots, self.batcher.glance)[0]]
-        return self.batcher.collate(examples, replaced, following)
+        following = [one for slots in around for one in self.stream.read(step, slots, batcher.glance)[0]]
+        return batcher.collate(examples, replaced, following)
 
     def _copy_aside(self, steps: Iterator[list[AnyBatch]]) -> Iterator[list[AnyBatch]]:
         """The host runs a step ahead of the GPU, so a copy on a second stream overlaps the step before it."""

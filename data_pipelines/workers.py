@@ -27,7 +27,11 @@ def leave_cores_to(workers: int) -> None:
 
 def own_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return cores // ranks_on_this_machine()
+
+
+def ranks_on_this_machine() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def map_in_workers(

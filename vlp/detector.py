@@ -15,6 +15,7 @@ from data_pipelines.preprocess import LONG_TO_SHORT
 from data_pipelines.regions import DetectorSettings, Regions
 from data_pipelines.sample import Sample
 from grounding.boxes import to_corners
+from vlp.hub.transformers_files import stored_model
 from vlp.quiet import quiet_transformers
 
 _SURE = 0.5
@@ -29,11 +30,11 @@ class Detector:
         try:
             with quiet_transformers():
                 self._processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-                network = AutoModelForObjectDetection.from_pretrained(
-                    name, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False
-                )
+                network, missing = stored_model(AutoModelForObjectDetection, name)
         except Exception as error:  # Missing and damaged files fail in many ways.
             raise InputError(f"Cannot load {name} as a detector: {first_words(error)}") from error
+        if missing:
+            raise InputError(f"Cannot load {name} as a detector: it lacks the weight {missing[0]}.")
         self._network, self._options = network.to(device).eval(), {}
         if (side := settings.size) and self._processor.size.get("shortest_edge"):
             self._options["size"] = {"shortest_edge": side, "longest_edge": int(side * LONG_TO_SHORT)}

@@ -29,6 +29,7 @@ BERT = (
     "model.text={kind: transformers, config: "
     "{model_type: bert, hidden_size: 16, num_hidden_layers: 1, num_attention_heads: 2, intermediate_size: 32}}"
 )
+PACE = ("samples_per_s", "tflops", "mfu", "peak_memory_gb", "data_share", "compute_share", "communication_share")
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 

@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command, example in (
     (training.train, "vlp train clip-vit-b32 data.train=shards/ train.batch_size=1024 out=runs/clip"),
+    (training.plan, "vlp plan clip-vit-l14 train.micro_batch_size=auto --gpus 64"),
     (training.recipes, "vlp recipes clip-vit-b32 > mine.yaml"),
     (training.doctor, "accelerate launch --use_deepspeed --zero_stage 2 --num_processes 2 -m vlp doctor"),
     (data.pack, "vlp pack annotations/captions_train2017.json shards/ --images train2017/"),

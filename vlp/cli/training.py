@@ -1,24 +1,54 @@
-"""`vlp train`, `vlp recipes` and `vlp doctor`."""
+"""`vlp train`, `vlp plan`, `vlp recipes` and `vlp doctor`."""
 
+import json
 import sys
 from contextlib import redirect_stdout
 from itertools import takewhile
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from vlp.cli.options import AsJson
 
+RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A shipped name (see `vlp recipes`) or a YAML file.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")]
 
-def train(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help="A shipped name (see `vlp recipes`) or a YAML file.")],
-    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")] = None,
-) -> None:
+
+def train(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Train a model. Running the same command again resumes the run."""
     from vlp.train import entry
     from vlp.train.recipe import load_recipe
 
     entry.train(load_recipe(recipe, overrides or ()))
+
+
+def plan(
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    gpus: Annotated[int, Option(min=1, help="On all the machines together.")] = 1,
+    memory_gb: Annotated[float, Option(min=0.001, help="Of each GPU.")] = 80,
+    tflops: Annotated[float, Option(min=0.001, help="That each GPU sustains. A run logs it as `tflops`.")] = 300,
+    gb_per_s: Annotated[float, Option(min=0.001, help="That each GPU can send to the others.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate a recipe's memory, traffic and time under each ZeRO stage. It needs no GPU."""
+    from vlp.train import plan as planning
+    from vlp.train.recipe import load_recipe
+
+    found = planning.plan(load_recipe(recipe, overrides or ()), planning.Cluster(gpus, memory_gb, tflops, gb_per_s))
+    if as_json:
+        print(json.dumps(found._asdict() | {"estimates": [estimate._asdict() for estimate in found.estimates]}))
+        return
+    print(
+        f"{found.parameters / 1e6:,.1f}M parameters, and {found.gflops_per_sample:,.2f} GFLOP a sample on {found.data}."
+    )
+    print(f"Estimates for each of {gpus:,} GPUs with {memory_gb:g} GB, {tflops:g} TFLOP/s and {gb_per_s:g} GB/s:")
+    print("Launch  Micro-batch  Model GB  Peak GB  Sent GB a step  Seconds a step     Hours")
+    for one in found.estimates:
+        print(
+            f"{one.launch:<6}{one.micro_batch_size:>13,}{one.model_gb:>10.1f}{one.memory_gb:>9.1f}"
+            f"{one.traffic_gb:>16.2f}{one.step_seconds:>16.3f}{one.hours:>10,.1f}{'' if one.fits else '  may not fit'}"
+        )
 
 
 def recipes(name: Annotated[str | None, Argument(metavar="[NAME]", help="The recipe to print.")] = None) -> None:

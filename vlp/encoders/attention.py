@@ -116,8 +116,12 @@ def working_dtype(weight: Tensor) -> torch.dtype:
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
-    """On a CPU, the fused kernel takes up to twice as long over short masked sequences as plain products do."""
-    if mask is None or key.device.type != "cpu" or key.dtype != torch.float32 or key.shape[2] > _SHORT_ON_CPU:
+    """Over short sequences, a CPU's fused kernel is 3 to 6 times as slow in bf16, and up to twice with a mask."""
+    short_on_cpu = key.device.type == "cpu" and key.shape[2] <= _SHORT_ON_CPU
+    if short_on_cpu and key.dtype == torch.bfloat16:
+        with torch.autocast("cpu", enabled=False):
+            return _attention(query.float(), key.float(), value.float(), mask, causal).bfloat16()
+    if mask is None or not short_on_cpu:
         return scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
     scores = (query * query.shape[3] ** -0.5) @ key.mT
     return scores.add_(torch.where(mask, 0.0, -torch.inf)).softmax(3) @ value

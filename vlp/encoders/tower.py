@@ -18,6 +18,18 @@ class Tower(nn.Module):
     def compile_blocks(self) -> None:
         """Does nothing in towers from other libraries."""
 
+    @torch.no_grad()
+    def takes(self, size: int) -> bool:
+        """Whether an image tower can take images of that side. Only trying tells, for those of other libraries."""
+        training = self.training
+        try:
+            self.eval()(torch.zeros(1, size, size, 3, dtype=torch.uint8, device=next(self.parameters()).device))
+        except (AssertionError, RuntimeError, ValueError):
+            return False
+        finally:
+            self.train(training)
+        return True
+
 
 def at_stride(plane: Tensor, image_size: int, stride: int) -> Tensor:
     """A (B, H, W, channels) map, resampled if its cells are not `stride` pixels."""

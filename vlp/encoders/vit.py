@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import embedding, interpolate
 
 from data_pipelines.batch import Tokens
 from data_pipelines.preprocess import Preprocess, patch_grids
@@ -26,14 +26,31 @@ class PatchEmbedding(nn.Module):
         self.positions = nn.Parameter(torch.randn(self.side**2 + has_class, width) * width**-0.5)
         self.norm = nn.LayerNorm(width, settings.norm_eps) if has_class else nn.Identity()
 
-    def forward(self, images: Tensor) -> Tensor:
-        """(B, H, W, 3) uint8 to (B * tokens, width)."""
-        side, size, dtype = self.side, self.patch_size, working_dtype(self.positions)
-        patches = images[:, : side * size, : side * size].reshape(-1, side, size, side, size, 3).transpose(2, 3)
-        x = self.project(self.normalise(patches.reshape(-1, side * side, size * size, 3)).to(dtype).flatten(2))
+    def forward(self, images: Tensor, kept: Tensor | None = None) -> Tensor:
+        """(B, H, H, 3) uint8 of any size to (B, tokens, width). With `kept` (B, K), of those patches alone."""
+        patches, dtype = as_patches(images, self.patch_size), working_dtype(self.positions)
+        leading, positions = self.positions.split([len(self.positions) - self.side**2, self.side**2])
+        if (side := images.shape[1] // self.patch_size) != self.side:
+            positions = self._resampled(positions, [side, side], "bicubic")
+        if kept is not None:
+            patches = patches[torch.arange(len(kept), device=kept.device)[:, None], kept]
+            positions = embedding(kept, positions)
+        x = self.project(self.normalise(patches).to(dtype).flatten(2)) + positions
         if self.class_token is not None:
-            x = torch.cat([self.class_token.to(dtype).expand(x.shape[0], 1, -1), x], dim=1)
-        return self.norm(x + self.positions).to(dtype).flatten(0, 1)
+            x = torch.cat([(self.class_token.to(dtype) + leading).expand(x.shape[0], 1, -1), x], dim=1)
+        return self.norm(x).to(dtype)
+
+    def _resampled(self, positions: Tensor, grid: list[int], mode: str) -> Tensor:
+        """(side * side, width) to (rows * columns, width)."""
+        plane = positions.float().T.reshape(1, -1, self.side, self.side)
+        return interpolate(plane, grid, mode=mode, antialias=True)[0].flatten(1).T.to(positions.dtype)
+
+
+def as_patches(images: Tensor, size: int) -> Tensor:
+    """(B, H, H, 3) to (B, patches, size * size, 3), row by row."""
+    side = images.shape[1] // size
+    patches = images[:, : side * size, : side * size].reshape(-1, side, size, side, size, 3).transpose(2, 3)
+    return patches.reshape(-1, side * side, size * size, 3)
 
 
 class ShapedPatchEmbedding(PatchEmbedding):
@@ -41,11 +58,11 @@ class ShapedPatchEmbedding(PatchEmbedding):
 
     def forward(self, images: Tensor, grids: list[list[int]]) -> Tensor:  # type: ignore[override]
         """(B, 1 + most patches, P * P, 3) uint8 to (T, width)."""
-        dtype, table = working_dtype(self.positions), self.positions.float().T.reshape(1, -1, self.side, self.side)
+        dtype = working_dtype(self.positions)
         patches = torch.cat(
             [image[1 : 1 + rows * columns] for image, (rows, columns) in zip(images, grids, strict=True)]
         )
-        positions = [interpolate(table, grid, mode="bilinear", antialias=True)[0].flatten(1).T for grid in grids]
+        positions = [self._resampled(self.positions, grid, "bilinear") for grid in grids]
         return (self.project(self.normalise(patches).to(dtype).flatten(1)) + torch.cat(positions)).to(dtype)
 
 
@@ -82,17 +99,18 @@ class VisionTransformer(Tower):
             self.embed.compile(dynamic=False)
         self.stack.compile_blocks()
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, kept: Tensor | None = None) -> Tensor:
         if isinstance(self.embed, ShapedPatchEmbedding):
             grids = patch_grids(images)
             x = self.embed(images, grids)
             places = Tokens.spanning([rows * columns for rows, columns in grids]).map(lambda t: t.to(x.device))
             layout = Layout.of(places, self.embed.side**2, False, x.dtype, self.width // self.heads)
         else:
-            x, layout = self.embed(images), Layout(images.shape[0])  # `len` would fix the size of a traced batch.
+            tokens = self.embed(images, kept)
+            x, layout = tokens.flatten(0, 1), Layout(images.shape[0])  # `len` would fix the size of a traced batch.
         if self.pool is not None:
             return self.pool(self.stack(x, layout), layout)
-        return self.stack(x, layout, pooled=torch.arange(layout.sequences, device=x.device) * (self.embed.side**2 + 1))
+        return self.stack(x, layout, pooled=torch.arange(layout.sequences, device=x.device) * tokens.shape[1])
 
 
 class VitMaps(VisionTransformer):
@@ -106,7 +124,7 @@ class VitMaps(VisionTransformer):
     def forward(self, images: Tensor) -> list[Tensor]:  # type: ignore[override]
         side, tokens = (
             self.embed.side,
-            self.stack(self.embed(images), Layout(len(images))).unflatten(0, (len(images), -1)),
+            self.stack(self.embed(images).flatten(0, 1), Layout(len(images))).unflatten(0, (len(images), -1)),
         )
         patches = tokens[:, 1:] * tokens[:, :1] if self.owl else tokens[:, -side * side :]
         return [at_stride(patches.unflatten(1, (side, side)), images.shape[1], stride) for stride in self.strides]

@@ -43,6 +43,8 @@ def matching(examiner: Examiner, collection: Collection) -> Result:
         Mistake(one.place, f"Refused: {one.sample.captions[own.argmin()]}") for one, own in worst if own.min() <= 0
     ]
     estimates = {"accuracy": share(margins > 0, images), "loss": mean(softplus(-margins), images)}
+    if unposed := len(seen) - len(posed):
+        counts |= {"images": len(posed), "skipped": counts["skipped"] | {"lent an unusable image": unposed}}
     return Result(estimates, {**counts, "pairs": len(margins)}, mistakes)
 
 

@@ -15,6 +15,7 @@ _MODEL_FILES = [
     *("vlp.json", "config.json", "open_clip_config.json", "scoring.json", "preprocessor_config.json"),
     *("model.safetensors", "open_clip_model.safetensors", "image_model.onnx*", "text_model.onnx*"),
     *("tokenizer/*", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "spiece.model"),
+    *("vocab.txt", "vocab.json", "merges.txt", "added_tokens.json", "tokenizer.model", "sentencepiece.bpe.model"),
 ]
 
 

@@ -20,15 +20,20 @@ Tree = dict[str, Any]
 
 
 @quiet_transformers()
-def stored_weights(model_class: Any, name: str | Path) -> tuple[dict[str, Tensor], list[str]]:
-    """Also names those that the file lacks. transformers makes them up, so they are left out."""
+def stored_model(model_class: Any, name: str | Path) -> tuple[Any, list[str]]:
+    """Also names the weights that the file lacks, which transformers makes up."""
     try:
         model, report = model_class.from_pretrained(
             name, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:  # Missing and damaged files fail in many ways.
         raise InputError(f"Cannot load {name}: {first_words(error)}") from error
-    missing = sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key)
+    return model, sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key)
+
+
+def stored_weights(model_class: Any, name: str | Path) -> tuple[dict[str, Tensor], list[str]]:
+    """Those that the file has, and the names of the others."""
+    model, missing = stored_model(model_class, name)
     return {key: weight for key, weight in model.state_dict().items() if key not in missing}, missing
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from data_pipelines.augment import Augment
-from data_pipelines.batch import Batch, PairBatcher, Tokens, TwinBatcher
+from data_pipelines.batch import Batch, Batcher, PairBatcher, PatchDropper, Tokens, TwinBatcher
 from data_pipelines.errors import InputError
 from vlp.encoders.open_clip_towers import OpenClipImageTower, OpenClipTextTower
 from vlp.encoders.settings import OpenClipSettings, TimmSettings, TowerSettings, VitSettings
@@ -49,9 +49,28 @@ class DualEncoder(ContrastiveMethod):
     def learn_from(self, teacher: "DualEncoder") -> None:
         self._teachers = [teacher.eval().requires_grad_(False)]
 
-    def batcher(self, augment: Augment) -> PairBatcher | TwinBatcher:
-        own, *taught = (PairBatcher(one.preprocess, augment, one.tokenizer) for one in (self, *self._teachers))
+    def batcher(self, augment: Augment, size: int | None = None) -> PairBatcher | TwinBatcher:
+        preprocess = self.preprocess.model_copy(update={"size": size, "resize_to": None}) if size else self.preprocess
+        own = PairBatcher(preprocess, augment, self.tokenizer)
+        taught = [PairBatcher(teacher.preprocess, augment, teacher.tokenizer) for teacher in self._teachers]
         return TwinBatcher(own, *taught) if taught else own
+
+    def reduced_batcher(self, augment: Augment, size: int | None, dropped_patches: float) -> Batcher:
+        image, side = self.settings.image, size or self.preprocess.size
+        if side > self.preprocess.size:
+            raise InputError(f"train.reduced.image_size {side} is above the model's size, {self.preprocess.size}.")
+        if self.preprocess.resize == "patches" or (dropped_patches and not isinstance(image, VitSettings)):
+            raise InputError("train.reduced needs square images, and its dropped_patches an image tower of kind vit.")
+        if isinstance(image, VitSettings) and side % image.patch_size and size:
+            raise InputError(
+                f"train.reduced.image_size {side} is not a multiple of the patch size, {image.patch_size}."
+            )
+        if size and not self.image.takes(size):
+            raise InputError(f"train.reduced.image_size does not apply: this image tower cannot take {size} pixels.")
+        if not (dropped_patches and isinstance(image, VitSettings)):
+            return self.batcher(augment, size)
+        patches = (side // image.patch_size) ** 2
+        return PatchDropper(self.batcher(augment, size), patches, max(1, round(patches * (1 - dropped_patches))))
 
     def use_loss(self, loss: LossSettings) -> None:
         keys = ["repeats_as_positives", "teacher", "distill"]
@@ -60,9 +79,10 @@ class DualEncoder(ContrastiveMethod):
         loss.only(*keys, *["label_smoothing"] * (self.bias is None), by=f"the {self.settings.score} loss")
         super().use_loss(loss)
 
-    def embed_images(self, images: Tensor) -> Tensor:
+    def embed_images(self, images: Tensor, kept_patches: Tensor | None = None) -> Tensor:
         """(B, H, W, 3) uint8 to (B, D) unit vectors in fp32."""
-        return normalize(self.image_projection(self.image(images)).float(), dim=1)
+        pooled = self.image(images) if kept_patches is None else self.image(images, kept_patches)
+        return normalize(self.image_projection(pooled).float(), dim=1)
 
     def embed_texts(self, tokens: Tokens) -> Tensor:
         """B texts to (B, D) unit vectors in fp32."""
@@ -77,7 +97,7 @@ class DualEncoder(ContrastiveMethod):
         return log_scale.exp()
 
     def forward(self, batch: Batch) -> Outputs:
-        outputs = {"image": self.embed_images(batch.images), "text": self._embed_captions(batch)}
+        outputs = {"image": self.embed_images(batch.images, batch.kept_patches), "text": self._embed_captions(batch)}
         # A copy for each sample, so that these gradients split over micro-batches and ranks as the embeddings' do.
         outputs["scale"] = self.scale().repeat(len(batch.images), 1)
         if self.bias is not None:

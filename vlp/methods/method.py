@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from data_pipelines.augment import Augment
 from data_pipelines.batch import Batch, Batcher
 from data_pipelines.collection import require_field
+from data_pipelines.errors import InputError
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import Collection, Field
 from vlp.encoders.tokenizer import Tokenizer
+from vlp.encoders.tower import Tower
 from vlp.methods.settings import LossSettings, ModelSettings
 
 Outputs = dict[str, Tensor]
@@ -46,6 +48,13 @@ class Method(nn.Module):
 
     def batcher(self, augment: Augment) -> Batcher:
         raise NotImplementedError
+
+    def reduced_batcher(self, augment: Augment, size: int | None, dropped_patches: float) -> Batcher:
+        """For the steps of `train.reduced`."""
+        raise InputError("train.reduced is for dual encoders.")
+
+    def towers(self) -> list[Tower]:
+        return [module for module in self.modules() if isinstance(module, Tower)]
 
     def check_data(self, collections: Sequence[Collection]) -> None:
         """Refuses sources that it could not train on."""

@@ -6,11 +6,13 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
+from torch.autograd import Variable
 
 from vlp import ranks
 from vlp.methods.method import Method
 from vlp.train.optimiser import build_optimiser, start_state, state_names
 from vlp.train.settings import OptimSettings
+from vlp.train.stopwatch import Stopwatch
 
 
 class Engine:
@@ -20,6 +22,8 @@ class Engine:
         self.settings = settings
         self.optimiser = build_optimiser(method, settings)
         self.forward: nn.Module = method
+        self.exchange = Stopwatch(accelerator.device)
+        """Runs while the device waits for other ranks."""
         weights = dict(method.named_parameters())
         self.learned = {name: weight for name, weight in weights.items() if weight.requires_grad}
         # Kept aside, because ZeRO has no fp32 master of them.
@@ -36,7 +40,11 @@ class Engine:
 
     def backward(self, loss: Tensor, last: bool) -> None:
         scaler = self.accelerator.scaler
+        if last and ranks.count() > 1:
+            # Queued first, so it runs when the last gradient is computed, just before DDP waits for its buckets.
+            loss.register_hook(lambda _: Variable._execution_engine.queue_callback(self.exchange.start))
         (scaler.scale(loss) if scaler else loss).backward()
+        self.exchange.stop()
 
     def step(self) -> Tensor:
         """Returns the gradient's norm before clipping. If that is not finite, the weights have not moved."""

@@ -2,6 +2,8 @@
 
 from importlib.util import find_spec
 
+import torch
+
 from data_pipelines.errors import InputError
 from data_pipelines.files import user_path
 from vlp.train import launch
@@ -17,5 +19,12 @@ def train(recipe: Recipe) -> None:
     accelerator = launch.start(
         recipe.train.precision, bool(recipe.init), log_with=list(recipe.train.trackers) or None, project_dir=logs
     )
-    Trainer(recipe, accelerator).run()
+    try:
+        Trainer(recipe, accelerator).run()
+    except torch.OutOfMemoryError as error:
+        size = "a number below the one above" if recipe.train.micro_batch_size == "auto" else "auto"
+        raise InputError(
+            f"The GPU ran out of memory. Set train.micro_batch_size to {size}, set "
+            "train.activation_checkpointing=true, or raise the ZeRO stage. `vlp plan` estimates each."
+        ) from error
     accelerator.end_training()

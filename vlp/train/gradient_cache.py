@@ -6,6 +6,7 @@ A loss that is a sum over samples needs none of that: only its count is shared f
 """
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,6 +16,9 @@ from data_pipelines.hashing import stable_hash
 from vlp import ranks
 from vlp.methods.method import ContrastiveMethod, Method, Outputs, SummedMethod
 from vlp.train.engine import Engine
+from vlp.train.stopwatch import Stopwatch
+
+_TILE_CELLS, _LEAST_TILE_ROWS = 2**24, 128
 
 
 def accumulate_gradient(engine: Engine, batches: Sequence[AnyBatch], seed: int) -> dict[str, Tensor]:
@@ -36,7 +40,8 @@ def accumulate_gradient(engine: Engine, batches: Sequence[AnyBatch], seed: int) 
 
 
 def _summed(engine: Engine, forward: Callable[[int], Outputs], counts: Sequence[Tensor]) -> dict[str, Tensor]:
-    count, readings = ranks.add_up(torch.stack(list(counts)).sum(0)).clamp(min=1), dict[str, Tensor]()
+    with engine.exchange.running():
+        count, readings = ranks.add_up(torch.stack(list(counts)).sum(0)).clamp(min=1), dict[str, Tensor]()
     for index in range(len(counts)):
         with engine.accumulating(last := index == len(counts) - 1):
             sums = forward(index)
@@ -64,7 +69,7 @@ def _cached(
     with engine.accumulating(last=not replays):
         live = forward(replays)
         statistics.note()
-        readings, gradients = _output_gradients(method, [*cached, live])
+        readings, gradients = _output_gradients(method, [*cached, live], engine.exchange)
         backward(live, replays, last=not replays)
     for index in range(replays):
         with engine.accumulating(last=index == replays - 1):
@@ -95,19 +100,38 @@ class RunningStatistics:
 
 
 def _output_gradients(
-    method: ContrastiveMethod, parts: list[Outputs]
+    method: ContrastiveMethod, parts: list[Outputs], exchange: Stopwatch
 ) -> tuple[dict[str, Tensor], dict[str, Sequence[Tensor]]]:
     """This rank's readings, and the global loss's gradient for each output of each of its micro-batches."""
     learned = [name for name, output in parts[-1].items() if output.requires_grad]
     sizes = [len(part[learned[0]]) for part in parts]
-    whole = {name: ranks.concatenate(torch.cat([part[name].detach() for part in parts])) for name in parts[-1]}
+    with exchange.running():
+        whole = {name: ranks.concatenate(torch.cat([part[name].detach() for part in parts])) for name in parts[-1]}
     readings = {name: value / ranks.count() for name, value in method.readings(whole).items()}
-    inputs = [whole[name].requires_grad_() for name in learned]
-    loss = method.batch_loss(whole, slice(ranks.index() * sum(sizes), (ranks.index() + 1) * sum(sizes)))
-    gradients = [
-        ranks.sum_own_rows(gradient).split(sizes) for gradient in torch.autograd.grad(loss, inputs, _poison(loss))
-    ]
-    return {"loss": loss.detach(), **readings}, dict(zip(learned, gradients, strict=True))
+    loss, gradients = tiled_gradients(method, whole, learned, ranks.own_share(ranks.count() * sum(sizes)))
+    with exchange.running():
+        own = [ranks.sum_own_rows(gradient).split(sizes) for gradient in gradients]
+    return {"loss": loss, **readings}, dict(zip(learned, own, strict=True))
+
+
+def tiled_gradients(
+    method: ContrastiveMethod, whole: Outputs, learned: Sequence[str], rows: range
+) -> tuple[Tensor, list[Tensor]]:
+    """The share of the loss that falls to `rows`, and its gradient for each learned output.
+
+    A few rows meet the whole batch at a time, and are done with before the next. So the (N, N) scores never exist.
+    """
+    inputs = {name: whole[name].detach().requires_grad_() for name in learned}
+    height, losses = tile_height(len(whole[learned[0]])), []
+    for start in rows[::height]:
+        loss = method.batch_loss(whole | inputs, slice(start, min(start + height, rows.stop)))
+        loss.backward(_poison(loss))
+        losses.append(loss.detach())
+    return torch.stack(losses).sum(), [cast(Tensor, one.grad) for one in inputs.values()]
+
+
+def tile_height(batch_size: int) -> int:
+    return max(_LEAST_TILE_ROWS, _TILE_CELLS // batch_size)
 
 
 def _poison(loss: Tensor) -> Tensor:

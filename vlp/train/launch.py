@@ -10,6 +10,7 @@ import torch
 from accelerate import Accelerator, DeepSpeedPlugin, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from data_pipelines.errors import InputError
+from vlp.train.hardware import has_fast_bf16
 
 # Long enough for one rank to write a large checkpoint, or to index shards, while the others wait.
 _COLLECTIVE_TIMEOUT = timedelta(hours=1)
@@ -80,15 +81,11 @@ def _chosen_precision(precision: str, launcher: Namespace | None, on_gpu: bool, 
     if precision == "auto":
         # The launcher exports "no" when it was told nothing, so only its own arguments show what the user chose.
         chosen = launcher.mixed_precision if launcher else os.environ.get("ACCELERATE_MIXED_PRECISION")
-        fast = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else large and _cpu_has_bf16()
+        fast = (on_gpu or large) and has_fast_bf16(torch.device("cuda" if on_gpu else "cpu"))
         precision = "fp32" if chosen == "no" else chosen or ("bf16" if fast else "fp32")
     if precision == "fp8" or (precision == "fp16" and not on_gpu):
         raise InputError(f"vlp cannot train in {precision} here. Set train.precision to bf16 or fp32.")
     return precision
-
-
-def _cpu_has_bf16() -> bool:
-    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
 def _launcher_arguments() -> Namespace | None:

@@ -1,4 +1,4 @@
-"""Fused AdamW, its weight-decay groups, its schedule, and the moving average of the weights."""
+"""Fused AdamW and Muon, their groups, their schedule, and the moving average of the weights."""
 
 import math
 import re
@@ -11,10 +11,12 @@ from torch import nn
 from torch.optim import AdamW, Optimizer
 
 from vlp.encoders.open_clip_towers import INNER_PROJECTIONS
+from vlp.train.muon import step_matrices
 from vlp.train.settings import OptimSettings, Recipe
 
 AVERAGE = "ema"
 _NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
+_LAYER = re.compile(r".*?\.\d+\.")
 
 
 def lock_weights(module: nn.Module, settings: OptimSettings) -> dict[str, float]:
@@ -38,9 +40,17 @@ def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
         is_matrix = (
             parameters[name].ndim > 1 and id(parameters[name]) not in tables and not name.endswith(_NEVER_DECAYED)
         )
-        members[settings.weight_decay * is_matrix, scale].append(parameters[name])
-    groups = [{"params": own, "weight_decay": decay, "lr_scale": scale} for (decay, scale), own in members.items()]
+        is_hidden = is_matrix and min(parameters[name].shape[:2]) > 1 and bool(_LAYER.match(name))
+        members[settings.weight_decay * is_matrix, scale, is_hidden and settings.name == "muon"].append(
+            parameters[name]
+        )
+    groups = [
+        {"params": own, "weight_decay": decay, "lr_scale": scale, "muon": muon}
+        for (decay, scale, muon), own in members.items()
+    ]
     optimiser = AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
+    if settings.name == "muon":
+        optimiser.register_step_pre_hook(step_matrices)
     if settings.ema:
         optimiser.register_step_post_hook(_update_average)
     return optimiser
@@ -52,7 +62,7 @@ def _layers_from_the_top(names: list[str]) -> dict[str, int]:
     depths = dict.fromkeys(names, 0)
     for chain in [("image.", "text.", "modalities.", "fusion.")] if fused else [("image.",), ("text.",)]:
         own = [name for name in names if name.startswith(chain) and not name.endswith(INNER_PROJECTIONS)]
-        layers = [(found := re.match(r".*?\.\d+\.", name)) and found[0] for name in own]
+        layers = [(found := _LAYER.match(name)) and found[0] for name in own]
         order, above = list(dict.fromkeys(filter(None, layers))), None
         for name, layer in zip(own, layers, strict=True):
             # What lies between two layers goes with the upper one. The embeddings are below them all.
@@ -68,11 +78,14 @@ def state_names(settings: OptimSettings) -> tuple[str, ...]:
 
 def start_state(optimiser: Optimizer, weights: Iterable[torch.Tensor], settings: OptimSettings) -> None:
     """Makes the state now, not at the first update, so that it can be saved and restored at any step."""
+    under_muon = {weight for group in optimiser.param_groups if group["muon"] for weight in group["params"]}
     for weight in weights:
         state = {
             key: weight.detach().clone() if key == AVERAGE else torch.zeros_like(weight)
             for key in state_names(settings)
         }
+        if weight in under_muon:
+            state["exp_avg_sq"] = weight.new_empty(0)
         optimiser.state[weight] = {"step": torch.zeros((), device=weight.device), **state}
 
 
@@ -97,6 +110,6 @@ def schedule(optimiser: Optimizer, recipe: Recipe, step: int) -> None:
 def _update_average(optimiser: Optimizer, *_: Any) -> None:
     """The average is kept as optimiser state, so ZeRO shards, offloads and gathers it along with Adam's moments."""
     for group in optimiser.param_groups:
-        if weights := [weight for weight in group["params"] if weight.grad is not None]:
+        if weights := [weight for weight in group["params"] if group["muon"] or weight.grad is not None]:
             averages = [optimiser.state[weight][AVERAGE] for weight in weights]
             torch._foreach_lerp_(averages, weights, 1 - group["ema_decay"])

@@ -26,7 +26,7 @@ def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
         for collection, source in zip(stream.collections, recipe.data.sources, strict=True)
     ]
     fixed: dict[str, Any] = {"seed": recipe.seed, "train.batch_size": recipe.train.batch_size}
-    fixed["optim.ema"] = bool(recipe.optim.ema)
+    fixed |= {"optim.name": recipe.optim.name, "optim.ema": bool(recipe.optim.ema)}
     fixed["locked towers"] = [tower for tower in ("image", "text") if not getattr(recipe.optim, f"{tower}_lr_scale")]
     fixed |= {"optim.trained_layers": recipe.optim.trained_layers, "tune": recipe.tune.model_dump()}
     return flattened({**origin, **fixed, "data.train": data})

@@ -34,12 +34,22 @@ class DataSettings(Settings):
         return [WeightedSource(path=source) if isinstance(source, str) else source for source in listed]
 
 
+class ReducedSettings(Settings):
+    """A dual encoder sees less of each image for the first part of its run."""
+
+    share: Annotated[float, Field(ge=0, le=1)] = 0.9
+    """Of the steps. The rest see whole images at full size, as the finished model will."""
+    image_size: PositiveInt | None = None
+    dropped_patches: Fraction = 0.0
+
+
 class TrainSettings(Settings):
     epochs: PositiveFloat | None = None
     """Fits `steps`, `batch_size`, `eval_every`, `save_every` and `optim.lr` to the data, unless they are given."""
     steps: PositiveInt = 1000
     batch_size: Annotated[int, Field(ge=2)] = 256
-    micro_batch_size: PositiveInt | None = None
+    micro_batch_size: PositiveInt | Literal["auto"] | None = None
+    reduced: ReducedSettings = ReducedSettings()
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool = True
     """On a GPU only, and not under ZeRO-3."""
@@ -54,6 +64,8 @@ class TrainSettings(Settings):
 
 
 class OptimSettings(Settings):
+    name: Literal["adamw", "muon"] = "adamw"
+    """Muon takes the matrices inside the layers, and leaves the other weights to AdamW."""
     lr: PositiveFloat = 5e-4
     image_lr_scale: NonNegativeFloat = 1.0
     text_lr_scale: NonNegativeFloat = 1.0
@@ -110,6 +122,11 @@ class Recipe(Settings):
     @property
     def warmup_steps(self) -> int:
         return round(self.optim.warmup * (self.train.steps if self.optim.warmup < 1 else 1))
+
+    @property
+    def reduced_steps(self) -> int:
+        reduced = self.train.reduced
+        return round(reduced.share * self.train.steps) if reduced.image_size or reduced.dropped_patches else 0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

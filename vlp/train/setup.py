@@ -14,7 +14,6 @@ from data_pipelines.sample import Collection
 from data_pipelines.stream import Stream
 from data_pipelines.workers import spare_workers
 from vlp import ranks
-from vlp.encoders.tower import Tower
 from vlp.hub.loading import load_method
 from vlp.hub.resizing import resized
 from vlp.hub.starting_weights import fresh_method
@@ -92,8 +91,13 @@ def equip(recipe: Recipe, method: Method, checkpoint: Path | None, device: torch
 def build_loader(recipe: Recipe, stream: Stream, method: Method, device: torch.device) -> Loader:
     method.use_loss(recipe.loss)
     method.check_data(stream.collections)
-    slots = micro_batch_slots(recipe.train.batch_size, ranks.index(), ranks.count(), recipe.train.micro_batch_size)
-    return Loader(stream, method.batcher(recipe.data.augment), slots, loader_workers(recipe, device), device)
+    most, augment, reduced = recipe.train.micro_batch_size, recipe.data.augment, recipe.train.reduced
+    slots = micro_batch_slots(recipe.train.batch_size, ranks.index(), ranks.count(), None if most == "auto" else most)
+    early = (
+        method.reduced_batcher(augment, reduced.image_size, reduced.dropped_patches) if recipe.reduced_steps else None
+    )
+    workers = loader_workers(recipe, device)
+    return Loader(stream, method.batcher(augment), slots, workers, device, early, recipe.reduced_steps)
 
 
 def loader_workers(recipe: Recipe, device: torch.device) -> int:
@@ -106,7 +110,7 @@ def build_engine(recipe: Recipe, method: Method, accelerator: Accelerator, passe
     compiled = recipe.train.compile and accelerator.device.type == "cuda" and stage < 3
     if compiled:  # The blocks share their code, and need a graph for each tower, micro-batch size and grad mode.
         torch._dynamo.config.recompile_limit = 64
-    for tower in (module for module in method.train().modules() if isinstance(module, Tower)):
+    for tower in method.train().towers():
         if recipe.train.activation_checkpointing:
             tower.recompute_activations()
         if compiled:

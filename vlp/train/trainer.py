@@ -17,19 +17,22 @@ from data_pipelines.workers import leave_cores_to
 from vlp import ranks
 from vlp.hub.folder import read_model
 from vlp.train import launch, lora, setup
+from vlp.train.budget import with_fitting_micro_batches
 from vlp.train.checkpoint import restore_optimiser, save_checkpoint
 from vlp.train.gradient_cache import accumulate_gradient
 from vlp.train.health import BadSamples, SkippedSteps
 from vlp.train.interruption import Interruption
 from vlp.train.judge import Judge, Scores
 from vlp.train.optimiser import AVERAGE, learning_rate, schedule
-from vlp.train.readout import Moment, Readout
+from vlp.train.pace import Pace
+from vlp.train.readout import Readout
 from vlp.train.recipe_files import flattened
 from vlp.train.reporting import Reporter, say
 from vlp.train.resuming import find_start, ready_folder
 from vlp.train.run_folder import RunFolder
 from vlp.train.settings import Recipe
 from vlp.train.sizing import check_start, implied_loss, sized
+from vlp.train.stopwatch import Moment
 
 
 class Trainer:
@@ -49,6 +52,10 @@ class Trainer:
         setup.equip(recipe, self.method, checkpoint, accelerator.device)
         self.loader = setup.build_loader(recipe, stream, self.method, accelerator.device)
         leave_cores_to(self.loader.workers)
+        if recipe.train.micro_batch_size == "auto":
+            precision, stage = launch.precision_of(accelerator), launch.zero_stage(accelerator)
+            self.loader = with_fitting_micro_batches(recipe, self.method, self.loader, precision, stage)
+        self._pace = Pace(recipe, self.method, self.loader, accelerator, self.state.step + 1)
         setup.announce(recipe, self.method, self.loader, accelerator)
         self.engine = setup.build_engine(recipe, self.method, accelerator, len(self.loader.slots))
         if checkpoint:
@@ -57,7 +64,7 @@ class Trainer:
         self._bad_samples = BadSamples(recipe)
         self._skipped_steps = SkippedSteps(recipe.train.steps, fp16=launch.precision_of(accelerator) == "fp16")
         self._interruption = Interruption()
-        self._timed_from, self._saved_at = (self.state.step, Moment(accelerator.device)), time.monotonic()
+        self._saved_at = time.monotonic()
         # Both are set from sums over the ranks, so that all of them act at the same step.
         self._save_is_overdue = False
         self._stop: InputError | SystemExit | None = None
@@ -71,6 +78,7 @@ class Trainer:
             if self.recipe.init and self.state.start_evaluations != self.judge.described:
                 self._score_start(reporter)
             behind = None
+            self._pace.restart()
             for step, batches in enumerate(steps, start=first):
                 readout = self._queue_step(step, batches)
                 if behind:
@@ -84,6 +92,8 @@ class Trainer:
 
     def _queue_step(self, step: int, batches: Sequence[AnyBatch]) -> Readout:
         """Nothing in here waits for the device."""
+        began = Moment(self.accelerator.device)
+        self.engine.exchange.take()  # Those of a save belong to no step.
         schedule(self.engine.optimiser, self.recipe, step)
         readings = accumulate_gradient(self.engine, batches, stable_hash(self.recipe.seed, step))
         readings["grad_norm"] = self.engine.step() / ranks.count()
@@ -100,7 +110,7 @@ class Trainer:
         }
         if lost := [batch.targets.lost_spans for batch in batches if isinstance(batch, Batch) and batch.targets]:
             on_host["lost_spans"] = sum(lost)
-        return Readout(step, readings, on_host)
+        return Readout(step, began, self.engine.exchange, readings, on_host)
 
     def _settle(self, readout: Readout, reporter: Reporter) -> None:
         step, values = readout.step, dict[str, Any](readout.wait())
@@ -117,16 +127,17 @@ class Trainer:
         if not self._stop and (problem := self._bad_samples.problem_after(int(values["bad_samples"]))):
             self._stop = InputError(problem)
         reporter.advance(step)
+        self._pace.add(readout)
         if self._is_due(step, self.recipe.train.log_every) or self._evaluates(step):
-            since_step, since = self._timed_from
             values.update(
+                self._pace.readings(),
                 lr=learning_rate(self.recipe, step),
-                samples_per_s=(step - since_step) * self.recipe.train.batch_size / readout.end.seconds_since(since),
                 bad_samples=self.state.bad_samples,
                 samples_digest=f"{int(values['samples_digest']) % 2**32:08x}",
             )
             reporter.log(step, values | (self._evaluate(step) if self._evaluates(step) else {}))
-            self._timed_from = step, readout.end
+        if verdict := self._pace.verdict_after(step):
+            say(verdict)
         if problem := self._skipped_steps.problem_after(step, values["loss"], values["grad_norm"]):
             raise InputError(problem)
 
@@ -141,7 +152,7 @@ class Trainer:
         if isinstance(self._stop, InputError) or (self._stop and step < self.recipe.train.steps):
             say(f"Stopped after saving step {step:,}. Run the same command to go on.")
             raise self._stop
-        self._timed_from = step, Moment(self.accelerator.device)
+        self._pace.restart()
 
     def _is_due(self, step: int, every: int) -> bool:
         return step == self.recipe.train.steps or (every > 0 and step % every == 0)
@@ -154,7 +165,6 @@ class Trainer:
         self.state.start_scores, self.state.start_evaluations = self.judge.score_start(start), self.judge.described
         if not self.state.step:
             reporter.log(0, _logged(self.state.start_scores))
-        self._timed_from = self.state.step, Moment(self.accelerator.device)
 
     def _evaluate(self, step: int) -> dict[str, float]:
         return _logged(self.judge.score(step, self._weights()))

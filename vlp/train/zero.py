@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from deepspeed import utils as shards
+from deepspeed.comm import comm
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -15,12 +16,17 @@ from vlp import ranks
 from vlp.methods.method import ExactScalar
 from vlp.train.engine import Engine
 from vlp.train.optimiser import start_state
+from vlp.train.stopwatch import Stopwatch
 
 
 class ZeroEngine(Engine):
     forward: Any
 
     def prepare(self, passes: int) -> None:
+        if self.settings.name == "muon":
+            raise InputError(
+                "Muon needs whole matrices, and ZeRO splits them. Launch with --multi_gpu, or set optim.name=adamw."
+            )
         config = self.accelerator.state.deepspeed_plugin.deepspeed_config
         if owned := {"optimizer", "scheduler"} & set(config):
             raise InputError(f"Remove `{min(owned)}` from the DeepSpeed configuration: the recipe's `optim` sets it.")
@@ -51,6 +57,9 @@ class ZeroEngine(Engine):
                 if getattr(module, "track_running_stats", False):
                     module.forward = partial(_with_fp32_batch_norm, module.forward)
         self._start_state()
+        if isinstance(backend := comm.cdb, _TimedBackend):  # An earlier run in this process left it.
+            backend = backend.untimed
+        comm.cdb = _TimedBackend(backend, self.exchange)
 
     def accumulating(self, last: bool) -> AbstractContextManager[object]:
         return nullcontext()  # DeepSpeed counts the passes itself.
@@ -103,6 +112,22 @@ class ZeroEngine(Engine):
         for scalar in self._scalars:
             master = self._whole(scalar.weight, None).detach()
             scalar.rounding = master - master.to(self._dtype).float()
+
+
+class _TimedBackend:
+    """Times DeepSpeed's collectives, and its waits for those that it left running."""
+
+    def __init__(self, untimed: Any, stopwatch: Stopwatch) -> None:
+        self.untimed, self._stopwatch = untimed, stopwatch
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.untimed, name)
+        return partial(self._timed, found) if name.startswith(("all_", "reduce", "broadcast", "wait")) else found
+
+    def _timed(self, collective: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        with self._stopwatch.running():
+            result = collective(*arguments, **options)
+        return _TimedBackend(result, self._stopwatch) if isinstance(result, torch.distributed.Work) else result
 
 
 class _Fp32BatchNorm(TorchFunctionMode):

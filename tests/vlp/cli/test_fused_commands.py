@@ -103,3 +103,8 @@ def test_a_model_over_regions_finds_them_in_new_images_with_the_detector_of_its_
     assert "no counterpart in transformers" in vlp("export", tmp_path / "run", tmp_path / "out", status=2)
     with pytest.raises(library.InputError, match="takes no plain images"):
         library.load(fused.train(tmp_path / "stand-in", "uniter")).classify(sample.image, ["ring"])
+    kept = {name: weight for name, weight in detector.state_dict().items() if "class_labels" not in name}
+    detector.save_pretrained(tmp_path / "detr", state_dict=kept)
+    assert "lacks the weight class_labels" in vlp(
+        "regions", tmp_path / "detr", "scenes:vqa:16", tmp_path / "more", status=2
+    )

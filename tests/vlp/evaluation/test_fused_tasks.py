@@ -147,3 +147,10 @@ def test_a_model_over_regions_trains_and_is_scored_in_bf16(tmp_path, task):
     scored = f"eval.own={{task: {task}, data: '{DATA}'}}"
     run = fused.train(tmp_path, "uniter", "loss.captions=1", "train={precision: bf16, steps: 2}", scored)
     assert any(key.startswith("eval/own/") for key in runs.metrics(run)[-1])
+
+
+def test_matching_counts_the_sample_that_is_lent_an_unusable_image(evaluate, tmp_path):
+    images = {f"{number}.jpg": one.image[: None if number else 20] for number, one in enumerate(SCENES[:5])}
+    write_files(tmp_path, images | {f"{number}.txt": "a red ring" for number in range(5)})
+    protocol = evaluate("matching", tmp_path)["protocol"]
+    assert (protocol["images"], protocol["skipped"]) == (3, {"unreadable image": 1, "lent an unusable image": 1})

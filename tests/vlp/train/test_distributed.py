@@ -22,11 +22,13 @@ SPLIT = ("train.micro_batch_size=3",)
 CASES = {
     "softmax": ("optim.ema=0.5", "loss.label_smoothing=0.1", *EVALUATED),
     "sigmoid": runs.SIGMOID,
+    "reduced": ("train.reduced={share: 0.75, image_size: 16, dropped_patches: 0.5}",),
 }
 STAGES = (0, 1, 2, 3)
 DROPOUT = ("model.image.dropout=0.2", "model.text.dropout=0.2", *SPLIT)
 BORROWED = (runs.CONVOLUTIONAL, runs.BERT, "train.precision=bf16", "train.activation_checkpointing=true", EVALUATED[0])
 BF16 = ("train.precision=bf16", "train.steps=24", "train.save_every=12", "optim.lr=0.003", *SPLIT)
+MUON = ("optim.name=muon",)
 GROUNDED = {
     "mdetr": (*heads.BORROWED, "optim.image_lr_scale=0.1", "eval.refs={task: refexp, data: 'scenes:refs-test:40'}"),
     "dino": (*heads.HEADS["dino"], *SPLIT),
@@ -90,6 +92,7 @@ def folder(tmp_path_factory):
         fused.train(folder / f"alone-{case}", case, *overrides)
     for case, overrides in tunings(folder).items():
         runs.train(folder / f"alone-{case}", *overrides)
+    runs.train(folder / "alone-muon", *MUON)
     runs.train(folder / "alone-long", *BF16, "train.precision=fp32")
     with runs.infinite_loss_at(2):
         runs.train(folder / "alone-nan")
@@ -131,6 +134,7 @@ def folder(tmp_path_factory):
         add(case, stage, *fused.overrides(case, *FUSED[case]), recipe=case)
     for case in ("uniter", "simvlm"):
         add(f"{case}-bf16", 3, *fused.overrides(case, *FUSED[case], "train.precision=bf16", "eval={}"), recipe=case)
+    add("muon", 0, *MUON, "train.micro_batch_size=auto")
     for stage in (2, 3):
         add("offload", stage, *CASES["softmax"], *SPLIT, offload=True)
         add("offload-resumed", stage, *CASES["softmax"], offload=True, resume=checkpoint("alone-softmax"))
@@ -154,7 +158,7 @@ def assert_same_run(run, alone, first_step=0):
     assert runs.largest_difference(runs.weights(run), runs.weights(alone)) < 1e-5
     lines = [line for line in runs.metrics(alone) if line["step"] >= first_step]
     for found, expected in zip(runs.metrics(run), lines, strict=True):
-        found["samples_per_s"] = expected["samples_per_s"] = None
+        found, expected = (line | dict.fromkeys(runs.PACE) for line in (found, expected))
         assert found.pop("samples_digest", None) == expected.pop("samples_digest", None)
         finite = [{name: value for name, value in line.items() if value is not None} for line in (found, expected)]
         assert finite[0] == pytest.approx(finite[1], rel=1e-5, abs=1e-5)
@@ -289,3 +293,15 @@ def test_a_launch_that_would_run_one_process_is_refused(tmp_path):
     assert process.returncode != 0
     assert "asks for 2 processes, but would train as separate single ones" in errors
     assert not (tmp_path / "run").exists()
+
+
+def test_muon_on_two_ranks_follows_one_process(folder):
+    """Its iterations may be in bf16, which magnifies the rounding of the gradients."""
+    run = launched(folder, "muon", 0)
+    assert runs.column(run, "loss") == pytest.approx(runs.column(folder / "alone-muon", "loss"), abs=0.002)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_time_spent_on_other_ranks_is_logged(folder, stage):
+    for line in runs.metrics(launched(folder, "sigmoid", stage)):
+        assert min(line[f"{part}_share"] for part in ("data", "compute", "communication")) > 0

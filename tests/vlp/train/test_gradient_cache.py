@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from tests.support import runs
+from vlp.methods.dual import DualEncoder
 from vlp.train import doctor, launch, setup
 from vlp.train.gradient_cache import accumulate_gradient
 
@@ -43,3 +44,14 @@ def test_the_doctor_notices_a_wrong_gradient(vlp, monkeypatch):
     assert "OK" in vlp("doctor")
     monkeypatch.setattr("vlp.ranks.sum_own_rows", lambda rows: rows / 2)
     assert not doctor.diagnose(launch.start()).healthy
+
+
+@pytest.mark.parametrize("loss", [("loss.label_smoothing=0.1",), runs.SIGMOID])
+def test_tiles_never_change_the_gradient(loss, monkeypatch):
+    heights, batch_loss = [], DualEncoder.batch_loss
+    monkeypatch.setattr("vlp.train.gradient_cache.tile_height", lambda _: 5)
+    monkeypatch.setattr(
+        DualEncoder, "batch_loss", lambda *given: heights.append(len(range(16)[given[2]])) or batch_loss(*given)
+    )
+    assert doctor.gradient_error(runs.tiny(*loss, "optim.clip_norm=0"), launch.start()) < 1e-5
+    assert heights == [16, 5, 5, 5, 1]

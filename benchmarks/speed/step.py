@@ -1,6 +1,6 @@
 """One training step (forward, backward, clipping, AdamW; inputs on the device), ours beside open_clip's.
 
-    python benchmarks/step.py --lengths alt-text-lengths.json [--model ViT-B-32] [--batch 1024]
+    python -m benchmarks.speed.step --lengths alt-text-lengths.json [--model ViT-B-32] [--batch 1024]
 
 Both sides get the same weights, images, captions and precision, each in a process of its own. `--lengths` is a JSON
 object from CLIP token count to number of captions. On a GPU the peer is compiled; it gets the fused optimiser too.
@@ -24,9 +24,11 @@ from vlp.train.gradient_cache import accumulate_gradient
 from vlp.train.recipe import load_recipe
 
 RECIPES = {"ViT-B-32": "clip-vit-b32", "ViT-B-16": "clip-vit-b16", "ViT-L-14": "clip-vit-l14"}
-TARGETS = {"cpu": (1.2, None), "cuda": (1.5, 0.65)}  # For ViT-B-32: least speed-up, greatest share of memory.
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
+BATCHES = {"ViT-B-32": 1024, "ViT-B-16": 512, "ViT-L-14": 128} if GPU else dict.fromkeys(RECIPES, 64)
+LEAST_SPEED = {"ViT-B-32": 1.8, "ViT-B-16": 1.3, "ViT-L-14": 1.3} if GPU else {"ViT-B-32": 1.2}
+MOST_MEMORY = {"ViT-B-32": 0.65} if GPU else {}
 
 
 def captions(lengths_file, batch_size, batches):
@@ -111,9 +113,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--lengths", required=True)
     parser.add_argument("--model", choices=RECIPES, default="ViT-B-32")
-    parser.add_argument("--batch", type=int, default=1024 if GPU else 64)
+    parser.add_argument("--batch", type=int)
     parser.add_argument("--side", choices=("vlp", "open_clip"), help="measure one side only")
     options = parser.parse_args()
+    options.batch = options.batch or BATCHES[options.model]
     if options.side:
         print(json.dumps(measure(options)))
         return
@@ -121,7 +124,9 @@ def main():
     print(f"{options.model}, batch {options.batch}, {'bf16' if GPU else 'fp32'}, {hardware}, torch {torch.__version__}")
     results = {}
     for side in ("vlp", "open_clip"):
-        run = subprocess.run([sys.executable, *sys.argv, "--side", side], stdout=subprocess.PIPE, check=True)
+        run = subprocess.run(
+            [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--side", side], stdout=subprocess.PIPE, check=True
+        )
         results[side] = json.loads(run.stdout.splitlines()[-1])
         print(f"{side:<10}{results[side]}", flush=True)
     ours, theirs = results.values()
@@ -129,8 +134,7 @@ def main():
     print(f"speed {speed:.2f} times" + (f", memory {memory:.0%}" if GPU else ""))
     if abs(ours["first_loss"] - theirs["first_loss"]) > 0.01:
         sys.exit("The two sides computed different losses.")
-    least_speed, most_memory = TARGETS[DEVICE.type]
-    if options.model == "ViT-B-32" and (speed < least_speed or (GPU and memory > most_memory)):
+    if speed < LEAST_SPEED.get(options.model, 0) or memory > MOST_MEMORY.get(options.model, 1e9):
         sys.exit("Target missed.")
 
 
