@@ -8,16 +8,18 @@ from typing import Annotated
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from data_pipelines.boxes import clipped
+from data_pipelines.distortions import blurred, jittered, timm_policy, under_policy
 from data_pipelines.images import as_viewed, open_image, upright_size
 from data_pipelines.preprocess import Preprocess, resized
 from data_pipelines.rand_augment import rand_augment
 from data_pipelines.settings import Settings
 
-_MAX_STRETCH = 4 / 3
+_MAX_STRETCH, _LEAST_LOCAL_AREA = 4 / 3, 0.05
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Augment(Settings):
@@ -27,11 +29,38 @@ class Augment(Settings):
     """Mirror half of the images. Off by default: it falsifies "left" and any lettering."""
     rand_augment: Annotated[int, Field(ge=0, le=30)] = 0
     """RandAugment's magnitude. 0 turns it off."""
+    policy: str | None = None
+    """RandAugment or AutoAugment in full, as timm names them."""
+    jitter: Share = 0.0
+    grey: Share = 0.0
+    blur: Share = 0.0
+
+    @field_validator("policy")
+    @classmethod
+    def _is_timms(cls, name: str | None) -> str | None:
+        if name:
+            timm_policy(name)
+        return name
 
     def __call__(self, data: bytes, preprocess: Preprocess, random: Random) -> Tensor:
         """An image file to (size, size, 3) uint8."""
         image = open_image(data)
         return self._cut(image, self._crop(*upright_size(image), preprocess, random), preprocess, random)[0]
+
+    def views(
+        self, data: bytes, whole: Sequence[Preprocess], local: Sequence[Preprocess], random: Random
+    ) -> list[Tensor]:
+        """A crop for each rule, from one decoding. The `local` ones keep less than `crop_area`, and the others more."""
+        image = open_image(data)
+        least_side = min(image.size) * math.sqrt(self.crop_area)
+        image = as_viewed(image, scale=whole[0].size / least_side).copy()
+        image.info.clear()  # It is upright now, and must not be turned again.
+        small = (min(_LEAST_LOCAL_AREA, self.crop_area), self.crop_area)
+        wanted = [(rule, None) for rule in whole], [(rule, small) for rule in local]
+        return [
+            self._cut(image, self._crop(*image.size, rule, random, areas), rule, random)[0]
+            for rule, areas in (*wanted[0], *wanted[1])
+        ]
 
     def with_boxes(
         self, image: Image.Image, boxes: Sequence[Sequence[float]], preprocess: Preprocess, random: Random
@@ -65,19 +94,32 @@ class Augment(Settings):
         if self.rand_augment:
             image = rand_augment(image, self.rand_augment, random)
         if preprocess.resize in ("patches", "fit", "pad"):
-            return preprocess(image), crop, flipped
-        side = preprocess.size
-        return resized(torch.from_numpy(np.array(image)), side, side, preprocess.interpolation), crop, flipped
+            return preprocess(self._distorted(image, random)), crop, flipped
+        pixels = resized(torch.from_numpy(np.array(image)), preprocess.size, preprocess.size, preprocess.interpolation)
+        if self.policy or self.jitter or self.grey or self.blur:  # After the resize, which leaves them less to do.
+            pixels = torch.from_numpy(np.array(self._distorted(Image.fromarray(pixels.numpy()), random)))
+        return pixels, crop, flipped
 
-    def _crop(self, width: int, height: int, preprocess: Preprocess, random: Random) -> tuple[float, ...]:
+    def _distorted(self, image: Image.Image, random: Random) -> Image.Image:
+        if self.policy:
+            image = under_policy(image, self.policy, random)
+        if self.jitter:
+            image = jittered(image, self.jitter, random)
+        if self.grey and random.random() < self.grey:
+            image = image.convert("L").convert("RGB")
+        return blurred(image, random) if self.blur and random.random() < self.blur else image
+
+    def _crop(
+        self, width: int, height: int, preprocess: Preprocess, random: Random, areas: tuple[float, float] | None = None
+    ) -> tuple[float, ...]:
         """(left, top, width, height), shaped like what the model's resize rule would keep."""
         crop_width, crop_height = float(width), float(height)
         if preprocess.resize == "crop":
             stretch = _MAX_STRETCH ** random.uniform(-1, 1) if self.crop_area < 1 else 1.0
             crop_width, crop_height = min(width, height * stretch), min(height, width / stretch)
-        if self.crop_area == 1:
+        if self.crop_area == 1 and not areas:
             return (width - crop_width) / 2, (height - crop_height) / 2, crop_width, crop_height
-        side = math.sqrt(random.uniform(self.crop_area, 1))
+        side = math.sqrt(random.uniform(*areas or (self.crop_area, 1)))
         crop_width, crop_height = crop_width * side, crop_height * side
         return random.uniform(0, width - crop_width), random.uniform(0, height - crop_height), crop_width, crop_height
 

@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 
 from data_pipelines.augment import Augment
 from data_pipelines.hashing import permutations, stable_hash
+from data_pipelines.image_batch import ImageBatch
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.rows import RowBatch
 from data_pipelines.sample import BadSample, Sample
@@ -94,7 +95,7 @@ class Batch:
         return self.map(Tensor.pin_memory)
 
 
-AnyBatch = Batch | RowBatch
+AnyBatch = Batch | RowBatch | ImageBatch
 
 
 class Batcher(Protocol):
@@ -105,7 +106,10 @@ class Batcher(Protocol):
 
 @runtime_checkable
 class RivalBatcher(Protocol):
-    """Takes a sample's false captions from the next slots of the global batch, so no split of it changes them."""
+    """Takes a sample's false captions, or the image to mix it with, from the next slots of the global batch.
+
+    So no split of the batch changes them.
+    """
 
     @property
     def rivals(self) -> int: ...

@@ -37,7 +37,7 @@ _OPERATIONS: list[Callable[[Image.Image, float], Image.Image]] = [
 
 
 def rand_augment(image: Image.Image, magnitude: int, random: Random) -> Image.Image:
-    """`magnitude` runs to 30. timm's version draws from the global generator, which would break exact resuming."""
+    """`magnitude` runs to 30."""
     for operation in random.choices(_OPERATIONS, k=_OPERATIONS_AT_ONCE):
         image = operation(image, random.choice((-1, 1)) * magnitude / 30)
     return image

@@ -13,30 +13,19 @@ from data_pipelines.sample import fill_template
 from vlp.methods.dual import DualEncoder
 from vlp.predictions import Prediction, best_first, finite
 from vlp.prompts import checked_labels, checked_texts
+from vlp.viewer import Viewer
 
-# A CPU is fastest on pieces whose activations stay in its caches.
-_PIXELS_IN_A_PASS_ON_CPU, _TEXTS_AT_ONCE_ON_CPU, _TEXTS_AT_ONCE = 8 * 224 * 224, 32, 512
+_TEXTS_AT_ONCE_ON_CPU, _TEXTS_AT_ONCE = 32, 512
 _REMEMBERED_LABEL_SETS = 16
 _NO_LABEL = "something"
 
 
-class Comparer:
-    """All its vectors are unit vectors, in fp32 on the CPU."""
+class Comparer(Viewer):
+    method: DualEncoder
 
     def __init__(self, method: DualEncoder, autocast: Callable[[], AbstractContextManager[object]]) -> None:
-        self.method, self._autocast = method, autocast
+        super().__init__(method, autocast)
         self._label_sets: dict[tuple[tuple[str, ...], tuple[str, ...]], Tensor] = {}
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.method.parameters()).device
-
-    @torch.no_grad()
-    def embed_pixels(self, pixels: Tensor) -> Tensor:
-        on_cpu = max(1, _PIXELS_IN_A_PASS_ON_CPU // self.method.preprocess.size**2)
-        parts = pixels.to(self.device).split(on_cpu if self.device.type == "cpu" else len(pixels))
-        with self._autocast():
-            return torch.cat([self.method.embed_images(part) for part in parts]).cpu()
 
     def embed_texts(self, texts: Iterable[str]) -> Tensor:
         size = _TEXTS_AT_ONCE_ON_CPU if self.device.type == "cpu" else _TEXTS_AT_ONCE
@@ -75,9 +64,6 @@ class Comparer:
         else:
             scores = logits.softmax(1)
         return best_first(labels, logits, scores, top_k)
-
-    def joined(self, vectors: Iterable[Tensor]) -> Tensor:
-        return torch.cat([torch.empty(0, self.method.settings.embed_dim), *vectors])
 
     @torch.no_grad()
     def _embed_text_chunk(self, texts: list[str]) -> Tensor:

@@ -25,10 +25,13 @@ from vlp.methods.dual import DualEncoder
 from vlp.methods.fused import Fused
 from vlp.methods.fused_settings import Head
 from vlp.methods.grounded import Grounder
+from vlp.methods.image_method import ImageMethod
 from vlp.methods.method import Method
+from vlp.methods.supervised import Supervised
 from vlp.predictions import Prediction
 from vlp.prompts import checked_labels, checked_texts
 from vlp.reader import Reader, inability
+from vlp.viewer import Classifier, Viewer
 
 T = TypeVar("T")
 
@@ -41,6 +44,7 @@ class Model:
         self._precision = precision
         self._autocast = partial(_autocast, method, precision)
         self._vectors = Comparer(method, self._autocast) if isinstance(method, DualEncoder) else None
+        self._classifier = Classifier(method, self._autocast) if isinstance(method, Supervised) else None
         self._fused = Reader(method, self._autocast) if isinstance(method, Fused) else None
 
     @property
@@ -49,8 +53,8 @@ class Model:
 
     def embed_images(self, images: ImageInput | Iterable[ImageInput]) -> Tensor:
         """(N, D) unit vectors, in fp32 on the CPU."""
-        dual, prepared = self._dual, prepared_chunks(each_image(images), self._preprocess)
-        return dual.joined(dual.embed_pixels(torch.stack([one.result()[0] for one in chunk])) for chunk in prepared)
+        viewer, prepared = self._viewer, prepared_chunks(each_image(images), self._preprocess)
+        return viewer.joined(viewer.embed_pixels(torch.stack([one.result()[0] for one in chunk])) for chunk in prepared)
 
     def embed_texts(self, texts: str | Iterable[str]) -> Tensor:
         """(N, D) unit vectors, in fp32 on the CPU."""
@@ -88,6 +92,7 @@ class Model:
         """Every label (or the `top_k`) with its score, best first; for several images, such a list for each.
 
         A softmax model's scores add up to 1, unless `multi_label`. Other models score each label on its own.
+        A supervised model takes only the classes that it was trained on, and no templates.
         """
         labels = [labels] if isinstance(labels, str) else list(labels)
         return _results(images, self._classify_each(each_image(images), labels, templates, multi_label, top_k))
@@ -148,7 +153,16 @@ class Model:
         return self._method.preprocess
 
     @property
+    def _viewer(self) -> Viewer:
+        return Viewer(self._method, self._autocast) if isinstance(self._method, ImageMethod) else self._dual
+
+    @property
     def _dual(self) -> Comparer:
+        if isinstance(self._method, ImageMethod):
+            raise InputError(
+                "This model is an image tower that reads no text. It embeds images, and starts other models as their "
+                "init_image."
+            )
         if self._fused:
             raise InputError(
                 "This is a fused model: it reads an image and a text together, and gives neither a vector."
@@ -214,6 +228,11 @@ class Model:
             return for_each_prepared(
                 images, reader.picture_maker(), lambda pictures, _: reader.classify(pictures, names, prompts, top_k)
             )
+        if classifier := self._classifier:
+            if multi_label or templates != DEFAULT_TEMPLATE:
+                raise InputError("A supervised model takes no templates, and gives each image one label.")
+            classifier.columns(checked_labels(labels, templates)[0])
+            return for_each(images, self._preprocess, lambda pixels, _: classifier.ranked(pixels, labels, top_k))
         (dual := self._dual).embed_labels(labels, templates)  # A mistake in them shows before any image is read.
         return for_each(
             images,

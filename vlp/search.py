@@ -45,7 +45,7 @@ def write_embeddings(
         for run in track(survey(collection, runs, None, workers, model._preprocess), "Embedding", len(runs)):
             skipped.extend(run.bad)
             if samples := [seen.sample for seen in run.seen]:
-                vectors = model._dual.embed_pixels(run.pixels).numpy().ravel()
+                vectors = model._viewer.embed_pixels(run.pixels).numpy().ravel()
                 columns = [
                     [_storable(sample.key) for sample in samples],
                     [list(map(_storable, sample.captions)) for sample in samples],
@@ -94,10 +94,12 @@ class Embeddings:
 
 
 def _probes(model: Model) -> Tensor:
-    """(2, D): the vectors of a fixed text and a fixed image."""
+    """The vectors of a fixed text, if the model reads any, and of a fixed image."""
     rows, columns = torch.meshgrid(torch.arange(256), torch.arange(256), indexing="ij")
     image = torch.stack([rows, columns, rows ^ columns]).byte()
-    return torch.cat([model.embed_texts("a photo of a thing."), model.embed_images(image)])
+    return torch.cat(
+        [*([model.embed_texts("a photo of a thing.")] if model._vectors else []), model.embed_images(image)]
+    )
 
 
 def _storable(text: str) -> str:

@@ -1,7 +1,8 @@
-# clip-fast, shrunk to the model that both sides train in to_accuracy.py.
-base: clip-vit-b32
+# clip-fast, shrunk to the model that both sides train in to_accuracy.py. With 16 patches, dropping some gains nothing.
+base: clip-fast
 model:
   embed_dim: 64
+  scale: 7
   image: {patch_size: 7, width: 128, layers: 4, heads: 4}
   text: {width: 64, layers: 2, heads: 2}
   preprocess: {size: 28}
@@ -9,5 +10,5 @@ model:
 data:
   augment: {crop_area: 1}
   workers: 0
-train: {steps: 600, batch_size: 128, micro_batch_size: null, precision: bf16}
-optim: {lr: 0.002, warmup: 0.05}
+train: {steps: 625, batch_size: 128, micro_batch_size: null, precision: bf16, reduced: {dropped_patches: 0}}
+optim: {lr: 0.005, weight_decay: 0.5, warmup: 0.05}

@@ -1,7 +1,10 @@
-# CLIP ViT-B/16 in fewer operations: Muon, and half of the patches until the last tenth of the run.
+# CLIP ViT-B/16 in fewer operations: Muon, positions that start as sines, and half of the patches until the last tenth.
 # Of no single paper: the patches are FLIP's (Li et al., 2023), and Muon is scaled as by Liu et al. (2025).
-# Muon does not run under ZeRO. We have run this only shrunk, and its rate is not tuned at full size.
+# If you have a trained image tower, name it with init_image. Muon does not run under ZeRO.
+# We have run this only shrunk, and its rate is not tuned at full size.
 base: clip-vit-b16
+model:
+  image: {positions: waves}
 train:
   micro_batch_size: auto
   reduced: {share: 0.9, dropped_patches: 0.5}

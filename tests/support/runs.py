@@ -59,7 +59,7 @@ def weights(run):
 
 def largest_difference(first, second):
     assert first.keys() == second.keys()
-    return max(float((first[name] - second[name]).abs().max()) for name in first)
+    return max(float((first[name] - second[name]).abs().max()) for name in first if first[name].numel())
 
 
 def preset(name):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from data_pipelines.errors import InputError, explained
-from vlp.cli import data, evaluation, grounding, models, sharing, training
+from vlp.cli import data, evaluation, grounding, models, sharing, towers, training
 
 app = typer.Typer(
     help="Pretrain, evaluate and use vision-language models.",
@@ -21,6 +21,7 @@ for command, example in (
     (training.train, "vlp train clip-vit-b32 data.train=shards/ train.batch_size=1024 out=runs/clip"),
     (training.plan, "vlp plan clip-vit-l14 train.micro_batch_size=auto --gpus 64"),
     (training.recipes, "vlp recipes clip-vit-b32 > mine.yaml"),
+    (towers.towers, "vlp towers swin-t deit-s"),
     (training.doctor, "accelerate launch --use_deepspeed --zero_stage 2 --num_processes 2 -m vlp doctor"),
     (data.pack, "vlp pack annotations/captions_train2017.json shards/ --images train2017/"),
     (data.inspect, "vlp inspect shards/ --sheet samples.png"),
@@ -31,6 +32,7 @@ for command, example in (
     (grounding.ground, "vlp ground google/owlvit-base-patch32 desk.jpg --phrase 'a red cup' --draw drawn/"),
     (models.caption, "vlp caption runs/captioning photos/ --beams 4"),
     (models.answer, "vlp answer runs/vqa photo.jpg --question 'what colour is the bus?'"),
+    (towers.draw, "vlp draw runs/mae cat.jpg dog.jpg --sheet drawn.png"),
     (models.embed, "vlp embed google/siglip-base-patch16-224 photos/ photos.parquet"),
     (models.search, "vlp search photos.parquet --text 'a dog on a beach'"),
     (models.serve, "vlp serve google/siglip-base-patch16-224 --port 8000"),

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from data_pipelines.regions import DetectorSettings
 from data_pipelines.settings import Settings
-from vlp.encoders.settings import BlockSettings, TimmNetwork
+from vlp.encoders.settings import BlockSettings, TimmNetwork, TransformersSettings, VitSettings
 
 
 class PatchSettings(Settings):
@@ -15,10 +15,22 @@ class PatchSettings(Settings):
     """The side of the table of positions, which is resized to each image. By default, that of a square image."""
 
 
-class MapSettings(TimmNetwork):
+class MapSettings(Settings):
     """The cells of a backbone's feature map."""
 
     stride: PositiveInt = 16
+
+
+class TimmMapSettings(MapSettings, TimmNetwork):
+    pass
+
+
+class VitMapSettings(MapSettings, VitSettings):
+    pass
+
+
+class TransformersMapSettings(MapSettings, TransformersSettings):
+    pass
 
 
 class RegionSettings(Settings):
@@ -59,5 +71,6 @@ class CoAttentionSettings(BlockSettings):
     """A BERT of transformers that the text stream starts from."""
 
 
-PictureSettings = Annotated[PatchSettings | MapSettings | RegionSettings, Field(discriminator="kind")]
+AnyMapSettings = TimmMapSettings | VitMapSettings | TransformersMapSettings
+PictureSettings = Annotated[PatchSettings | AnyMapSettings | RegionSettings, Field(discriminator="kind")]
 FusionSettings = Annotated[SingleStreamSettings | CoAttentionSettings, Field(discriminator="kind")]

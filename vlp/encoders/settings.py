@@ -6,6 +6,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from data_pipelines.settings import Settings
 
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
 
 class TowerSettings(Settings):
     projection: Literal["linear", "affine", "mlp", "none"] = "linear"
@@ -19,7 +21,7 @@ class BlockSettings(Settings):
     mlp_ratio: PositiveFloat = 4.0
     activation: Literal["gelu", "quick_gelu", "gelu_tanh"] = "gelu"
     norm_eps: PositiveFloat = 1e-5
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    dropout: Fraction = 0.0
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -31,8 +33,59 @@ class BlockSettings(Settings):
 class VitSettings(BlockSettings, TowerSettings):
     kind: Literal["vit"] = "vit"
     patch_size: PositiveInt = 16
-    pool: Literal["class", "attention"] = "class"
-    """`class` is CLIP's layout: a class token and a norm before the blocks. `attention` is SigLIP's."""
+    pool: Literal["class", "attention", "mean", "sequence", "layers"] = "class"
+    """`attention` is SigLIP's, `sequence` is CCT's weighted mean, and `layers` is CeiT's."""
+    input_norm: bool = True
+    """With a class token: CLIP's norm before the blocks, in the place of a bias on the patches."""
+    stem: Literal["patches", "convolutions", "tokens_to_token", "pooled_convolutions", "shallow"] = "patches"
+    positions: Literal["learned", "waves", "convolution"] = "learned"
+    """`waves` are learned too, but start as sines. `convolution` has no table, and takes any image size."""
+    feed_forward: Literal["plain", "depthwise", "depthwise_gated"] = "plain"
+    attention: Literal["plain", "mixed", "refined"] = "plain"
+    distillation_token: bool = False
+    drop_path: Fraction = 0.0
+    """Stochastic depth: the last block's rate, to which the others' rise evenly."""
+    layer_scale: PositiveFloat | None = None
+
+    @property
+    def leading_tokens(self) -> int:
+        return (self.pool not in ("attention", "sequence")) + self.distillation_token
+
+    @property
+    def grid_keys(self) -> list[str]:
+        """The options in use that look at a patch's neighbours, and so need all the patches."""
+        used = {
+            "stem": self.stem != "patches",
+            "positions": self.positions == "convolution",
+            "feed_forward": self.feed_forward != "plain",
+            "attention": self.attention == "refined",
+        }
+        return [key for key, needs_grid in used.items() if needs_grid]
+
+    @property
+    def has_plain_blocks(self) -> bool:
+        aided = self.drop_path or self.layer_scale or self.positions == "convolution"
+        return not aided and self.feed_forward == self.attention == "plain"
+
+    @property
+    def own_designs(self) -> list[str]:
+        """The keys that take it beyond CLIP's and SigLIP's layouts."""
+        keys = {"input_norm", "stem", "feed_forward", "attention", "distillation_token", "layer_scale"}
+        found = [*self.model_dump(include=keys, exclude_defaults=True)]
+        return (
+            found
+            + ["positions"] * (self.positions == "convolution")
+            + ["pool"] * (self.pool not in ("class", "attention"))
+        )
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if self.distillation_token and self.pool != "class":
+            raise ValueError("distillation_token needs `pool: class`")
+        least = 2 if self.stem in ("convolutions", "pooled_convolutions") else 4
+        if self.stem != "patches" and (self.patch_size < least or self.patch_size.bit_count() > 1):
+            raise ValueError(f"this stem needs a patch_size that is a power of two, from {least} up")
+        return self
 
 
 class TextSettings(BlockSettings, TowerSettings):
@@ -48,6 +101,9 @@ class TimmNetwork(Settings):
     pretrained: bool = False
     frozen_statistics: bool = False
     """BatchNorm keeps the statistics that it starts with, so the result does not depend on the batch."""
+    drop_path: Fraction | None = None
+    """By default, as timm has it for this model."""
+    layer_scale: PositiveFloat | None = None
 
 
 class TimmSettings(TimmNetwork, TowerSettings):
@@ -59,7 +115,7 @@ class TransformersSettings(TowerSettings):
     config: dict[str, Any] = Field(default_factory=lambda: {"model_type": "bert"})
     """Arguments of a transformers configuration, `model_type` among them."""
     pool: Literal["first", "mean", "pooler"] = "first"
-    """`pooler` is the model's own pooled output, which an image tower always takes."""
+    """`pooler` is the model's own pooled output, which an image tower takes if it has one."""
     pretrained: str | None = None
     """A Hub name or folder whose configuration and weights a fresh tower starts from. `config` changes the former."""
 
@@ -77,6 +133,7 @@ class OpenClipSettings(TowerSettings):
 ImageTowerSettings = Annotated[
     VitSettings | TimmSettings | TransformersSettings | OpenClipSettings, Field(discriminator="kind")
 ]
+BackboneSettings = Annotated[VitSettings | TimmSettings | TransformersSettings, Field(discriminator="kind")]
 TextTowerSettings = Annotated[TextSettings | TransformersSettings | OpenClipSettings, Field(discriminator="kind")]
 
 

@@ -1,16 +1,15 @@
 """Any timm model as the image tower."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from torch import Tensor, nn
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.preprocess import Preprocess
 from vlp.encoders.settings import TimmNetwork
-from vlp.encoders.tower import Normalise, Tower, at_stride
+from vlp.encoders.tower import MapTower, Normalise, Tower, any_weight, as_plane, at_stride, nearest_stages
 
 
 class TimmTower(Tower):
@@ -25,10 +24,11 @@ class TimmTower(Tower):
             usual = timm.get_pretrained_cfg(settings.name)
         except RuntimeError as error:
             raise InputError(f"model.image.name: {error}") from error
-        sized = {"img_size": preprocess.size} if usual and usual.fixed_input_size else {}
+        options = {"drop_path_rate": settings.drop_path, "init_values": settings.layer_scale}
+        options["img_size"] = preprocess.size if usual and usual.fixed_input_size else None
         self.normalise = Normalise(preprocess)
         try:
-            self.network = timm.create_model(settings.name, settings.pretrained and fresh, num_classes=0, **sized)
+            self.network = timm.create_model(settings.name, settings.pretrained and fresh, num_classes=0, **options)
         except Exception as error:  # The Hub client's errors share no narrower base.
             raise InputError(f"model.image: cannot load timm's {settings.name}: {first_words(error)}") from error
         self.width = getattr(self.network, "head_hidden_size", self.network.num_features)
@@ -48,19 +48,34 @@ class TimmTower(Tower):
             raise InputError("This timm model cannot use train.activation_checkpointing.") from error
 
     def forward(self, images: Tensor) -> Tensor:
-        dtype = next(self.network.parameters()).dtype
-        return self.network(self.normalise(images).to(dtype).permute(0, 3, 1, 2))
+        return self.network(self.normalise(images).to(any_weight(self.network).dtype).permute(0, 3, 1, 2))
+
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        # Caught on the way, because ZeRO-3 gathers a module's own weights only when it is called.
+        caught, forward_features = list[Tensor](), self.network.forward_features
+        if hasattr(self.network, "transformers"):  # PiT's `forward_features` keeps only its class token.
+            with self.network.transformers.register_forward_hook(lambda _module, _inputs, out: caught.append(out[0])):
+                return self(images), as_plane(caught[0]).flatten(1, 2)
+
+        def catch(*arguments: Any, **options: Any) -> Any:
+            found = forward_features(*arguments, **options)
+            caught.append(found if isinstance(found, Tensor) else found[-1])
+            return found
+
+        self.network.forward_features = catch
+        try:
+            return self(images), as_plane(caught[0]).flatten(1, 2)
+        finally:
+            del self.network.forward_features
 
 
-class TimmMaps(TimmTower):
-    """Gives a (B, H, W, channels) map for each stride, from the deepest stage whose own stride is nearest."""
-
+class TimmMaps(TimmTower, MapTower):
     def __init__(self, settings: TimmNetwork, preprocess: Preprocess, fresh: bool, strides: Sequence[int]) -> None:
         super().__init__(settings, preprocess, fresh)
         try:
             stages = self.network.feature_info
-            self.strides, deepest_first = strides, range(len(stages))[::-1]
-            self.stages = [min(deepest_first, key=lambda n: abs(math.log(stages[n]["reduction"] / s))) for s in strides]
+            self.strides = strides
+            self.stages = nearest_stages([stages[n]["reduction"] for n in range(len(stages))], strides)
             self.channels = [stages[stage]["num_chs"] for stage in self.stages]
             # Counted from the end: some models number their stem as a stage here, but not in `feature_info`.
             kept = self.network.prune_intermediate_layers([n - len(stages) for n in sorted(set(self.stages))], True)

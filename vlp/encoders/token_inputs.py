@@ -1,7 +1,5 @@
 """Words, patches, feature maps and regions as the tokens of a fused model."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,10 +9,11 @@ from data_pipelines.pictures import Pictures
 from data_pipelines.preprocess import Preprocess
 from vlp.encoders.arrangement import Integers, picked, runs, sent, starts
 from vlp.encoders.attention import working_dtype
-from vlp.encoders.fusion_settings import MapSettings, PatchSettings, RegionSettings
+from vlp.encoders.fusion_settings import AnyMapSettings, PatchSettings, RegionSettings
+from vlp.encoders.image_towers import map_tower
 from vlp.encoders.settings import BlockSettings
-from vlp.encoders.timm_tower import TimmMaps
 from vlp.encoders.tower import Normalise
+from vlp.encoders.waves import grid_waves, waves
 
 _WAVES = 16
 _BOX_WIDTHS = {"corners": 4, "sized": 7, "waves": 8 * _WAVES}
@@ -60,7 +59,7 @@ class PatchInput(PictureInput):
         self.normalise = Normalise(preprocess)
         self.project = nn.Linear(3 * preprocess.patch_size**2, width)
         self.class_token = nn.Parameter(torch.zeros(width))
-        self.positions = nn.Parameter(torch.cat([torch.zeros(1, width), _grid_waves(self.side, width)]))
+        self.positions = nn.Parameter(torch.cat([torch.zeros(1, width), grid_waves(self.side, width)]))
 
     def lengths(self, pictures: Pictures) -> list[int]:
         return [length + 1 for length in pictures.lengths]
@@ -80,13 +79,13 @@ class PatchInput(PictureInput):
 
 
 class MapInput(PictureInput):
-    def __init__(self, settings: MapSettings, preprocess: Preprocess, blocks: BlockSettings, fresh: bool) -> None:
+    def __init__(self, settings: AnyMapSettings, preprocess: Preprocess, blocks: BlockSettings, fresh: bool) -> None:
         super().__init__(blocks.width, masks=False)
         self.side = preprocess.size // settings.stride
-        self.maps = TimmMaps(settings, preprocess, fresh, [settings.stride])
+        self.maps = map_tower(settings, preprocess, fresh, [settings.stride])
         self.project = nn.Linear(self.maps.channels[0], blocks.width)
         self.norm = nn.LayerNorm(blocks.width, blocks.norm_eps)
-        self.positions = nn.Parameter(_grid_waves(self.side, blocks.width))
+        self.positions = nn.Parameter(grid_waves(self.side, blocks.width))
 
     def lengths(self, pictures: Pictures) -> list[int]:
         return [self.side**2] * len(pictures.lengths)
@@ -117,18 +116,6 @@ class RegionInput(PictureInput):
 
     def _described(self, corners: Tensor) -> Tensor:
         if self.boxes == "waves":
-            return _waves(corners, _WAVES).flatten(1)
+            return waves(corners, _WAVES).flatten(1)
         sides = corners[:, 2:] - corners[:, :2]
         return corners if self.boxes == "corners" else torch.cat([corners, sides, sides.prod(1, keepdim=True)], 1)
-
-
-def _waves(shares: Tensor, count: int) -> Tensor:
-    """(...) from 0 to 1, to (..., 2 * count) sines and cosines, from half a turn over the image to eight turns."""
-    angles = shares[..., None] * math.pi * torch.logspace(0, 4, count, base=2, device=shares.device)
-    return torch.cat([angles.sin(), angles.cos()], -1)
-
-
-def _grid_waves(side: int, width: int) -> Tensor:
-    """(side², width). Positions that start out knowing their neighbours are learned far sooner than random ones."""
-    cells = torch.cartesian_prod(*[(torch.arange(side) + 0.5) / side] * 2)
-    return 0.5 * _waves(cells, -(-width // 4)).flatten(1)[:, :width].contiguous()

@@ -1,8 +1,15 @@
 """What every tower offers."""
 
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
+from data_pipelines.errors import InputError, first_words
 from data_pipelines.preprocess import Preprocess
 
 
@@ -18,17 +25,59 @@ class Tower(nn.Module):
     def compile_blocks(self) -> None:
         """Does nothing in towers from other libraries."""
 
-    @torch.no_grad()
-    def takes(self, size: int) -> bool:
-        """Whether an image tower can take images of that side. Only trying tells, for those of other libraries."""
-        training = self.training
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """An image tower's (B, width) vector, and the (B, cells, channels) tokens of its last map."""
+        raise NotImplementedError
+
+    def tried(self, size: int, run: Callable[[Tensor], Any] | None = None) -> Any:
+        """What an image tower makes of a blank image. Only trying tells what those of other libraries can do."""
+        training, blank = self.training, torch.zeros(1, size, size, 3, dtype=torch.uint8)
         try:
-            self.eval()(torch.zeros(1, size, size, 3, dtype=torch.uint8, device=next(self.parameters()).device))
-        except (AssertionError, RuntimeError, ValueError):
-            return False
+            with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+                self.eval()
+                return (run or self)(blank.to(any_weight(self).device))
+        except InputError:
+            raise
+        except Exception as error:  # Each design fails in its own way.
+            raise InputError(f"This image tower cannot take {size} pixels: {first_words(error)}") from error
         finally:
             self.train(training)
-        return True
+
+    def lock_unused(self, outputs: Iterable[Tensor]) -> None:
+        """Locks the weights that had no part in `outputs`. One without a gradient would stall DDP and ZeRO."""
+        waiting, seen = [output.grad_fn for output in outputs], set[Any]()
+        while waiting:
+            if (node := waiting.pop()) is not None and node not in seen:
+                seen.add(node)
+                waiting += [earlier for earlier, _ in node.next_functions]
+        used = {node.variable for node in seen if hasattr(node, "variable")}
+        for weight in self.parameters():
+            weight.requires_grad_(weight in used)
+
+
+class MapTower(Tower):
+    """`forward` gives a (B, H, W, channels) map for each stride."""
+
+    channels: list[int]
+
+
+def any_weight(network: nn.Module) -> Tensor:
+    """For its type and device. A moving teacher keeps its weights as buffers."""
+    return next(one for one in chain(network.parameters(), network.buffers()) if one.is_floating_point())
+
+
+def as_plane(features: Tensor) -> Tensor:
+    """A square map in any usual layout, or (B, tokens, channels) with a few leading tokens, to (B, H, H, channels)."""
+    if features.ndim == 3:
+        side = math.isqrt(features.shape[1])
+        return features[:, -side * side :].unflatten(1, (side, side))
+    return features.permute(0, 2, 3, 1) if features.shape[2] == features.shape[3] else features
+
+
+def nearest_stages(reductions: Sequence[float], strides: Sequence[int]) -> list[int]:
+    """For each stride, the deepest stage whose own is nearest."""
+    deepest_first = range(len(reductions))[::-1]
+    return [min(deepest_first, key=lambda n: abs(math.log(reductions[n] / stride))) for stride in strides]
 
 
 def at_stride(plane: Tensor, image_size: int, stride: int) -> Tensor:
@@ -38,6 +87,14 @@ def at_stride(plane: Tensor, image_size: int, stride: int) -> Tensor:
         return plane
     mode = "area" if side < plane.shape[1] else "bilinear"
     return nn.functional.interpolate(plane.permute(0, 3, 1, 2), side, mode=mode).permute(0, 2, 3, 1)
+
+
+def at_size(images: Tensor, size: int) -> Tensor:
+    """(B, H, H, 3) uint8 for a model that takes another size, on any device."""
+    if images.shape[1] == size:
+        return images
+    planes = nn.functional.interpolate(images.permute(0, 3, 1, 2).float(), size, mode="bilinear", antialias=True)
+    return planes.permute(0, 2, 3, 1).round().byte()
 
 
 class Normalise(nn.Module):

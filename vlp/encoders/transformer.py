@@ -47,8 +47,11 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """With its residual."""
-        x = x + self.dropout(self.down(self.activation(self.up(self.norm(x) if self.norm_first else x))))
+        x = x + self.dropout(self.change(self.norm(x) if self.norm_first else x))
         return x if self.norm_first else self.norm(x)
+
+    def change(self, x: Tensor) -> Tensor:
+        return self.down(self.activation(self.up(x)))
 
 
 class Block(nn.Module):
@@ -103,11 +106,16 @@ class CrossAttention(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self, settings: BlockSettings, norm_first: bool = True, layers: int | None = None) -> None:
+    def __init__(
+        self,
+        settings: BlockSettings,
+        norm_first: bool = True,
+        layers: int | None = None,
+        block_at: Callable[[int], Block] | None = None,
+    ) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(
-            Block(settings, norm_first) for _ in range(settings.layers if layers is None else layers)
-        )
+        depths = range(settings.layers if layers is None else layers)
+        self.blocks = nn.ModuleList(block_at(depth) if block_at else Block(settings, norm_first) for depth in depths)
         self.norm = nn.LayerNorm(settings.width, settings.norm_eps) if norm_first else nn.Identity()
         self.recompute = False
         self._compiled = False
@@ -130,6 +138,10 @@ class Transformer(nn.Module):
                     torch._dynamo.maybe_mark_dynamic(x, 0)
             x = recomputed(self.recompute, run, x, layout, *only)
         return self.norm(x)
+
+    def each_layer(self, x: Tensor, layout: Layout) -> list[Tensor]:
+        """Every block's (T, width) output, before the last norm."""
+        return [x := recomputed(self.recompute, block, x, layout, None, None) for block in self.blocks]
 
 
 def recomputed(wanted: bool, run: Callable[..., Any], *arguments: object) -> Any:

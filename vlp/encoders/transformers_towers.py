@@ -1,5 +1,7 @@
 """Models of the transformers library as towers."""
 
+from collections.abc import Sequence
+from math import isqrt
 from typing import Any
 
 from torch import Tensor
@@ -9,17 +11,19 @@ from data_pipelines.errors import InputError, first_words
 from data_pipelines.preprocess import Preprocess
 from vlp.encoders.attention import Grid
 from vlp.encoders.settings import TransformersSettings
-from vlp.encoders.tower import Normalise, Tower
+from vlp.encoders.tower import MapTower, Normalise, Tower, any_weight, as_plane, at_stride, nearest_stages
 
 
 class _TransformersTower(Tower):
-    def __init__(self, key: str, arguments: dict[str, Any]) -> None:
+    def __init__(self, key: str, arguments: dict[str, Any], **defaults: object) -> None:
+        """`defaults` are for the model types that have such settings."""
         import transformers
 
         super().__init__()
         if (model_type := arguments.pop("model_type", None)) not in transformers.CONFIG_MAPPING:
             raise InputError(f"{key}.model_type: transformers has no model type {model_type!r}.")
         usual = transformers.AutoConfig.for_model(model_type)
+        arguments = {name: value for name, value in defaults.items() if hasattr(usual, name)} | arguments
         # An attention implementation can name code on the Hub, and loading a model never runs code from it.
         if unknown := [name for name in arguments if not hasattr(usual, name) or "_implementation" in name]:
             raise InputError(f"{key}.{unknown[0]} is not a setting of {model_type}.")
@@ -42,16 +46,49 @@ class _TransformersTower(Tower):
 
 class TransformersImageTower(_TransformersTower):
     def __init__(self, settings: TransformersSettings, preprocess: Preprocess) -> None:
-        super().__init__("model.image.config", dict(settings.config))
+        super().__init__("model.image.config", dict(settings.config), image_size=preprocess.size)
         self.normalise = Normalise(preprocess)
-        if self.config.model_type == "align_vision_model":  # It pools its last block, whatever `hidden_dim` says.
-            self.width = self.network.encoder.blocks[-1].projection.project_conv.out_channels
-        else:
-            self.width = getattr(self.config, "hidden_size", None) or self.config.hidden_sizes[-1]
+        self.width = self.tried(preprocess.size, self._pooled).shape[1]
 
     def forward(self, images: Tensor) -> Tensor:
-        pixels = self.normalise(images).to(next(self.network.parameters()).dtype).permute(0, 3, 1, 2)
-        return self.network(pixel_values=pixels).pooler_output.flatten(1)
+        return self._pooled(images)
+
+    def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        output = self._output(images)
+        return _pooled_image(output), as_plane(output.last_hidden_state).flatten(1, 2)
+
+    def _pooled(self, images: Tensor) -> Tensor:
+        return _pooled_image(self._output(images))
+
+    def _output(self, images: Tensor, **options: bool) -> Any:
+        pixels = self.normalise(images).to(any_weight(self.network).dtype).permute(0, 3, 1, 2)
+        return self.network(pixel_values=pixels, **options)
+
+
+class TransformersMaps(TransformersImageTower, MapTower):
+    def __init__(self, settings: TransformersSettings, preprocess: Preprocess, strides: Sequence[int]) -> None:
+        super().__init__(settings, preprocess)
+        planes = self.tried(preprocess.size, self._planes)
+        self.strides, self.stages = strides, nearest_stages([preprocess.size / one.shape[1] for one in planes], strides)
+        self.channels = [planes[stage].shape[3] for stage in self.stages]
+
+    def forward(self, images: Tensor) -> list[Tensor]:  # type: ignore[override]
+        planes, wanted = self._planes(images), zip(self.stages, self.strides, strict=True)
+        return [at_stride(planes[stage], images.shape[1], stride) for stage, stride in wanted]
+
+    def _planes(self, images: Tensor) -> list[Tensor]:
+        output = self._output(images, output_hidden_states=True)
+        return [as_plane(state) for state in (*output.hidden_states, output.last_hidden_state)]
+
+
+def _pooled_image(output: Any) -> Tensor:
+    """The model's own pooled vector, or else its class token, or else the mean of its cells."""
+    for name in ("pooler_output", "cls_token_value"):
+        if output.get(name) is not None:
+            return output[name].flatten(1)
+    last = output.last_hidden_state
+    has_class_token = last.ndim == 3 and isqrt(last.shape[1]) ** 2 < last.shape[1]
+    return last[:, 0] if has_class_token else as_plane(last).mean((1, 2))
 
 
 class TransformersTextTower(_TransformersTower):

@@ -14,6 +14,7 @@ from data_pipelines.survey import Seen, survey
 from vlp import ranks
 from vlp.evaluation.sharing import counts_of, from_all_ranks, own_runs
 from vlp.model import Model
+from vlp.viewer import Classifier
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,21 @@ class Embedded:
 class Embedder:
     model: Model
     workers: int
+    classifier: Classifier | None = None
+    """With it, an image's vector is its logits, and a class's vector picks its own."""
 
     def images(
         self, collection: Collection, needs: Field, preprocess: Callable[[Image.Image], Tensor] | None = None
     ) -> Embedded:
         own = own_runs(collection, length=64)
         surveyed = survey(collection, own, needs, self.workers, preprocess or self.model._preprocess)
+        embed = self.classifier.logits if self.classifier else self.model._viewer.embed_pixels
         seen, vectors, skipped = [], [], []
         for run in track(surveyed, "Embedding images", len(own), ranks.is_first()):
             seen += run.seen
             skipped += run.bad
             if run.seen:
-                vectors.append(self.model._dual.embed_pixels(run.pixels))
+                vectors.append(embed(run.pixels))
         seen = from_all_ranks(seen)
         counts = counts_of(collection, len(seen), from_all_ranks(skipped))
         return Embedded(seen, torch.cat(from_all_ranks(vectors)), counts)
@@ -59,6 +63,8 @@ class Embedder:
 
     def classes(self, names: Sequence[str], templates: Sequence[str]) -> Tensor:
         """(classes, D)"""
+        if self.classifier:
+            return torch.eye(len(self.classifier.method.settings.classes))[self.classifier.columns(names)]
         distinct = list(dict.fromkeys(names))
         own = self._own_share(distinct)
         vectors = self.model._dual.embed_labels(own, templates) if own else self.model.embed_texts([])

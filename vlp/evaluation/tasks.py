@@ -32,6 +32,7 @@ from vlp.methods.fused_settings import Head
 from vlp.model import Model
 from vlp.prompts import expanded_templates
 from vlp.reader import Reader
+from vlp.viewer import Classifier
 
 _USUAL_SHOTS, _USUAL_SHORTLIST = 5, 20
 GROUNDING_TASKS = {
@@ -67,6 +68,12 @@ class Evaluation:
         if reader := self._reader(model):
             reader.method.check_regions(self.collection, reader.maker)
             _ = self.settings.rerank and load(self.settings.rerank, device="cpu")._dual
+        elif classifier := self._classifier(model):
+            if self.settings.templates:
+                raise InputError("A supervised model takes no templates.")
+            classifier.columns(self.collection.classes)
+        elif self.settings.task in PROBES:
+            _ = model._viewer
         else:
             _ = model._locator if self.settings.task in GROUNDING_TASKS else model._dual
 
@@ -77,7 +84,7 @@ class Evaluation:
         elif evaluate := GROUNDING_TASKS.get(self.settings.task):
             result = evaluate(Asker(model._locator, workers), self.collection)
         else:
-            result = self._score(Embedder(model, workers))
+            result = self._score(Embedder(model, workers, self._classifier(model)))
         protocol = {
             "task": self.settings.task,
             "data": self.collection.name,
@@ -114,6 +121,10 @@ class Evaluation:
                 raise InputError(f"{task} would be fitted on its own test set. Name other images with --train-data.")
         return collection
 
+    def _classifier(self, model: Model) -> Classifier | None:
+        """If this is work for a supervised model's own head."""
+        return model._classifier if self.settings.task in ("classification", "robustness") else None
+
     def _reader(self, model: Model) -> Reader | None:
         """If this is work for a fused model."""
         if (task := self.settings.task) in FUSED_TASKS:
@@ -146,10 +157,9 @@ class Evaluation:
 
     def _score(self, embedder: Embedder) -> Result:
         match self.settings.task:
-            case "classification":
-                return classification.evaluate(embedder, self.collection, self._templates)
-            case "robustness":
-                return robustness.evaluate(embedder, self.collection, self._templates)
+            case "classification" | "robustness" as task:
+                evaluate = classification.evaluate if task == "classification" else robustness.evaluate
+                return evaluate(embedder, self.collection, () if embedder.classifier else self._templates)
             case "retrieval":
                 return retrieval.evaluate(embedder, self.collection, self._caption_on_each_line)
             case "caption-choice":

@@ -13,17 +13,29 @@ from vlp.methods.dual import DualEncoder
 from vlp.methods.fused import Fused
 from vlp.methods.generative import Generative
 from vlp.methods.grounded import Grounder
+from vlp.methods.image_settings import MaskedSettings, SupervisedSettings, TeacherSettings
+from vlp.methods.masked import Beit, Mae, Sit
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
+from vlp.methods.supervised import Supervised
+from vlp.methods.teacher import Data2vec, Dino, Moco
+
+_FAMILIES: dict[str, Any] = {"dual": DualEncoder, "fused": Fused, "generative": Generative, "grounded": Grounder}
+_OBJECTIVES: dict[str, Any] = {"mae": Mae, "beit": Beit, "sit": Sit, "moco": Moco, "dino": Dino, "data2vec": Data2vec}
 
 
-def build(settings: ModelSettings, tokenizer: Tokenizer, fresh: bool) -> Method:
+def build(settings: ModelSettings, tokenizer: Tokenizer | None, fresh: bool) -> Method:
     """`fresh` is false when saved weights will follow."""
-    family: Any = {"dual": DualEncoder, "fused": Fused, "generative": Generative, "grounded": Grounder}[settings.method]
-    return family(settings, tokenizer, fresh)
+    if isinstance(settings, MaskedSettings | TeacherSettings):
+        return _OBJECTIVES[settings.objective.kind](settings, fresh)
+    if isinstance(settings, SupervisedSettings):
+        return Supervised(settings, fresh)
+    return _FAMILIES[settings.method](settings, tokenizer, fresh)
 
 
-def assemble(settings: ModelSettings, tokenizer: Tokenizer, weights: Mapping[str, Tensor], where: object) -> Method:
+def assemble(
+    settings: ModelSettings, tokenizer: Tokenizer | None, weights: Mapping[str, Tensor], where: object
+) -> Method:
     with _WithoutStartingWeights():
         method = build(settings, tokenizer, fresh=False)
     try:

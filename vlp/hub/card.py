@@ -19,6 +19,9 @@ _KINDS = {
     "grounded": "A model that finds the boxes that phrases name",
     "fused": "A model that reads an image and a text together",
     "generative": "A model that writes captions for images",
+    "supervised": "An image classifier",
+    "masked": "An image tower that learned by filling in hidden patches",
+    "teacher": "An image tower that learned from its own moving average",
 }
 
 
@@ -48,7 +51,9 @@ def card(method: Method, library: str, repository: str | None, exported: Exporte
         f"{_KINDS[method.settings.method]}, saved by vlp.",
     ]
     if sources:
-        origin = f", starting from {_as_text(recipe['init'])}" if recipe.get("init") else ""
+        origin = "".join(
+            f", starting from {_as_text(recipe[key])}" for key in ("init", "init_image") if recipe.get(key)
+        )
         lines[-1] += f" It was trained on {_as_text(', '.join(sources))}{origin}."
     lines += ["## Use", _fenced("python", example(method, library, repository, exported)), *exported.notes]
     if scores:

@@ -3,6 +3,7 @@
 from vlp.encoders.fusion_settings import RegionSettings
 from vlp.hub.export_check import Exported
 from vlp.hub.privacy import public_settings
+from vlp.methods.image_settings import ImageSettings
 from vlp.methods.method import Method
 
 _LABELS = '["a cat", "a dog"]'
@@ -64,6 +65,7 @@ def example(method: Method, library: str, repository: str | None, exported: Expo
         return _ONNX.format(folder=f"snapshot_download({name!r})" if repository else '"."', labels=_LABELS, score=score)
     if (model := exported.classes[0]).startswith("Vilt"):
         return _VILT.format(model=model, name=name, pair=_TWICE * ("Images" in model))
+    assert not isinstance(method.settings, ImageSettings)
     length = method.settings.tokenizer.length  # The pipeline pads SigLIP's texts to 64 unless it is told.
     options = f', tokenizer_kwargs={{"max_length": {length}}}' * (model.startswith("Siglip") and length != 64)
     run = f'print(model("photo.jpg", candidate_labels={_LABELS}{options}))'
@@ -89,6 +91,10 @@ def _use(method: Method) -> tuple[str, str]:
         return _FUSED_USES["matching"]
     if settings.method == "grounded":
         return "zero-shot-object-detection", f'ground("photo.jpg", {_LABELS})'
+    if settings.method == "supervised":
+        return "image-classification", f'classify("photo.jpg", {settings.classes[:2]!r})'
+    if isinstance(settings, ImageSettings):
+        return "image-feature-extraction", 'embed_images("photo.jpg")'
     tag, call = next(
         (use for head, use in _FUSED_USES.items() if head in settings.predicts), ("feature-extraction", "")
     )

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from data_pipelines.preprocess import Preprocess
 from vlp.encoders.tokenizer import ClipTokenizer, HubTokenizer
+from vlp.methods.image_settings import ImageSettings
 from vlp.methods.method import Method
 
 
 def tokenizer_of(method: Method) -> Any:
     import transformers
 
+    assert not isinstance(method.settings, ImageSettings)
     settings = method.settings.tokenizer
     if isinstance(method.tokenizer, ClipTokenizer):
         bpe = json.loads(method.tokenizer.bpe.to_str())["model"]

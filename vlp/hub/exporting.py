@@ -53,6 +53,8 @@ def _write_ours(method: Method, folder: Path) -> Exported:
 
 
 def _write_theirs(method: Method, folder: Path, format: Format, name: str) -> Exported:
+    if format != "onnx" and (designs := getattr(method.settings.image, "own_designs", None)):
+        raise refusal(format, f"its vision transformer has nothing like this model's image.{designs[0]}")
     if format == "transformers" and isinstance(method, Fused):
         return export_vilt.write(method, folder)
     if format == "transformers" and isinstance(method, DualEncoder | Grounder):

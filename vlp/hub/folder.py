@@ -1,4 +1,4 @@
-"""Our model folder: vlp.json, model.safetensors and tokenizer/. Nothing in it is code."""
+"""Our model folder: vlp.json, model.safetensors and, if it reads text, tokenizer/. Nothing in it is code."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,9 +11,11 @@ from torch import Tensor
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import parse_json, parse_versioned_json, versioned_json
-from vlp.encoders.tokenizer import open_tokenizer
+from vlp.encoders.settings import TokenizerSettings
+from vlp.encoders.tokenizer import Tokenizer, open_tokenizer
 from vlp.hub.assembly import assemble
 from vlp.hub.privacy import public_settings
+from vlp.methods.image_settings import ImageSettings
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
 
@@ -35,7 +37,8 @@ def write_model(
     """`weights` are passed apart, because under ZeRO the method does not hold them whole."""
     folder.mkdir(parents=True)
     write_tensors(folder / WEIGHTS_NAME, weights)
-    method.tokenizer.save(folder / TOKENIZER_NAME)
+    if not isinstance(method.settings, ImageSettings):
+        method.tokenizer.save(folder / TOKENIZER_NAME)
     # Only here and now can a local folder be told from a Hub name. A checkpoint keeps them, for resuming.
     shareable = public_settings(method.settings, keep_detector=True)
     write_config(folder, method.settings.model_dump(mode="json") if provenance is None else shareable, provenance or {})
@@ -64,19 +67,23 @@ def read_model(folder: Path) -> Method:
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+    tokenizer = None if isinstance(settings, ImageSettings) else _read_tokenizer(folder, settings.tokenizer)
+    method = assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
+    method.provenance = read_provenance(folder)
+    return method
+
+
+def _read_tokenizer(folder: Path, settings: TokenizerSettings) -> Tokenizer:
     if not (folder / TOKENIZER_NAME).is_dir():
         raise InputError(f"{folder} lacks its {TOKENIZER_NAME} folder.")
-    if settings.tokenizer.name != "clip" and not (folder / TOKENIZER_NAME / "tokenizer_config.json").exists():
+    if settings.name != "clip" and not (folder / TOKENIZER_NAME / "tokenizer_config.json").exists():
         raise InputError(f"{folder / TOKENIZER_NAME} lacks tokenizer_config.json.")
     try:
-        tokenizer = open_tokenizer(settings.tokenizer, folder / TOKENIZER_NAME)
+        return open_tokenizer(settings, folder / TOKENIZER_NAME)
     except InputError:
         for file in (folder / TOKENIZER_NAME).glob("*.json"):  # The libraries do not say which file it was.
             parse_json(file.read_bytes(), file)
         raise
-    method = assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
-    method.provenance = read_provenance(folder)
-    return method
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

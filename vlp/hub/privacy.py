@@ -9,6 +9,9 @@ from vlp.methods.settings import ModelSettings
 
 _NAMING_KEYS = {
     "init",
+    "init_image",
+    "codebook",
+    "feature_model",
     "train",
     "path",
     "data",
@@ -44,7 +47,7 @@ def public_settings(settings: ModelSettings, keep_detector: bool = False) -> dic
     """A detector in a local folder is forgotten: under its last name alone, another model could be loaded for it."""
     own = settings.model_dump(mode="json")
     tree = public_tree(own)
-    if tree["tokenizer"]["name"] != settings.tokenizer.name:
+    if "tokenizer" in tree and tree["tokenizer"]["name"] != own["tokenizer"]["name"]:
         tree["tokenizer"]["name"] = OWN_TOKENIZER
     if tree["image"].get("detector") != own["image"].get("detector"):
         tree["image"]["detector"] = own["image"]["detector"] if keep_detector else None

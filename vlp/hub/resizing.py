@@ -1,6 +1,8 @@
 """A model for larger or smaller images, or longer or shorter texts, with its positions resampled."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,18 +23,22 @@ def resized(start: Method, image_size: int | None, text_length: int | None) -> M
     if text_length:
         _set_text_length(tree, text_length)
     settings = checked(type(start.settings), tree)
-    method = build(settings, with_length(start.tokenizer, settings.tokenizer), fresh=False)
-    old, new = start.state_dict(), method.state_dict()
-    for name, weight in new.items():
-        if old[name].shape == weight.shape:
-            weight.copy_(old[name])
-        elif "pos" not in name or weight.ndim < 2 or weight.numel() != weight.shape[-2] * old[name].shape[-1]:
-            raise InputError(f"This model's inputs cannot be resized: the weight {name} depends on their size.")
-        elif name.startswith("image."):
-            weight.copy_(_on_grid(old[name].flatten(0, -2), weight.shape[-2]))
-        else:
-            weight.copy_(_on_line(old[name].flatten(0, -2), weight.shape[-2], settings.tokenizer.pad))
+    tokens = getattr(settings, "tokenizer", None)
+    method, old = build(settings, tokens and with_length(start.tokenizer, tokens), fresh=False), start.state_dict()
+    for name, weight in method.state_dict().items():
+        on_line = not name.startswith("image.")
+        copy_resampled(name, old[name], weight, partial(_on_line, padded=tokens.pad) if tokens and on_line else on_grid)
     return method
+
+
+def copy_resampled(name: str, old: Tensor, new: Tensor, resample: Callable[[Tensor, int], Tensor]) -> None:
+    """Only a table of positions may differ in size."""
+    if old.shape == new.shape:
+        new.copy_(old)
+    elif "pos" in name and new.ndim > 1 and new.numel() == new.shape[-2] * old.shape[-1]:
+        new.copy_(resample(old.flatten(0, -2), new.shape[-2]))
+    else:
+        raise InputError(f"This model's inputs cannot be resized: the weight {name} depends on their size.")
 
 
 def _set_image_size(tree: dict[str, Any], size: int) -> None:
@@ -48,6 +54,8 @@ def _set_image_size(tree: dict[str, Any], size: int) -> None:
 
 
 def _set_text_length(tree: dict[str, Any], length: int) -> None:
+    if "tokenizer" not in tree:
+        raise InputError("tune.text_length does not apply to a model that reads no text.")
     text = tree.get("text", {})
     if text.get("kind") == "transformers" and length > tree["tokenizer"]["length"]:
         if "roberta" in text["config"]["model_type"]:
@@ -58,7 +66,7 @@ def _set_text_length(tree: dict[str, Any], length: int) -> None:
     tree["tokenizer"]["length"] = length
 
 
-def _on_grid(table: Tensor, rows: int) -> Tensor:
+def on_grid(table: Tensor, rows: int) -> Tensor:
     """(leading + side², width). The leading rows, such as the class token's, stay."""
     leading = len(table) - (side := math.isqrt(len(table))) ** 2
     plane = table[leading:].T.reshape(1, -1, side, side)

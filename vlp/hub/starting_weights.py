@@ -7,7 +7,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from data_pipelines.errors import InputError, first_words
+from data_pipelines.progress import console
 from grounding.settings import DetrSettings
+from vlp import ranks
 from vlp.encoders.settings import TransformersSettings
 from vlp.encoders.token_inputs import PatchInput
 from vlp.encoders.tokenizer import open_tokenizer
@@ -16,7 +18,7 @@ from vlp.hub.assembly import build
 from vlp.hub.transformers_files import plain_config, read_config, stored_weights
 from vlp.hub.weight_table import Change, Row, convolution, layer, renamed, to_ours
 from vlp.methods.fused import Fused
-from vlp.methods.fused_settings import FusedSettings
+from vlp.methods.image_settings import ImageSettings
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
 
@@ -24,23 +26,20 @@ _POINTWISE = Change(lambda kernel: kernel.flatten(1), lambda matrix: matrix[...,
 
 
 def fresh_method(settings: ModelSettings) -> Method:
-    if isinstance(settings, FusedSettings):
-        method = build(settings, open_tokenizer(settings.tokenizer), fresh=True)
-        if isinstance(method, Fused) and settings.fusion.pretrained:
-            _load(method, _fusion_weights(method, settings.fusion.pretrained), "model.fusion.pretrained")
-        return method
-    towers = {key: getattr(settings, key) for key in ("image", "text")}
+    towers = {key: getattr(settings, key, None) for key in ("image", "text")}
     named = {key: t for key, t in towers.items() if isinstance(t, TransformersSettings) and t.pretrained}
     settings = settings.model_copy(update={key: _with_its_config(tower) for key, tower in named.items()})
-    method = build(settings, open_tokenizer(settings.tokenizer), fresh=True)
+    method = build(settings, None if isinstance(settings, ImageSettings) else open_tokenizer(settings.tokenizer), True)
     for key, tower in named.items():
-        network = method.get_submodule(f"{key}.network")
+        network = method.get_submodule(f"{key}.maps.network" if isinstance(method, Fused) else f"{key}.network")
         weights = _published(type(network), str(tower.pretrained), unused=("pooler.",))
         _load(
             network,
             {name: weights[name] for name in network.state_dict() if name in weights},
             f"model.{key}.pretrained",
         )
+    if isinstance(method, Fused) and (stack := method.settings.fusion.pretrained):
+        _load(method, _fusion_weights(method, stack), "model.fusion.pretrained")
     if settings.method == "grounded" and isinstance(settings.head, DetrSettings) and settings.head.pretrained:
         _start_from_detr(method, settings.head, settings.head.pretrained)
     return method
@@ -109,7 +108,14 @@ def _start_from_detr(method: Method, head: DetrSettings, name: str) -> None:
     if config.model_type != "detr" or theirs != [head.encoder_layers, head.decoder_layers, head.heads]:
         raise InputError(f"model.head.pretrained: {name} is not a DETR with this head's layers and heads.")
     weights = _published(DetrForObjectDetection, name)
-    _load(method, to_ours(_detr_table(head, weights), weights), "model.head.pretrained")
+    ours = to_ours(_detr_table(head, weights), weights)
+    if getattr(method.settings.image, "name", "").partition(".")[0] != getattr(
+        config.backbone_config, "backbone", None
+    ):
+        if ranks.is_first():
+            console.print(f"The image tower is not that of {name}, so only the encoder and decoder start from it.")
+        ours = {key: one for key, one in ours.items() if not key.startswith(("image.", "head.encoder.project."))}
+    _load(method, ours, "model.head.pretrained")
 
 
 def _detr_table(head: DetrSettings, names: Mapping[str, Tensor]) -> Iterator[Row]:

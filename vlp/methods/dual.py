@@ -10,14 +10,12 @@ from torch.nn.functional import normalize
 from data_pipelines.augment import Augment
 from data_pipelines.batch import Batch, Batcher, PairBatcher, PatchDropper, Tokens, TwinBatcher
 from data_pipelines.errors import InputError
+from vlp.encoders.image_towers import image_tower
 from vlp.encoders.open_clip_towers import OpenClipImageTower, OpenClipTextTower
-from vlp.encoders.settings import OpenClipSettings, TimmSettings, TowerSettings, VitSettings
+from vlp.encoders.settings import OpenClipSettings, TowerSettings, VitSettings
 from vlp.encoders.text_towers import text_tower
-from vlp.encoders.timm_tower import TimmTower
 from vlp.encoders.tokenizer import Tokenizer
 from vlp.encoders.tower import Tower
-from vlp.encoders.transformers_towers import TransformersImageTower
-from vlp.encoders.vit import VisionTransformer
 from vlp.methods.method import ContrastiveMethod, ExactScalar, Outputs
 from vlp.methods.settings import DualSettings, LossSettings
 from vlp.objectives.contrastive import distillation_loss, positive_pairs, sigmoid_loss, softmax_loss
@@ -65,10 +63,12 @@ class DualEncoder(ContrastiveMethod):
             raise InputError(
                 f"train.reduced.image_size {side} is not a multiple of the patch size, {image.patch_size}."
             )
-        if size and not self.image.takes(size):
-            raise InputError(f"train.reduced.image_size does not apply: this image tower cannot take {size} pixels.")
+        if size:
+            self.image.tried(size)
         if not (dropped_patches and isinstance(image, VitSettings)):
             return self.batcher(augment, size)
+        if image.grid_keys:
+            raise InputError(f"train.reduced.dropped_patches: model.image.{image.grid_keys[0]} needs every patch.")
         patches = (side // image.patch_size) ** 2
         return PatchDropper(self.batcher(augment, size), patches, max(1, round(patches * (1 - dropped_patches))))
 
@@ -136,18 +136,14 @@ class DualEncoder(ContrastiveMethod):
             softmax_loss(image_to_text, positives, smoothing) + softmax_loss(text_to_image, positives, smoothing)
         ) / 2
 
-    def readings(self, outputs: Outputs) -> dict[str, Tensor]:
-        return {name: outputs[name][0, 0] for name in ("scale", "bias") if name in outputs}
+    def readings(self, seen: Outputs) -> dict[str, Tensor]:
+        return {name: seen[name][0, 0] for name in ("scale", "bias") if name in seen}
 
 
 def _image_tower(settings: DualSettings, fresh: bool) -> Tower:
-    if isinstance(settings.image, VitSettings):
-        return VisionTransformer(settings.image, settings.preprocess)
-    if isinstance(settings.image, TimmSettings):
-        return TimmTower(settings.image, settings.preprocess, fresh)
     if isinstance(settings.image, OpenClipSettings):
         return OpenClipImageTower(settings.image, settings.preprocess, settings.embed_dim)
-    return TransformersImageTower(settings.image, settings.preprocess)
+    return image_tower(settings.image, settings.preprocess, fresh)
 
 
 def _projection(name: str, settings: TowerSettings, width: int, embed_dim: int) -> nn.Module:

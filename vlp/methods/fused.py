@@ -18,7 +18,7 @@ from data_pipelines.sample import Collection
 from vlp.encoders.arrangement import Arrangement, Integers, picked, sent
 from vlp.encoders.attention import working_dtype
 from vlp.encoders.fusion import CoAttention, SingleStream
-from vlp.encoders.fusion_settings import MapSettings, PatchSettings, RegionSettings
+from vlp.encoders.fusion_settings import AnyMapSettings, PatchSettings, RegionSettings
 from vlp.encoders.token_inputs import MapInput, PatchInput, PictureInput, RegionInput, WordInput
 from vlp.encoders.tokenizer import HubTokenizer, Tokenizer
 from vlp.methods.exercises import ExerciseBatcher
@@ -166,7 +166,7 @@ def _picture_input(settings: FusedSettings, fresh: bool) -> PictureInput:
     masks = bool({"patches", "region_classes", "region_features"} & set(settings.predicts))
     if isinstance(settings.image, PatchSettings):
         return PatchInput(settings.image, settings.preprocess, settings.fusion.width, masks)
-    if isinstance(settings.image, MapSettings):
+    if isinstance(settings.image, AnyMapSettings):
         return MapInput(settings.image, settings.preprocess, settings.fusion, fresh)
     return RegionInput(settings.image, settings.fusion, masks)
 

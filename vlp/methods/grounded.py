@@ -13,10 +13,11 @@ from grounding.head import Candidates, Head, Words
 from grounding.owl import OwlHead
 from grounding.referring import ONE_BOX_HEADS
 from grounding.settings import DetrSettings, OwlSettings
+from vlp.encoders.image_towers import map_tower
 from vlp.encoders.settings import VitSettings
 from vlp.encoders.text_towers import text_tower
-from vlp.encoders.timm_tower import TimmMaps
 from vlp.encoders.tokenizer import Tokenizer
+from vlp.encoders.tower import MapTower
 from vlp.encoders.vit import VitMaps
 from vlp.methods.method import Outputs, SummedMethod
 from vlp.methods.settings import GroundedSettings, LossSettings
@@ -36,10 +37,11 @@ class Grounder(SummedMethod):
         self.head = _head(settings, self.image.channels, self.text.width)
 
     def batcher(self, augment: Augment) -> BoxBatcher:
-        if augment.rand_augment:
-            raise InputError(
-                "data.augment.rand_augment does not apply to grounding: it would move things from their boxes."
-            )
+        for key in ("rand_augment", "policy"):
+            if getattr(augment, key):
+                raise InputError(
+                    f"data.augment.{key} does not apply to grounding: it would move things from their boxes."
+                )
         return BoxBatcher(self.preprocess, augment, self.encode, self.settings.phrases)
 
     def use_loss(self, loss: LossSettings) -> None:
@@ -67,14 +69,12 @@ class Grounder(SummedMethod):
         return Words(self.text(text), present, phrases)
 
 
-def _image_tower(settings: GroundedSettings, fresh: bool) -> TimmMaps | VitMaps:
+def _image_tower(settings: GroundedSettings, fresh: bool) -> MapTower:
     image, head = settings.image, settings.head
     if isinstance(head, OwlSettings):
         assert isinstance(image, VitSettings)
         return VitMaps(image, settings.preprocess, [image.patch_size], owl=True)
-    if isinstance(image, VitSettings):
-        return VitMaps(image, settings.preprocess, head.strides, owl=False)
-    return TimmMaps(image, settings.preprocess, fresh, head.strides)
+    return map_tower(image, settings.preprocess, fresh, head.strides)
 
 
 def _head(settings: GroundedSettings, channels: list[int], text_width: int) -> Head:

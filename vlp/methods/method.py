@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from data_pipelines.augment import Augment
-from data_pipelines.batch import Batch, Batcher
+from data_pipelines.batch import Batcher
 from data_pipelines.collection import require_field
 from data_pipelines.errors import InputError
 from data_pipelines.preprocess import Preprocess
@@ -17,6 +17,7 @@ from vlp.encoders.tower import Tower
 from vlp.methods.settings import LossSettings, ModelSettings
 
 Outputs = dict[str, Tensor]
+TALLY = "tally/"
 
 
 class Method(nn.Module):
@@ -30,6 +31,7 @@ class Method(nn.Module):
     settings: ModelSettings
     preprocess: Preprocess
     tokenizer: Tokenizer
+    """Not set where `settings` are `ImageSettings`."""
     loss_settings = LossSettings()
     provenance: Mapping[str, Any] = {}
     """How a run of ours made it: the `recipe`, the `evaluations`, their `scores`, and the `step`."""
@@ -66,6 +68,13 @@ class Method(nn.Module):
         """Refuses the keys that it would ignore."""
         self.loss_settings = loss
 
+    def readings(self, seen: Outputs) -> dict[str, Tensor]:
+        """Scalars to log beside the loss. `seen` is of the whole global batch: its outputs, or its tallies."""
+        return {}
+
+    def remember(self, seen: Outputs) -> None:
+        """Updates buffers, once in a step and after all its passes. Every rank is given the same."""
+
 
 class SummedMethod(Method):
     """Its loss is a sum over samples, divided by a count over the global batch. No micro-batch is run twice."""
@@ -75,24 +84,23 @@ class SummedMethod(Method):
         raise NotImplementedError
 
     def forward(self, batch: Any) -> Outputs:
-        """The loss's terms, each weighted and summed over any part of the global batch."""
+        """The loss's terms, each weighted and summed over any part of the global batch.
+
+        An output whose name starts with `TALLY` is no term. It is only added up, for `readings` and `remember`.
+        """
         raise NotImplementedError
 
 
 class ContrastiveMethod(Method):
     """Its loss compares the samples of the global batch with each other."""
 
-    def forward(self, batch: Batch) -> Outputs:
+    def forward(self, batch: Any) -> Outputs:
         """Tensors with one row for each sample. The trainer may call this on any part of the global batch."""
         raise NotImplementedError
 
     def batch_loss(self, outputs: Outputs, rows: slice) -> Tensor:
         """The share of the loss that falls to `rows`, given the outputs of the whole global batch. Uses no weight."""
         raise NotImplementedError
-
-    def readings(self, outputs: Outputs) -> dict[str, Tensor]:
-        """Scalars to log beside the loss."""
-        return {}
 
 
 class ExactScalar(nn.Module):

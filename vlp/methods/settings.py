@@ -9,6 +9,7 @@ from data_pipelines.preprocess import Preprocess
 from data_pipelines.settings import Settings
 from grounding.settings import DetrSettings, HeadSettings, LossWeights
 from vlp.encoders.settings import (
+    BackboneSettings,
     ImageTowerSettings,
     OpenClipSettings,
     TextSettings,
@@ -19,6 +20,7 @@ from vlp.encoders.settings import (
     VitSettings,
 )
 from vlp.methods.fused_settings import FusedLoss, FusedSettings
+from vlp.methods.image_settings import MaskedSettings, SupervisedLoss, SupervisedSettings, TeacherSettings
 
 
 class DualSettings(Settings):
@@ -46,8 +48,12 @@ class DualSettings(Settings):
         if self.preprocess.resize == "patches" and not (
             isinstance(self.image, VitSettings)
             and (self.image.pool, self.image.patch_size) == ("attention", self.preprocess.patch_size)
+            and self.image.has_plain_blocks
+            and not self.image.own_designs
         ):
-            raise ValueError("`preprocess.resize: patches` needs a vit with attention pooling and the same patch_size")
+            raise ValueError(
+                "`preprocess.resize: patches` needs a plain vit with attention pooling and the same patch_size"
+            )
         if self.preprocess.resize == "fit":
             raise ValueError("`preprocess.resize: fit` is for fused models")
         if isinstance(self.text, OpenClipSettings) and not self.tokenizer.pad:
@@ -59,7 +65,7 @@ class GroundedSettings(Settings):
     """All that a saved grounding model needs to be built again."""
 
     method: Literal["grounded"] = "grounded"
-    image: Annotated[TimmSettings | VitSettings, Field(discriminator="kind")] = TimmSettings(name="resnet50")
+    image: BackboneSettings = TimmSettings(name="resnet50")
     text: Annotated[TextSettings | TransformersSettings, Field(discriminator="kind")] = TextSettings(causal=False)
     head: HeadSettings = DetrSettings()
     preprocess: Preprocess = Preprocess(resize="squash")
@@ -94,21 +100,24 @@ def _method_of(settings: Any) -> object:
 ModelSettings = Annotated[
     Annotated[DualSettings, Tag("dual")]
     | Annotated[GroundedSettings, Tag("grounded")]
-    | Annotated[FusedSettings, Tag("fused")],
+    | Annotated[FusedSettings, Tag("fused")]
+    | Annotated[SupervisedSettings, Tag("supervised")]
+    | Annotated[MaskedSettings, Tag("masked")]
+    | Annotated[TeacherSettings, Tag("teacher")],
     Discriminator(
         _method_of,
         custom_error_type="method",
-        custom_error_message="method must be dual, fused, generative or grounded",
+        custom_error_message="method must be dual, fused, generative, grounded, supervised, masked or teacher",
     ),
 ]
 
 
-class LossSettings(FusedLoss, LossWeights):
+class LossSettings(FusedLoss, LossWeights, SupervisedLoss):
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     repeats_as_positives: bool = True
     """Pairs in a batch that share their image file or their caption count as matches."""
     teacher: str | None = None
-    """A dual encoder whose view of each batch the model also learns."""
+    """A model of the same family, whose view of each batch this one also learns."""
     distill: PositiveFloat = 1.0
 
     def only(self, *keys: str, by: str) -> None:

@@ -23,6 +23,8 @@ class Budget:
 
     parameters: int
     learned: int
+    buffer_bytes: int
+    """Of what no stage splits, such as a moving teacher."""
     optimiser_states: int
     half: bool
     batch_size: int
@@ -39,6 +41,7 @@ class Budget:
         return Budget(
             sum(weight.numel() for weight in method.parameters()),
             sum(weight.numel() for weight in method.parameters() if weight.requires_grad),
+            sum(buffer.nbytes for buffer in method.buffers()),
             len(state_names(recipe.optim)),
             precision != "fp32",
             recipe.train.batch_size,
@@ -68,7 +71,7 @@ class Budget:
         tile = 4 * min(self.own_samples, tile_height(self.batch_size)) * self.batch_size
         loss = _EMBEDDING_COPIES * self.embeddings * self.batch_size + _TILE_COPIES * tile if self.embeddings else 0
         inputs = _STEPS_OF_INPUT * self.inputs * self.own_samples
-        return self.model_bytes(stage) + loss + inputs + self.activations * micro_batch_size
+        return self.model_bytes(stage) + self.buffer_bytes + loss + inputs + self.activations * micro_batch_size
 
     def largest_micro_batch(self, stage: int, memory: float) -> int:
         """0 if not even one sample fits."""

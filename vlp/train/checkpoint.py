@@ -63,14 +63,15 @@ def save_checkpoint(folder: RunFolder, engine: Engine, method: Method, state: Tr
 def is_whole(path: Path) -> bool:
     """We never leave half a checkpoint under its name, but a copy between machines can."""
     try:
-        for file in (path / _STATE_NAME, path / CONFIG_NAME, *(path / TOKENIZER_NAME).glob("*.json")):
+        config = json.loads((path / CONFIG_NAME).read_bytes())
+        for file in (path / _STATE_NAME, *(path / TOKENIZER_NAME).glob("*.json")):
             json.loads(file.read_bytes())
         for name in (WEIGHTS_NAME, _OPTIMISER_NAME, *[_UNMERGED_NAME] * (path / _UNMERGED_NAME).exists()):
             with safe_open(path / name, "pt"):
                 pass
     except (FileNotFoundError, ValueError, SafetensorError):
         return False
-    return any((path / TOKENIZER_NAME).glob("*.json"))
+    return "tokenizer" not in config.get("model", {}) or any((path / TOKENIZER_NAME).glob("*.json"))
 
 
 def read_state(path: Path) -> TrainerState:

@@ -30,7 +30,7 @@ class Probe:
 
     def flops(self) -> float:
         """Of a sample's matrix products, forward and backward. Nothing that is computed twice counts twice."""
-        with self._leaving_no_trace(), _Arithmetic() as counted:
+        with self._leaving_no_trace(), Arithmetic() as counted:
             self._forward()
         return counted.flops / self.samples
 
@@ -62,7 +62,9 @@ class Probe:
         statistics.restore()
 
 
-class _Arithmetic(TorchDispatchMode):
+class Arithmetic(TorchDispatchMode):
+    """Counts the matrix products of a forward pass, and those that its backward pass would make."""
+
     flops = 0
 
     def __torch_dispatch__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:

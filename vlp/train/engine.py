@@ -1,7 +1,7 @@
 """Backward passes and optimiser steps in one process or under DDP, and the interface that ZeRO's engine shares."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from accelerate import Accelerator
@@ -79,6 +79,20 @@ class Engine:
         shared = {name: ranks.copy_from_first(buffer).cpu() for name, buffer in own.items()}
         return self._locked | {name: b.float() if b.is_floating_point() else b for name, b in shared.items()}
 
+    @contextmanager
+    def student(self) -> Iterator[dict[str, Tensor]]:
+        """The whole weights, and the first rank's running statistics, on the device. All ranks must enter this."""
+        norms = {name: one for name, one in self.method.named_modules() if getattr(one, "track_running_stats", False)}
+        with self.exchange.running():
+            statistics = {
+                name: ranks.copy_from_first(buffer.clone())
+                for prefix, norm in norms.items()
+                for name, buffer in norm.named_buffers(prefix)
+                if norm.training
+            }
+        with self._gathered():
+            yield dict(self.method.named_parameters()) | statistics
+
     def restore(self, states: Mapping[str, Tensor], updates: int) -> None:
         """Sets the optimiser's state from tensors named `STATE/PARAMETER`, as it was after so many updates."""
         for name, weight in self.learned.items():
@@ -95,6 +109,9 @@ class Engine:
     def set_loss_scale(self, scale: float) -> None:
         scaler = self.accelerator.scaler
         scaler.load_state_dict({**scaler.state_dict(), "scale": scale})
+
+    def _gathered(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def _whole(self, weight: nn.Parameter, state: str | None) -> Tensor:
         return weight if state is None else self.optimiser.state[weight][state]

@@ -1,4 +1,4 @@
-"""Fits a fused model to a run: a head for each objective, and the sizes that the data decides."""
+"""Fits a model to a run: a fused one's head for each objective, and the sizes that the data decides."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,15 +13,41 @@ from data_pipelines.sample import Collection, Sample, stored_runs
 from vlp import ranks
 from vlp.encoders.fusion_settings import PatchSettings, RegionSettings
 from vlp.hub.assembly import build
+from vlp.hub.donor import load_donor
 from vlp.methods.fused import Fused
 from vlp.methods.fused_settings import OBJECTIVES, FusedLoss, FusedSettings
+from vlp.methods.image_settings import BeitSettings, MaskedSettings, SupervisedSettings
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
 from vlp.train.recipe import checked
 from vlp.train.reporting import say
 
-FITTED_KEYS: Any = {"method": True, "predicts": True, "answers": True, "image": {"features", "classes", "detector"}}
-"""What `fitted` fills in. A run's own recipe.yaml has them, and is still the same run."""
+
+def fitted_keys(settings: ModelSettings) -> dict[str, Any]:
+    """What a run fills in. Its own recipe.yaml has them, and is still the same run."""
+    if isinstance(settings, FusedSettings):
+        return {"method": True, "predicts": True, "answers": True, "image": {"features", "classes", "detector"}}
+    return {"classes": True, "objective": {"code_width"}}
+
+
+def with_classes(settings: SupervisedSettings, collection: Collection) -> SupervisedSettings:
+    require_field(collection, "label", "training")
+    if len(collection.classes) < 2:
+        raise InputError(
+            f"{collection.name} names {len(collection.classes)} classes, and a classifier needs two or more. Put a "
+            "classnames.txt, with one name a line, beside the shards."
+        )
+    return settings.model_copy(update={"classes": list(collection.classes)})
+
+
+def with_code_width(settings: MaskedSettings) -> MaskedSettings:
+    if not isinstance(objective := settings.objective, BeitSettings):
+        return settings
+    width = None
+    if objective.feature_model:
+        donor = load_donor(objective.feature_model, "model.objective.feature_model")
+        width = donor.image.tried(donor.preprocess.size, donor.image.features)[1].shape[2]
+    return settings.model_copy(update={"objective": objective.model_copy(update={"code_width": width})})
 
 
 def fitted(settings: FusedSettings, loss: FusedLoss, collections: Sequence[Collection]) -> FusedSettings:

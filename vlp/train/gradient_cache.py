@@ -14,7 +14,7 @@ from torch import Tensor
 from data_pipelines.batch import AnyBatch
 from data_pipelines.hashing import stable_hash
 from vlp import ranks
-from vlp.methods.method import ContrastiveMethod, Method, Outputs, SummedMethod
+from vlp.methods.method import TALLY, ContrastiveMethod, Method, Outputs, SummedMethod
 from vlp.train.engine import Engine
 from vlp.train.stopwatch import Stopwatch
 
@@ -30,26 +30,32 @@ def accumulate_gradient(engine: Engine, batches: Sequence[AnyBatch], seed: int) 
 
     statistics, method = RunningStatistics(engine.method), engine.method
     if isinstance(method, SummedMethod):
-        readings = _summed(engine, forward, [method.count(batch) for batch in batches])
+        readings, seen = _summed(engine, forward, [method.count(batch) for batch in batches])
         statistics.note()
     else:
         assert isinstance(method, ContrastiveMethod)
-        readings = _cached(engine, method, forward, len(batches) - 1, statistics)
+        readings, seen = _cached(engine, method, forward, len(batches) - 1, statistics)
     statistics.restore()
-    return readings
+    method.remember(seen)
+    return readings | {name: value / ranks.count() for name, value in method.readings(seen).items()}
 
 
-def _summed(engine: Engine, forward: Callable[[int], Outputs], counts: Sequence[Tensor]) -> dict[str, Tensor]:
+def _summed(engine: Engine, forward: Callable[[int], Outputs], counts: Sequence[Tensor]) -> tuple[Outputs, Outputs]:
+    """The readings, and the global batch's tallies."""
+    tallies = dict[str, Tensor]()
     with engine.exchange.running():
         count, readings = ranks.add_up(torch.stack(list(counts)).sum(0)).clamp(min=1), dict[str, Tensor]()
     for index in range(len(counts)):
         with engine.accumulating(last := index == len(counts) - 1):
-            sums = forward(index)
+            sums = dict(forward(index))
+            for name in [name for name in sums if name.startswith(TALLY)]:
+                tallies[name] = sums.pop(name).detach() + tallies.get(name, 0)
             means = torch.stack(list(sums.values())) / count
             loss, terms = means.sum(), {f"loss/{name}": mean for name, mean in zip(sums, means, strict=True)}
             engine.backward(loss * _poison(loss) * ranks.count(), last)
         readings = {name: term.detach() + readings.get(name, 0) for name, term in {"loss": loss, **terms}.items()}
-    return readings
+    with engine.exchange.running():
+        return readings, {name.removeprefix(TALLY): ranks.add_up(tally) for name, tally in tallies.items()}
 
 
 def _cached(
@@ -58,7 +64,9 @@ def _cached(
     forward: Callable[[int], Outputs],
     replays: int,
     statistics: "RunningStatistics",
-) -> dict[str, Tensor]:
+) -> tuple[Outputs, Outputs]:
+    """The readings, and the global batch's outputs."""
+
     def backward(outputs: Outputs, index: int, last: bool) -> None:
         # Engines average over the ranks, but each rank's gradient is a part of one sum.
         pull = sum(((outputs[name] * parts[index]).sum() for name, parts in gradients.items()), torch.zeros(()))
@@ -69,12 +77,12 @@ def _cached(
     with engine.accumulating(last=not replays):
         live = forward(replays)
         statistics.note()
-        readings, gradients = _output_gradients(method, [*cached, live], engine.exchange)
+        loss, whole, gradients = _output_gradients(method, [*cached, live], engine.exchange)
         backward(live, replays, last=not replays)
     for index in range(replays):
         with engine.accumulating(last=index == replays - 1):
             backward(forward(index), index, last=index == replays - 1)
-    return readings
+    return {"loss": loss}, whole
 
 
 class RunningStatistics:
@@ -101,17 +109,16 @@ class RunningStatistics:
 
 def _output_gradients(
     method: ContrastiveMethod, parts: list[Outputs], exchange: Stopwatch
-) -> tuple[dict[str, Tensor], dict[str, Sequence[Tensor]]]:
-    """This rank's readings, and the global loss's gradient for each output of each of its micro-batches."""
+) -> tuple[Tensor, Outputs, dict[str, Sequence[Tensor]]]:
+    """This rank's share of the loss, all ranks' outputs, and the gradient for each output of its own micro-batches."""
     learned = [name for name, output in parts[-1].items() if output.requires_grad]
     sizes = [len(part[learned[0]]) for part in parts]
     with exchange.running():
         whole = {name: ranks.concatenate(torch.cat([part[name].detach() for part in parts])) for name in parts[-1]}
-    readings = {name: value / ranks.count() for name, value in method.readings(whole).items()}
     loss, gradients = tiled_gradients(method, whole, learned, ranks.own_share(ranks.count() * sum(sizes)))
     with exchange.running():
         own = [ranks.sum_own_rows(gradient).split(sizes) for gradient in gradients]
-    return {"loss": loss, **readings}, dict(zip(learned, own, strict=True))
+    return loss, whole, dict(zip(learned, own, strict=True))
 
 
 def tiled_gradients(

@@ -9,6 +9,7 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from data_pipelines.collection import has_field
+from data_pipelines.errors import InputError
 from data_pipelines.files import atomic
 from data_pipelines.held_out import Remainder
 from data_pipelines.sample import Collection
@@ -18,6 +19,7 @@ from vlp.evaluation.settings import EvalSettings
 from vlp.evaluation.tasks import FUSED_TASKS, Evaluation
 from vlp.hub.folder import WEIGHTS_NAME, read_provenance, read_tensors, write_model
 from vlp.hub.privacy import public_tree
+from vlp.methods.image_settings import ImageSettings
 from vlp.methods.method import Method
 from vlp.model import Model
 from vlp.train import setup
@@ -150,6 +152,10 @@ def _task(method: Method, source: Collection) -> str:
     """What the model is being trained for on this source."""
     if method.settings.method == "dual":
         return "classification" if has_only_labels(source) else "retrieval"
+    if method.settings.method == "supervised":
+        return "classification"
+    if isinstance(method.settings, ImageSettings):
+        raise InputError("data.held_out does not apply to self-supervision. Add an `eval` with the task knn.")
     if method.settings.method == "grounded":
         return "detection" if has_only_labels(source) else "phrases"
     tasks = ("vqa", "nlvr2", "matching", "captioning", "masked-words")

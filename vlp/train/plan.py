@@ -11,7 +11,7 @@ from vlp.train.cost import Probe
 from vlp.train.settings import Recipe
 from vlp.train.sizing import check_start, implied_loss, sized
 
-_STAND_IN = "scenes:train:64"
+_STAND_IN, _LABELLED_STAND_IN = "scenes:train:64", "scenes:classes:64"
 
 
 class Cluster(NamedTuple):
@@ -50,7 +50,8 @@ def plan(recipe: Recipe, cluster: Cluster) -> Plan:
     if not own_data:
         if recipe.train.epochs:
             raise InputError("This recipe's length depends on its data. Add data.train=PATH.")
-        recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"train": _STAND_IN})})
+        scenes = _LABELLED_STAND_IN if recipe.model.method == "supervised" else _STAND_IN
+        recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"train": scenes})})
     sources, cpu = setup.open_sources(recipe), torch.device("cpu")
     recipe = sized(recipe, sum(sum(source.counts) for source in sources))
     if recipe.train.batch_size % cluster.gpus:

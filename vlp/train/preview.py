@@ -15,6 +15,7 @@ from data_pipelines.contact_sheet import Captioned, as_cell, check_sheet_name, w
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import Collection, Sample
 from data_pipelines.stream import Stream
+from vlp.methods.image_settings import ImageSettings
 from vlp.methods.settings import GroundedSettings
 from vlp.train.recipe import load_recipe
 
@@ -33,9 +34,16 @@ def draw_preview(path: Path, collection: Collection, recipe_name: str | None) ->
         require_field(collection, "boxes", recipe_name or "grounding")
         pictures, _ = stream.read(1, range(count), partial(_with_boxes, model, recipe.data.augment))
         write_sheet(path, pictures, _SIDE_WITH_BOXES)
+    elif isinstance(model, ImageSettings):
+        pictures, _ = stream.read(1, range(count), partial(_with_key, model.preprocess, recipe.data.augment))
+        write_sheet(path, pictures)
     else:
         pictures, _ = stream.read(1, range(count), partial(_with_caption, model.preprocess, recipe.data.augment))
         write_sheet(path, pictures)
+
+
+def _with_key(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:
+    return preprocess.to_image(augment(sample.image, preprocess, random)), sample.key
 
 
 def _with_caption(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:

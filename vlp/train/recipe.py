@@ -7,7 +7,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from data_pipelines.errors import InputError
-from vlp.train.recipe_files import Tree, apply_overrides, find_recipe, read_tree, suggestion
+from vlp.train.recipe_files import METHOD_KEYS_OF_A_TOWER, Tree, apply_overrides, find_recipe, read_tree, suggestion
 from vlp.train.settings import Recipe
 
 S = TypeVar("S", bound=BaseModel)
@@ -24,6 +24,12 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
             f"{ignored[0]} cannot apply: with `init`, the architecture is that of the model it names. "
             "tune.image_size and tune.text_length change its inputs."
         )
+    kept = tuple(f"model.image.{key}=" for key in METHOD_KEYS_OF_A_TOWER)
+    ignored = [
+        key for key in overrides if key.startswith(("model.image.", "model.image=")) and not key.startswith(kept)
+    ]
+    if tree.get("init_image") and ignored:
+        raise InputError(f"{ignored[0]} cannot apply: with `init_image`, the tower is that of the model it names.")
     if isinstance(tree.get("version"), int) and tree["version"] != 1:
         raise InputError(f"{name} has format version {tree['version']}; this vlp reads up to 1. Upgrade vlp.")
     return checked(Recipe, tree)

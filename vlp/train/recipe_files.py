@@ -15,11 +15,42 @@ Tree = dict[str, Any]
 _PACKAGE = Path(__file__).parents[1]
 LAUNCH_FOLDER = _PACKAGE / "launch" if (_PACKAGE / "launch").is_dir() else _PACKAGE.parent / "launch"
 # Read as YAML, a path such as `007` or `{a,b}.tar` would turn into something else.
-_PATH_KEYS = {"out", "init", "train", "data", "train_data", "split", "images", "name", "rerank", "teacher"}
+_PATH_KEYS = {
+    "out",
+    "init",
+    "init_image",
+    "codebook",
+    "feature_model",
+    "train",
+    "data",
+    "train_data",
+    "split",
+    "images",
+    "name",
+    "rerank",
+    "teacher",
+}
+
+METHOD_KEYS_OF_A_TOWER = {"projection", "stride", "dropout", "drop_path", "frozen_statistics"}
+"""They say how a method uses a tower, and hold none of its weights."""
 
 
 def shipped_recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted((LAUNCH_FOLDER / "recipes").glob("*.yaml"))}
+
+
+def named_towers() -> dict[str, Tree]:
+    """Each has its `tower` and its paper's image `size`."""
+    return yaml.safe_load((LAUNCH_FOLDER / "towers.yaml").read_bytes())
+
+
+def named_tower(name: str) -> Tree:
+    if name.lower() not in (towers := named_towers()):
+        raise InputError(
+            f"No tower is named {name!r}.{suggestion(name, towers)} `vlp towers` lists them, "
+            "model.image={kind: timm, name: NAME} takes any of timm's, and init_image=MODEL takes a trained one."
+        )
+    return towers[name.lower()]
 
 
 def find_recipe(name: str, beside: Path = Path()) -> Path:
@@ -38,9 +69,10 @@ def read_tree(path: Path, within: tuple[Path, ...] = ()) -> Tree:
     tree = _parse(path.read_bytes(), path) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
-    if (base := tree.pop("base", None)) is None:
-        return tree
-    return _merged(read_tree(find_recipe(str(base), path.parent), (*within, path.resolve())), tree)
+    base = tree.pop("base", None)
+    return _merged(
+        {} if base is None else read_tree(find_recipe(str(base), path.parent), (*within, path.resolve())), tree
+    )
 
 
 def apply_overrides(tree: Tree, overrides: Sequence[str]) -> None:
@@ -55,7 +87,7 @@ def apply_overrides(tree: Tree, overrides: Sequence[str]) -> None:
             if not isinstance(section, dict):
                 raise InputError(f"Cannot set {key}: {parent} is a value, not a section.")
         is_path = leaf in _PATH_KEYS and text != "null" and not text.startswith("[") and ": " not in text
-        section.update(_merged(section, {leaf: text if is_path else _parse(text, key)}))
+        section.update(_merged(section, {leaf: text if is_path else _parse(text, key)}, ".".join(parents)))
 
 
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
@@ -72,13 +104,19 @@ def flattened(tree: Tree, prefix: str = "") -> Tree:
     return flat
 
 
-def _merged(base: Tree, changes: Tree) -> Tree:
+def _merged(base: Tree, changes: Tree, section: str = "") -> Tree:
     """Sections merge key by key. An empty one, or one of another kind or method, replaces what was there."""
     merged = dict(base)
     for key, value in changes.items():
-        old = base.get(key)
-        merges = isinstance(old, dict) and isinstance(value, dict) and value and _same_kind(old, value)
-        merged[key] = _merged(old, value) if merges else value  # type: ignore[arg-type]
+        old, path = base.get(key), f"{section}.{key}".removeprefix(".")
+        if path == "model.image" and isinstance(value, str):
+            merged[key] = named_tower(value)["tower"]
+            if isinstance(old, dict) and "stride" in old:
+                merged[key]["stride"] = old["stride"]
+        elif isinstance(value, dict) and value:
+            merged[key] = _merged(old if isinstance(old, dict) and _same_kind(old, value) else {}, value, path)
+        else:
+            merged[key] = value
     return merged
 
 

@@ -7,9 +7,8 @@ from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, remove, remove_partial
 from data_pipelines.stream import Stream
 from vlp import ranks
-from vlp.methods.fused_settings import FusedSettings
 from vlp.train.checkpoint import TrainerState, is_whole, read_state
-from vlp.train.fitting import FITTED_KEYS
+from vlp.train.fitting import fitted_keys
 from vlp.train.recipe import load_recipe, to_yaml
 from vlp.train.recipe_files import flattened, read_tree
 from vlp.train.reporting import say
@@ -19,13 +18,19 @@ from vlp.train.settings import Recipe
 
 def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
     """What cannot change within a run. Data is known by its contents, so it may move."""
-    fitted = FITTED_KEYS if isinstance(recipe.model, FusedSettings) else None
+    fitted: Any = fitted_keys(recipe.model) | (
+        {"image": True, "preprocess": {"mean", "std"}} if recipe.init_image else {}
+    )
     origin = {"init": recipe.init} if recipe.init else {"model": recipe.model.model_dump(mode="json", exclude=fitted)}
     data = [
         f"{sum(collection.counts):,} samples (fingerprint {collection.fingerprint:016x}) of weight {source.weight}"
         for collection, source in zip(stream.collections, recipe.data.sources, strict=True)
     ]
-    fixed: dict[str, Any] = {"seed": recipe.seed, "train.batch_size": recipe.train.batch_size}
+    fixed: dict[str, Any] = {
+        "init_image": recipe.init_image,
+        "seed": recipe.seed,
+        "train.batch_size": recipe.train.batch_size,
+    }
     fixed |= {"optim.name": recipe.optim.name, "optim.ema": bool(recipe.optim.ema)}
     fixed["locked towers"] = [tower for tower in ("image", "text") if not getattr(recipe.optim, f"{tower}_lr_scale")]
     fixed |= {"optim.trained_layers": recipe.optim.trained_layers, "tune": recipe.tune.model_dump()}

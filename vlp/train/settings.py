@@ -6,10 +6,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from data_pipelines.augment import Augment
 from data_pipelines.settings import Settings
+from vlp.encoders.settings import Fraction
 from vlp.evaluation.settings import EvalSettings
 from vlp.methods.settings import DualSettings, LossSettings, ModelSettings
-
-Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 class WeightedSource(Settings):
@@ -110,6 +109,8 @@ class Recipe(Settings):
     out: str
     seed: NonNegativeInt = 0
     init: str | None = None
+    init_image: str | None = None
+    """A model whose image tower, with its weights, takes the place of `model.image`."""
     model: ModelSettings = DualSettings()
     loss: LossSettings = LossSettings()
     data: DataSettings = DataSettings()
@@ -130,6 +131,8 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.init and self.init_image:
+            raise ValueError("init takes a whole model and init_image its image tower. Set only one of them")
         steps_are_known = self.train.epochs is None or "steps" in self.train.model_fields_set
         if steps_are_known and self.warmup_steps > self.train.steps:
             raise ValueError(

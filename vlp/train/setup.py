@@ -11,33 +11,37 @@ from data_pipelines.errors import InputError
 from data_pipelines.held_out import Remainder
 from data_pipelines.loader import Loader, micro_batch_slots
 from data_pipelines.sample import Collection
+from data_pipelines.sources.record import Options
 from data_pipelines.stream import Stream
 from data_pipelines.workers import spare_workers
 from vlp import ranks
+from vlp.hub.donor import load_donor, take_tower, with_donors_tower
 from vlp.hub.loading import load_method
 from vlp.hub.resizing import resized
 from vlp.hub.starting_weights import fresh_method
-from vlp.methods.dual import DualEncoder
 from vlp.methods.fused import Fused
 from vlp.methods.fused_settings import FusedSettings
+from vlp.methods.image_settings import MaskedSettings, SupervisedSettings, TeacherSettings
 from vlp.methods.method import Method
+from vlp.methods.teacher import Follower
 from vlp.train import launch
 from vlp.train.checkpoint import restore_adapters
 from vlp.train.engine import Engine
-from vlp.train.fitting import fitted, refitted
+from vlp.train.fitting import fitted, refitted, with_classes, with_code_width
 from vlp.train.lora import add_adapters
 from vlp.train.optimiser import lock_weights
 from vlp.train.reporting import say
 from vlp.train.settings import Recipe
 from vlp.train.sizing import implied_loss
+from vlp.train.teachers import add_teachers
 
 
 def open_sources(recipe: Recipe) -> list[Collection]:
     if not recipe.data.sources:
         raise InputError("data.train is not set. Add data.train=PATH: shards, or anything that `vlp pack` takes.")
-    opened = [
-        open_collection(source.path, cache_bytes=round(recipe.data.cache_gb * 1e9)) for source in recipe.data.sources
-    ]
+    options = Options(bare_images=isinstance(recipe.model, MaskedSettings | TeacherSettings))
+    cache_bytes = round(recipe.data.cache_gb * 1e9)
+    opened = [open_collection(source.path, options, cache_bytes=cache_bytes) for source in recipe.data.sources]
     if len(set(ranks.collect(tuple(collection.fingerprint for collection in opened)))) > 1:
         raise InputError("The ranks see different data at data.train. Every machine needs the same files.")
     return [
@@ -62,25 +66,33 @@ def given_method(recipe: Recipe) -> Method:
 
 
 def starting_method(recipe: Recipe, stream: Stream | None = None) -> Method:
-    """A fused model's heads follow from the recipe's loss and data."""
+    """A fused model's heads, and a classifier's classes, follow from the recipe's loss and data."""
     start = given_method(recipe) if recipe.init else None
     settings = start.settings if start else recipe.model
+    if donor := load_donor(recipe.init_image, "init_image") if recipe.init_image else None:
+        settings = with_donors_tower(settings, donor)
+    if isinstance(settings, SupervisedSettings) and not start:
+        settings = with_classes(settings, (stream or open_stream(recipe)).collections[0])
+    if isinstance(settings, MaskedSettings) and not start:
+        settings = with_code_width(settings)
     if isinstance(settings, FusedSettings):
         collections = (stream or open_stream(recipe)).collections
         settings = fitted(settings, implied_loss(recipe, settings, collections), collections)
     torch.manual_seed(recipe.seed)
     if isinstance(start, Fused):
         return refitted(start, settings)
-    return start or fresh_method(settings)
+    method = start or fresh_method(settings)
+    if donor:
+        take_tower(method, donor)
+    return method
 
 
 def equip(recipe: Recipe, method: Method, checkpoint: Path | None, device: torch.device) -> None:
     """Adds what only training needs: a teacher, and adapters. Locks the weights that are not to learn."""
-    if recipe.loss.teacher and isinstance(method, DualEncoder):
-        if not isinstance(teacher := load_method(recipe.loss.teacher), DualEncoder):
-            raise InputError(f"loss.teacher: {recipe.loss.teacher} is not a dual encoder.")
-        method.learn_from(teacher.to(device))
+    add_teachers(method, recipe.loss.teacher, device)
     if recipe.tune.lora_rank:
+        if isinstance(method, Follower):
+            raise InputError("tune.lora_rank does not apply to a model whose teacher is the average of its weights.")
         torch.manual_seed(recipe.seed)
         add_adapters(method, recipe.tune)
         if checkpoint:

@@ -16,9 +16,12 @@ from data_pipelines.storage.urls import shown
 from data_pipelines.workers import leave_cores_to
 from vlp import ranks
 from vlp.hub.folder import read_model
+from vlp.methods.masked import Beit
+from vlp.methods.teacher import Follower
 from vlp.train import launch, lora, setup
 from vlp.train.budget import with_fitting_micro_batches
 from vlp.train.checkpoint import restore_optimiser, save_checkpoint
+from vlp.train.codebook import fill_codebook
 from vlp.train.gradient_cache import accumulate_gradient
 from vlp.train.health import BadSamples, SkippedSteps
 from vlp.train.interruption import Interruption
@@ -51,6 +54,8 @@ class Trainer:
         self.judge = Judge(recipe, self.folder, self.method, sources, accelerator)
         setup.equip(recipe, self.method, checkpoint, accelerator.device)
         self.loader = setup.build_loader(recipe, stream, self.method, accelerator.device)
+        if isinstance(self.method, Beit) and not (checkpoint or recipe.init):
+            fill_codebook(self.method, self.loader)
         leave_cores_to(self.loader.workers)
         if recipe.train.micro_batch_size == "auto":
             precision, stage = launch.precision_of(accelerator), launch.zero_stage(accelerator)
@@ -97,6 +102,9 @@ class Trainer:
         schedule(self.engine.optimiser, self.recipe, step)
         readings = accumulate_gradient(self.engine, batches, stable_hash(self.recipe.seed, step))
         readings["grad_norm"] = self.engine.step() / ranks.count()
+        if isinstance(self.method, Follower):
+            with self.engine.student() as student:
+                self.method.follow(student, (step - 1) / self.recipe.train.steps)
         replaced = [bad for batch in batches for bad in batch.replaced]
         self._bad_samples.name(replaced)
         slots = (slot for own in self.loader.slots for slot in own)

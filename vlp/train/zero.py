@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from deepspeed import utils as shards
 from deepspeed.comm import comm
+from deepspeed.runtime.zero import GatheredParameters
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -91,6 +92,9 @@ class ZeroEngine(Engine):
         else:
             start_state(self.optimiser, zero.single_partition_of_fp32_groups, self.settings)
             zero._lazy_init_hp_params_optimizer_state()
+
+    def _gathered(self) -> AbstractContextManager[object]:
+        return GatheredParameters(list(self.method.parameters()))
 
     def _whole(self, weight: nn.Parameter, state: str | None) -> Tensor:
         if state is None:

@@ -11,7 +11,7 @@ from data_pipelines.scenes.splits import scene
 from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest
 from data_pipelines.shards.writer import write_manifest, write_shard
-from tests.support import fused, heads, runs
+from tests.support import fused, heads, image_runs, runs
 from vlp.train import setup
 
 EVALUATED = (
@@ -50,6 +50,8 @@ FUSED = {
     "unit": ("loss={masked_words: 1, captions: 1, ranking: 1, transport: 0.1, negatives: hard}", EVERY_TASK),
 }
 FUSED_STAGES = [*((case, 3) for case in FUSED), ("unit", 0), ("unit", 2)]
+IMAGE_STAGES = [*((case, 3) for case in image_runs.RECIPES), ("mae", 0), ("moby", 0), ("dino", 0), ("dino", 2)]
+IMAGE_RESUMED = ("beit", "moby", "esvit")
 
 
 def tunings(folder):
@@ -92,6 +94,8 @@ def folder(tmp_path_factory):
         fused.train(folder / f"alone-{case}", case, *overrides)
     for case, overrides in tunings(folder).items():
         runs.train(folder / f"alone-{case}", *overrides)
+    for case in image_runs.RECIPES:
+        image_runs.train(folder / f"alone-{case}-tower", case)
     runs.train(folder / "alone-muon", *MUON)
     runs.train(folder / "alone-long", *BF16, "train.precision=fp32")
     with runs.infinite_loss_at(2):
@@ -134,6 +138,14 @@ def folder(tmp_path_factory):
         add(case, stage, *fused.overrides(case, *FUSED[case]), recipe=case)
     for case in ("uniter", "simvlm"):
         add(f"{case}-bf16", 3, *fused.overrides(case, *FUSED[case], "train.precision=bf16", "eval={}"), recipe=case)
+    for case, stage in IMAGE_STAGES:
+        add(f"{case}-tower", stage, *image_runs.overrides(case, *SPLIT), recipe=case)
+    for case in IMAGE_RESUMED:
+        add(
+            f"{case}-resumed", 3, *image_runs.overrides(case, *SPLIT), recipe=case, resume=checkpoint(f"{case}-tower-3")
+        )
+    for case in ("mae", "moby", "esvit", "data2vec", "deit"):
+        add(f"{case}-half", 3, *image_runs.overrides(case, "train.precision=bf16"), recipe=case)
     add("muon", 0, *MUON, "train.micro_batch_size=auto")
     for stage in (2, 3):
         add("offload", stage, *CASES["softmax"], *SPLIT, offload=True)
@@ -180,6 +192,23 @@ def test_grounding_on_two_ranks_reaches_the_weights_of_one_process(folder, case,
 @pytest.mark.parametrize(("case", "stage"), FUSED_STAGES)
 def test_fused_models_on_two_ranks_reach_the_weights_and_scores_of_one_process(folder, case, stage):
     assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
+
+
+@pytest.mark.parametrize(("case", "stage"), IMAGE_STAGES)
+def test_towers_with_their_teachers_queues_and_centres_equal_those_of_one_process(folder, case, stage):
+    assert_same_run(launched(folder, f"{case}-tower", stage), folder / f"alone-{case}-tower")
+
+
+@pytest.mark.parametrize("case", IMAGE_RESUMED)
+def test_self_supervision_resumes_exactly_under_zero_3(folder, case):
+    resumed, whole = (runs.weights(launched(folder, f"{case}-{name}", 3)) for name in ("resumed", "tower"))
+    assert runs.largest_difference(resumed, whole) == 0
+
+
+@pytest.mark.parametrize("case", ["mae", "moby", "esvit", "data2vec", "deit"])
+def test_towers_train_in_bf16(folder, case):
+    run = launched(folder, f"{case}-half", 3, dtype="torch.bfloat16")
+    assert runs.column(run, "loss") == pytest.approx(runs.column(folder / f"alone-{case}-tower", "loss"), rel=0.05)
 
 
 @pytest.mark.parametrize("case", ["uniter", "simvlm"])

@@ -1,0 +1,60 @@
+"""`vlp towers` and `vlp draw`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from data_pipelines.errors import InputError
+from vlp.cli.inputs import image_files, readable
+from vlp.cli.options import AsJson, ImageNames, ModelName
+
+_MOST_DRAWN = 200
+
+
+def towers(
+    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Only these towers.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the towers that model.image=NAME takes, with their parameters, arithmetic and speed on this machine."""
+    from vlp.train.recipe_files import named_tower, named_towers
+
+    for name in names or ():
+        named_tower(name)
+    from vlp.train.tower_costs import tower_cost
+
+    if not as_json:
+        print("Tower           Pixels  Parameters  GFLOP an image  Images a second")
+    for cost in map(tower_cost, names or named_towers()):
+        name, size, parameters, gflops, speed = cost
+        row = f"{name:<16}{size:>6}{parameters / 1e6:>11.1f}M{gflops:>16.2f}{speed:>17,.1f}"
+        print(json.dumps(cost._asdict()) if as_json else row, flush=True)
+
+
+def draw(
+    model: ModelName,
+    images: ImageNames,
+    sheet: Annotated[Path, Option(help="The .png, .jpg or .html file to write.")],
+) -> None:
+    """Draw where a vision transformer attends and, for an MAE, how it fills in hidden patches."""
+    from data_pipelines.contact_sheet import check_sheet_name, write_sheet
+
+    check_sheet_name(sheet)
+    if len(files := list(image_files(images))) > _MOST_DRAWN:
+        raise InputError(f"A sheet takes at most {_MOST_DRAWN} images, and these are {len(files):,}.")
+    if sheet.resolve() in (Path(file).resolve() for file in files):
+        raise InputError(f"{sheet} is one of the images. Give the sheet another name.")
+    from data_pipelines.input_batches import for_each
+    from vlp import load
+    from vlp.drawing import drawable_tower, pictures
+
+    drawable_tower(method := load(model)._method)
+    results, cells = for_each(files, method.preprocess, lambda pixels, _: pictures(method, pixels)), []
+    try:
+        for number, drawn in readable(files, results, "Drawing"):
+            cells += [(image, f"{Path(files[number]).name}: {name}") for name, image in drawn.items()]
+    finally:  # Those that could be read are drawn.
+        if cells:
+            write_sheet(sheet, cells)
+            print(f"Wrote {sheet}.")

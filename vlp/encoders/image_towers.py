@@ -1,0 +1,31 @@
+"""Builds the image tower that a recipe describes, and refuses one that cannot take its images."""
+
+from collections.abc import Sequence
+
+from data_pipelines.preprocess import Preprocess
+from vlp.encoders.settings import TimmNetwork, TransformersSettings, VitSettings
+from vlp.encoders.timm_tower import TimmMaps, TimmTower
+from vlp.encoders.tower import MapTower, Tower
+from vlp.encoders.transformers_towers import TransformersImageTower, TransformersMaps
+from vlp.encoders.vit import VisionTransformer, VitMaps
+
+Backbone = VitSettings | TimmNetwork | TransformersSettings
+
+
+def image_tower(settings: Backbone, preprocess: Preprocess, fresh: bool) -> Tower:
+    """`fresh` is false when saved weights will follow."""
+    if isinstance(settings, VitSettings):
+        return VisionTransformer(settings, preprocess)
+    timm = isinstance(settings, TimmNetwork)
+    tower = TimmTower(settings, preprocess, fresh) if timm else TransformersImageTower(settings, preprocess)  # type: ignore[arg-type]
+    tower.lock_unused([tower.tried(preprocess.size)])
+    return tower
+
+
+def map_tower(settings: Backbone, preprocess: Preprocess, fresh: bool, strides: Sequence[int]) -> MapTower:
+    if isinstance(settings, VitSettings):
+        return VitMaps(settings, preprocess, strides, owl=False)
+    timm = isinstance(settings, TimmNetwork)
+    tower = TimmMaps(settings, preprocess, fresh, strides) if timm else TransformersMaps(settings, preprocess, strides)  # type: ignore[arg-type]
+    tower.lock_unused(tower.tried(preprocess.size))
+    return tower
