@@ -15,13 +15,15 @@ _EXAMPLES = 3
 _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 
 
-def inspect(collection: Collection, workers: int) -> dict[str, Any]:
+def inspect(collection: Collection, workers: int, bare_images: bool = False) -> dict[str, Any]:
     """Takes 8 bytes of memory for each image and each caption."""
     image_hashes, caption_hashes = array("q"), array("q")
     words, characters, widths, heights = (Counter[int]() for _ in range(4))
     causes, examples, runs = Counter[str](), list[str](), list(stored_runs(collection))
     extras = Counter[str]()
-    for run in track(survey(collection, runs, "its main field", workers), "Inspecting", len(runs)):
+    for run in track(
+        survey(collection, runs, None if bare_images else "its main field", workers), "Inspecting", len(runs)
+    ):
         for bad in run.bad:
             causes[bad.cause] += 1
             examples += [str(bad)] * (causes[bad.cause] <= _EXAMPLES)

@@ -52,6 +52,8 @@ class Packer:
     """Shrinks images whose shorter side is longer than this."""
     workers: int = min(32, os.cpu_count() or 1)
     rewrite: Rewriter | None = None
+    bare_images: bool = False
+    """Keeps images that have nothing else."""
 
     def pack(self, open_data: Callable[[], Collection], out: Path) -> PackReport:
         """The data is opened once `out` is ours, so that it can be used for scratch files."""
@@ -74,7 +76,8 @@ class Packer:
         return PackReport(sum(shard.samples for shard in shards), len(shards), skipped)
 
     def _write(self, data: Collection, out: Path) -> None:
-        job = stable_hash(data.fingerprint, self.shard_size, self.resize, self.rewrite and self.rewrite.fingerprint)
+        settings = self.shard_size, self.resize, self.rewrite and self.rewrite.fingerprint
+        job = stable_hash(data.fingerprint, *settings, *["bare images"] * self.bare_images)
         journal = out / UNFINISHED_NAME
         if (out / MANIFEST_NAME).exists():
             if _manifest(out).source != job:
@@ -127,7 +130,8 @@ class Packer:
         if isinstance(sample, UnusableSample):
             return sample
         try:
-            sample.require(sample.main_field)
+            if not self.bare_images:
+                sample.require(sample.main_field)
             sample, extension = self._with_portable_image(sample)
             if sample.second is None:
                 return to_members(sample, extension)

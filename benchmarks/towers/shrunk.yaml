@@ -5,7 +5,7 @@ all:
             drop_path: 0, layer_scale: null}
     preprocess: {size: 28, resize_to: null}
   data: {workers: 0}
-  train: {steps: 600, batch_size: 128, micro_batch_size: null, precision: fp32, log_every: 100}
+  train: {steps: 300, batch_size: 128, micro_batch_size: null, precision: fp32, log_every: 100}
   optim: {name: muon, lr: 0.004, schedule: linear, warmup: 0.05}
 mae:
   model: {objective: {masked_share: 0.5, normalised_pixels: false, decoder: {width: 48, layers: 1, heads: 2, mlp_ratio: 2}}}

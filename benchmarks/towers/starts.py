@@ -42,7 +42,7 @@ def main():
             *("model.preprocess.size=28", "train.steps=100", "eval={}"),
             f"eval.test={{task: classification, data: '{test}'}}",
         )
-        compare("clip", "demo", keys, [f"data.train={train}"], "eval/test/top1", options.work)
+        compare("clip", "demo", keys, [f"data.train={train}", "train.steps=1500"], "eval/test/top1", options.work)
     if "mdetr" in options.runs:
         scenes = "data={train: 'scenes:refs', augment: {flip: false}}", "train.batch_size=32"
         pretraining = *scenes, "model={image: {patch_size: 8}, preprocess: {size: 64}}"

@@ -12,7 +12,10 @@ from data_pipelines.sources.record import Options, Record, Source
 def read(root: Path, options: Options) -> Source:
     folders = list(subfolders(root))
     if not folders and not options.bare_images:
-        raise InputError(f"{root} has no class folders, .txt captions, metadata table or shards.")
+        raise InputError(
+            f"{root} has no class folders, .txt captions, metadata table or shards. "
+            "Images alone serve only self-supervision; to pack or inspect them, add --bare-images."
+        )
 
     def records() -> Iterator[Record | BadSample]:
         for path in filter(is_image, visible(root)):

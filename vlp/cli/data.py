@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 Out = Annotated[Path, Argument(metavar="OUT", help="The folder for the shards.")]
 ShardSize = Annotated[int, Option(min=1, max=1_000_000, help="Samples in a shard.")]
 
+BareImages = Annotated[
+    bool, Option("--bare-images", help="Take images with no caption or label, for self-supervision.")
+]
+
 
 def pack(
     source: Annotated[
@@ -43,6 +47,7 @@ def pack(
         list[Path] | None, Option(help="A bottom-up-attention TSV file to add; repeat it for several.")
     ] = None,
     region_classes: Annotated[Path | None, Option(help="The names of those regions' classes, one a line.")] = None,
+    bare_images: BareImages = False,
     shard_size: ShardSize = 5000,
 ) -> None:
     """Turn images and captions into shuffled webdataset shards. If it is stopped, run it again."""
@@ -55,7 +60,9 @@ def pack(
     if region_classes and not regions:
         raise InputError("--region-classes needs --regions.")
     lines = read_text(region_classes, encoding).splitlines() if region_classes else []
-    packer = Packer(shard_size, resize, rewrite=BottomUpFiles(regions, lines) if regions else None)
+    packer = Packer(
+        shard_size, resize, rewrite=BottomUpFiles(regions, lines) if regions else None, bare_images=bare_images
+    )
     options = Options(
         images=images,
         format=format,
@@ -65,6 +72,7 @@ def pack(
         image_column=image_column,
         caption_columns=caption_column or (),
         label_column=label_column,
+        bare_images=bare_images,
     )
     _print_report(packer.pack(lambda: open_collection(source, options, scratch=out), out), out)
 
@@ -78,6 +86,7 @@ def inspect(
         Path | None, Option(help="Draw samples and boxes, as training sees them, to this .png, .jpg or .html file.")
     ] = None,
     recipe: Annotated[str | None, Option(help="The recipe whose image size and augmentation --sheet shows.")] = None,
+    bare_images: BareImages = False,
     as_json: AsJson = False,
 ) -> None:
     """Count samples, bad samples and duplicates, and measure captions and images."""
@@ -85,7 +94,7 @@ def inspect(
     from data_pipelines.sample import Sample, stored_entries
     from data_pipelines.sources.record import Options
 
-    collection = open_collection(data, Options(images=images, split=split))
+    collection = open_collection(data, Options(images=images, split=split, bare_images=bare_images))
     if sheet:
         from vlp.train.preview import draw_preview
 
@@ -104,7 +113,7 @@ def inspect(
     from data_pipelines import inspection
     from data_pipelines.workers import own_cores
 
-    report = inspection.inspect(collection, min(16, own_cores()))
+    report = inspection.inspect(collection, min(16, own_cores()), bare_images)
     print(json.dumps(report) if as_json else _as_text(report))
 
 

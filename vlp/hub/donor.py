@@ -37,12 +37,23 @@ def with_donors_tower(settings: ModelSettings, donor: Method) -> ModelSettings:
         tower["config"]["image_size"] = settings.preprocess.size
     tower |= {key: own[key] for key in own.keys() & {"stride"}}
     tower.pop("pretrained", None)
+    if own["kind"] == "patches":  # A fused model reads the tower's map in their place.
+        tower["stride"] = tower.get("patch_size", settings.preprocess.patch_size)
+        tree["preprocess"] |= {"resize": "squash", "patch_size": None}
     tree["image"] = tower
     tree["preprocess"] |= donor.preprocess.model_dump(include={"mean", "std"})
     try:
         return checked(type(settings), tree)
     except InputError as error:
         raise InputError(f"init_image: its tower does not fit this recipe: {error}") from error
+
+
+def check_resumed(settings: ModelSettings, saved: Method) -> None:
+    """The run's identity leaves out the tower, of which the recipe sets only a few keys."""
+    kept = saved.settings.image.model_dump(include=METHOD_KEYS_OF_A_TOWER)
+    for key, now in settings.image.model_dump(include=set(kept)).items():
+        if (now or None) != (kept[key] or None):
+            raise InputError(f"model.image.{key} was {kept[key]}, and is {now}. Undo that, or set another `out`.")
 
 
 def take_tower(method: Method, donor: Method) -> None:

@@ -17,6 +17,7 @@ from vlp.hub.privacy import public_settings
 from vlp.methods.dual import DualEncoder
 from vlp.methods.fused import Fused
 from vlp.methods.grounded import Grounder
+from vlp.methods.image_method import ImageMethod
 from vlp.methods.method import Method
 from vlp.quiet import quiet_transformers
 
@@ -53,6 +54,8 @@ def _write_ours(method: Method, folder: Path) -> Exported:
 
 
 def _write_theirs(method: Method, folder: Path, format: Format, name: str) -> Exported:
+    if isinstance(method, ImageMethod):
+        raise InputError(f"An image tower alone cannot be exported to {format}. Use --format vlp.")
     if format != "onnx" and (designs := getattr(method.settings.image, "own_designs", None)):
         raise refusal(format, f"its vision transformer has nothing like this model's image.{designs[0]}")
     if format == "transformers" and isinstance(method, Fused):

@@ -32,10 +32,10 @@ def resized(start: Method, image_size: int | None, text_length: int | None) -> M
 
 
 def copy_resampled(name: str, old: Tensor, new: Tensor, resample: Callable[[Tensor, int], Tensor]) -> None:
-    """Only a table of positions may differ in size."""
+    """Only a table of absolute positions may differ in size."""
     if old.shape == new.shape:
         new.copy_(old)
-    elif "pos" in name and new.ndim > 1 and new.numel() == new.shape[-2] * old.shape[-1]:
+    elif "pos" in name and "rel" not in name and new.ndim > 1 and new.numel() == new.shape[-2] * old.shape[-1]:
         new.copy_(resample(old.flatten(0, -2), new.shape[-2]))
     else:
         raise InputError(f"This model's inputs cannot be resized: the weight {name} depends on their size.")

@@ -61,7 +61,10 @@ class FusedSettings(Settings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if isinstance(self.image, PatchSettings) != bool(self.preprocess.patch_size):
-            raise ValueError("an image of the kind `patches` goes together with preprocess.patch_size")
+            raise ValueError(
+                "an image of the kind `patches` goes together with preprocess.patch_size. Any other kind needs "
+                "model.preprocess={resize: squash, patch_size: null}"
+            )
         if isinstance(self.image, MapSettings) and self.preprocess.size % self.image.stride:
             raise ValueError(f"image.stride {self.image.stride} does not divide preprocess.size {self.preprocess.size}")
         if self.tokenizer.name == "clip" or self.tokenizer.pad or self.tokenizer.clean or self.tokenizer.end != "keep":

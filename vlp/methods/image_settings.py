@@ -11,10 +11,17 @@ from vlp.encoders.settings import BackboneSettings, BlockSettings, Fraction, Vit
 MaskedShare = Annotated[float, Field(gt=0, lt=1)]
 
 
+class DecoderSettings(BlockSettings):
+    width: PositiveInt = 512
+    layers: PositiveInt = 8
+    heads: PositiveInt = 16
+    norm_eps: PositiveFloat = 1e-6
+
+
 class MaeSettings(Settings):
     kind: Literal["mae"] = "mae"
     masked_share: MaskedShare = 0.75
-    decoder: BlockSettings = BlockSettings(width=512, layers=8, heads=16, norm_eps=1e-6)
+    decoder: DecoderSettings = DecoderSettings()
     normalised_pixels: bool = True
     """Each patch is predicted after its own mean and variance are taken out."""
 
@@ -68,11 +75,13 @@ class Data2vecSettings(Settings):
 
 
 class ImageSettings(Settings):
-    image: BackboneSettings = VitSettings(input_norm=False, norm_eps=1e-6)
-    preprocess: Preprocess = Preprocess(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+    image: BackboneSettings = VitSettings()
+    preprocess: Preprocess = Preprocess()
 
     @model_validator(mode="after")
     def _tower_fits(self) -> Self:
+        if self.image.projection != "linear":
+            raise ValueError("image.projection is for dual encoders")
         if self.preprocess.patch_size:
             raise ValueError("preprocess.resize must be crop, squash or pad")
         if isinstance(self.image, VitSettings) and self.image.patch_size > self.preprocess.size:

@@ -50,6 +50,7 @@ class Follower(ImageMethod):
             share *= (1 + math.cos(math.pi * progress)) / 2
         own = {name: one for name, one in self.teacher.named_buffers() if name in student and one.is_floating_point()}
         torch._foreach_lerp_(list(own.values()), [student[name].float() for name in own], share)
+        self.teacher.eval()  # Makes LeViT and its kin drop what they cached of the old weights.
 
 
 class Moco(Follower, ContrastiveImageMethod):

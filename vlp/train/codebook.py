@@ -18,9 +18,8 @@ _PATCHES_FOR_A_CODE, _PATCHES_OF_AN_IMAGE, _IMAGES_AT_ONCE, _ROUNDS = 32, 32, 64
 def fill_codebook(method: Beit, loader: Loader) -> None:
     """All ranks must call this."""
     name = method.settings.objective.codebook
-    method.codebook.copy_(
-        _read(name, method.codebook.shape) if name else ranks.on_first(lambda: _fitted(method, loader))
-    )
+    codes = _read(name, method.codebook.shape) if name else ranks.on_first(lambda: _fitted(method, loader))
+    method.codebook.copy_(codes)  # Looked up only now: fitting moves the method, which replaces its buffers.
 
 
 def _read(name: str, shape: torch.Size) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
@@ -30,7 +31,8 @@ class Probe:
 
     def flops(self) -> float:
         """Of a sample's matrix products, forward and backward. Nothing that is computed twice counts twice."""
-        with self._leaving_no_trace(), Arithmetic() as counted:
+        # No backward pass follows, so nothing is kept for one: the run may fit only with its ways to save memory.
+        with self._leaving_no_trace(), saved_tensors_hooks(torch.numel, torch.empty), Arithmetic() as counted:
             self._forward()
         return counted.flops / self.samples
 

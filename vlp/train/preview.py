@@ -13,7 +13,7 @@ from data_pipelines.box_drawing import LabelledBox, draw_boxes
 from data_pipelines.collection import has_field, require_field
 from data_pipelines.contact_sheet import Captioned, as_cell, check_sheet_name, write_sheet
 from data_pipelines.preprocess import Preprocess
-from data_pipelines.sample import Collection, Sample
+from data_pipelines.sample import Collection, Field, Sample
 from data_pipelines.stream import Stream
 from vlp.methods.image_settings import ImageSettings
 from vlp.methods.settings import GroundedSettings
@@ -21,6 +21,7 @@ from vlp.train.recipe import load_recipe
 
 _USUAL_RECIPE = "clip-vit-b32"
 _PICTURES = 32
+_TEXTS: tuple[Field, ...] = ("captions", "questions", "statements")
 _SIDE_WITH_BOXES = 360  # Labels need room.
 
 
@@ -34,7 +35,7 @@ def draw_preview(path: Path, collection: Collection, recipe_name: str | None) ->
         require_field(collection, "boxes", recipe_name or "grounding")
         pictures, _ = stream.read(1, range(count), partial(_with_boxes, model, recipe.data.augment))
         write_sheet(path, pictures, _SIDE_WITH_BOXES)
-    elif isinstance(model, ImageSettings):
+    elif isinstance(model, ImageSettings) or not (recipe_name or any(has_field(collection, one) for one in _TEXTS)):
         pictures, _ = stream.read(1, range(count), partial(_with_key, model.preprocess, recipe.data.augment))
         write_sheet(path, pictures)
     else:

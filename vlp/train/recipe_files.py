@@ -111,8 +111,8 @@ def _merged(base: Tree, changes: Tree, section: str = "") -> Tree:
         old, path = base.get(key), f"{section}.{key}".removeprefix(".")
         if path == "model.image" and isinstance(value, str):
             merged[key] = named_tower(value)["tower"]
-            if isinstance(old, dict) and "stride" in old:
-                merged[key]["stride"] = old["stride"]
+            kept = {"stride", "frozen_statistics"} if merged[key]["kind"] == "timm" else {"stride"}
+            merged[key] |= {name: old[name] for name in kept if isinstance(old, dict) and name in old}
         elif isinstance(value, dict) and value:
             merged[key] = _merged(old if isinstance(old, dict) and _same_kind(old, value) else {}, value, path)
         else:

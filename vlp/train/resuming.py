@@ -18,8 +18,11 @@ from vlp.train.settings import Recipe
 
 def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
     """What cannot change within a run. Data is known by its contents, so it may move."""
+    fused = "fusion" in type(recipe.model).model_fields
     fitted: Any = fitted_keys(recipe.model) | (
-        {"image": True, "preprocess": {"mean", "std"}} if recipe.init_image else {}
+        {"image": True, "preprocess": {"mean", "std", "resize", "patch_size"} if fused else {"mean", "std"}}
+        if recipe.init_image
+        else {}
     )
     origin = {"init": recipe.init} if recipe.init else {"model": recipe.model.model_dump(mode="json", exclude=fitted)}
     data = [

@@ -32,7 +32,7 @@ from vlp.train.lora import add_adapters
 from vlp.train.optimiser import lock_weights
 from vlp.train.reporting import say
 from vlp.train.settings import Recipe
-from vlp.train.sizing import implied_loss
+from vlp.train.sizing import check_continuation, implied_loss
 from vlp.train.teachers import add_teachers
 
 
@@ -62,6 +62,7 @@ def open_stream(recipe: Recipe, collections: list[Collection] | None = None) -> 
 def given_method(recipe: Recipe) -> Method:
     """The one that `init` names, at the recipe's sizes."""
     method, tune = load_method(str(recipe.init)), recipe.tune
+    check_continuation(recipe, method.settings)
     return resized(method, tune.image_size, tune.text_length) if tune.image_size or tune.text_length else method
 
 

@@ -8,6 +8,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.sample import Collection
 from vlp import ranks
 from vlp.methods.fused_settings import OBJECTIVES, FusedSettings
+from vlp.methods.image_settings import ImageSettings, MaskedSettings, TeacherSettings
 from vlp.methods.settings import LossSettings, ModelSettings
 from vlp.train.recipe import checked, left_to_the_data
 from vlp.train.settings import Recipe
@@ -27,6 +28,23 @@ def check_start(recipe: Recipe) -> None:
         raise InputError(f"This recipe fine-tunes a model (it sets {tuning[0]}). Name one with init=MODEL.")
     if recipe.result.keep == "best" and not (recipe.train.eval_every and (recipe.eval or recipe.data.held_out)):
         raise InputError("result.keep=best needs an evaluation. Set data.held_out or `eval`, or result.keep=last.")
+
+
+def check_continuation(recipe: Recipe, start: ModelSettings) -> None:
+    """`init` goes on with the model's own method, which a user who names a tower rarely means."""
+    was, now = (getattr(getattr(one, "objective", None), "kind", one.method) for one in (start, recipe.model))
+    if was != now and (isinstance(recipe.model, ImageSettings) or isinstance(start, MaskedSettings | TeacherSettings)):
+        raise InputError(
+            f"init={recipe.init} would go on with its own method, {was}, which is not this recipe's. "
+            "To start from its image tower, name it with init_image instead."
+        )
+    if (describer := getattr(getattr(start, "objective", None), "feature_model", None)) and not {"/", ":"} & set(
+        describer
+    ):
+        raise InputError(
+            f"{recipe.init} learned from a local feature model, whose path it does not keep. Name it with init_image "
+            "instead, with that feature_model and its own model.safetensors as model.objective.codebook."
+        )
 
 
 def sized(recipe: Recipe, samples: int) -> Recipe:

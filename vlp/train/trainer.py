@@ -15,6 +15,7 @@ from data_pipelines.hashing import stable_hash
 from data_pipelines.storage.urls import shown
 from data_pipelines.workers import leave_cores_to
 from vlp import ranks
+from vlp.hub.donor import check_resumed
 from vlp.hub.folder import read_model
 from vlp.methods.masked import Beit
 from vlp.methods.teacher import Follower
@@ -49,6 +50,8 @@ class Trainer:
         ranks.on_first(self._lock_folder)
         checkpoint, self.state = find_start(self.folder, recipe, stream)
         self.method = read_model(checkpoint) if checkpoint else setup.starting_method(recipe, stream)
+        if checkpoint and recipe.init_image:
+            check_resumed(recipe.model, self.method)
         settled = {"model": self.method.settings, "loss": implied_loss(recipe, self.method.settings, sources)}
         self.recipe = recipe = recipe.model_copy(update=settled)
         self.judge = Judge(recipe, self.folder, self.method, sources, accelerator)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ from data_pipelines.views import Masking
 from tests.support import fused, image_runs, runs
 from vlp.drawing import attention_maps
 from vlp.encoders.patches import as_patches
+from vlp.hub.resizing import copy_resampled, on_grid
+from vlp.methods.masked import Beit
 from vlp.objectives import self_supervised as losses
 from vlp.train import setup
 
@@ -174,6 +177,59 @@ def test_beits_tokenizer_is_fitted_supplied_or_made_of_another_models_features(t
     run = image_runs.train(tmp_path / "run", "beit", supplied, f"model.objective.feature_model={trained['dino']}")
     assert torch.equal(runs.weights(run)["codebook"], mine)
     assert str(tmp_path) not in (run / "model/vlp.json").read_text()
+    with pytest.raises(InputError, match="whose path it does not keep"):
+        setup.starting_method(runs.tiny(f"init={run}", recipe="beit"))
+
+
+def test_the_codebook_survives_the_move_to_a_device(trained, tmp_path):
+    def moved(self, *_):
+        for module in self.modules():
+            module._buffers.update({name: buffer.clone() for name, buffer in module._buffers.items()})
+        return self
+
+    with mock.patch.object(Beit, "to", moved):
+        run = image_runs.train(tmp_path, "beit")
+    assert torch.equal(runs.weights(run)["codebook"], runs.weights(trained["beit"])["codebook"])
+
+
+def test_a_teacher_that_caches_its_biases_follows_the_student():
+    method, batch = image_runs.first_batch(
+        image_runs.recipe("moby", "model.image=levit-128s", "model.preprocess.size=64")
+    )
+    biases = {name: torch.randn_like(one) for name, one in method.named_parameters() if "attention_biases" in name}
+    with torch.no_grad():
+        before = method.train().teacher.image(batch.images)
+        caches = [
+            module.attention_bias_cache for module in method.teacher.modules() if hasattr(module, "attention_biases")
+        ]
+        assert before.isfinite().all() and all(caches)
+        method.follow(biases, 0)
+    assert not any(getattr(module, "attention_bias_cache", None) for module in method.teacher.modules())
+
+
+def test_init_goes_on_with_the_same_method_or_points_to_init_image(trained):
+    assert setup.starting_method(runs.tiny(f"init={trained['mae']}", recipe="mae")).settings.image.width == 27
+    for recipe in ("dino", "deit", "finetune"):
+        with pytest.raises(InputError, match="name it with init_image"):
+            setup.starting_method(runs.tiny(f"init={trained['mae']}", recipe=recipe))
+
+
+def test_one_key_of_the_decoder_leaves_the_others():
+    assert runs.tiny("model.objective.decoder.layers=4", recipe="mae").model.objective.decoder.width == 512
+
+
+def test_relative_positions_are_not_resampled():
+    with pytest.raises(InputError, match="depends on their size"):
+        copy_resampled("blocks.0.attn.relative_position_bias_table", torch.ones(12, 2), torch.ones(28, 2), on_grid)
+
+
+def test_bare_images_are_packed_on_request(vlp, photos, tmp_path):
+    assert "--bare-images" in vlp("pack", photos, tmp_path / "shards", status=2)
+    vlp("pack", photos, tmp_path / "shards", "--bare-images")
+    report = vlp("inspect", tmp_path / "shards", "--bare-images", "--json", "--sheet", tmp_path / "sheet.png")
+    assert (json.loads(report)["samples"], json.loads(report)["skipped"]) == (8, 0)
+    run = image_runs.train(tmp_path / "run", "mae", f"data.train={tmp_path / 'shards'}")
+    assert runs.column(run, "bad_samples") == [0] * 4
 
 
 def test_a_folder_of_bare_images_trains_a_tower_that_embeds_searches_and_is_probed(vlp, photos, tmp_path):
@@ -193,16 +249,16 @@ def test_a_folder_of_bare_images_trains_a_tower_that_embeds_searches_and_is_prob
     assert "embed_images" in (tmp_path / "shared/README.md").read_text()
 
 
-@pytest.mark.parametrize("recipe", [runs.TINY, runs.GROUNDING, "simvlm", "moby", "deit"])
+@pytest.mark.parametrize("recipe", [runs.TINY, runs.GROUNDING, "simvlm", "vilt-b32", "moby", "deit"])
 def test_one_key_starts_a_run_from_a_pretrained_tower(trained, tmp_path, recipe):
     keys = [f"init_image={trained['mae']}"]
-    if recipe == "simvlm":
+    if is_fused := recipe in ("simvlm", "vilt-b32"):
         keys += [key for key in fused.overrides(recipe) if not key.startswith("model.image")]
     elif recipe in image_runs.RECIPES:
         keys = image_runs.overrides(recipe, *keys)
     start, given = setup.starting_method(runs.tiny(*keys, recipe=recipe)), runs.weights(trained["mae"])
     towers = [
-        start.image.maps if recipe == "simvlm" else start.image,
+        start.image.maps if is_fused else start.image,
         *([start.teacher.image] if recipe == "moby" else []),
     ]
     for tower in towers:
@@ -211,6 +267,9 @@ def test_one_key_starts_a_run_from_a_pretrained_tower(trained, tmp_path, recipe)
     run = runs.train(tmp_path, *keys, recipe=recipe)
     assert str(trained["mae"]) not in (run / "model/vlp.json").read_text()
     runs.train(tmp_path, *keys, "train.steps=7", recipe=recipe)
+    runs.train(tmp_path, "train.steps=7", recipe=str(run / "recipe.yaml"))
+    with pytest.raises(InputError, match="model.image.drop_path was"):
+        runs.train(tmp_path, "model.image.drop_path=0.5", recipe=str(run / "recipe.yaml"))
     with pytest.raises(InputError, match="init_image: was"):
         runs.train(tmp_path, *keys, f"init_image={trained['sit']}", recipe=recipe)
 
