@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import torch
@@ -126,7 +126,9 @@ class _TimedBackend:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.untimed, name)
-        return partial(self._timed, found) if name.startswith(("all_", "reduce", "broadcast", "wait")) else found
+        if not name.startswith(("all_", "reduce", "broadcast", "wait")):
+            return found
+        return update_wrapper(partial(self._timed, found), found)  # DeepSpeed's profiler reads its name.
 
     def _timed(self, collective: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         with self._stopwatch.running():
