@@ -1,7 +1,14 @@
 import ast
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from itertools import chain
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from data_pipelines.extras import EXTRAS
 from tests.support.runs import ROOT
 
 
@@ -21,3 +28,34 @@ def test_imports_run_one_way(package, above):
 
 def test_launch_holds_no_python():
     assert list((ROOT / "launch").rglob("*.py")) == []
+
+
+def test_every_library_that_we_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+    def names(requirements):
+        return [canonicalize_name(Requirement(one).name) for one in requirements]
+
+    extras = {extra: tuple(names(own)) for extra, own in project["optional-dependencies"].items() if extra != "dev"}
+    assert extras == EXTRAS
+    through_others = {"starlette", "onnx-ir"}  # The bases of fastapi and onnxscript.
+    declared = {"vlp", *names(project["dependencies"]), *chain(*extras.values()), *through_others}
+    own, homes = {"vlp", "grounding", "data_pipelines"}, packages_distributions()
+    for module in set(chain(*map(imported_packages, own))) - own - sys.stdlib_module_names:
+        assert declared & set(map(canonicalize_name, homes[module])), module
+
+
+@pytest.mark.parametrize(
+    ("arguments", "extra"),
+    [
+        ("pack datasets:some/set OUT", "datasets"),
+        ("train demo train.trackers=[wandb] out=OUT", "wandb"),
+        ("train finetune init=RUN data.train=scenes:train:96 tune.lora_rank=2 out=OUT", "lora"),
+        ("export RUN OUT --format onnx", "onnx"),
+        ("eval RUN captioning scenes:test:70", "captions"),
+    ],
+)
+def test_a_missing_extra_is_named_with_its_command(vlp, tiny_run, tmp_path, monkeypatch, arguments, extra):
+    monkeypatch.setattr("data_pipelines.extras.distributions", lambda name: [])
+    typed = arguments.replace("RUN", str(tiny_run)).replace("OUT", str(tmp_path / "out")).split()
+    assert f"pip install 'vlp[{extra}]'" in vlp(*typed, status=2)

@@ -6,15 +6,25 @@ from typing import TYPE_CHECKING
 from data_pipelines.errors import InputError
 
 if TYPE_CHECKING:
+    from vlp.cli import main
     from vlp.hub.loading import load
     from vlp.locator import Detection
     from vlp.model import Model
+    from vlp.objectives.added import Pairs, objective
     from vlp.predictions import Prediction
 
-__all__ = ["Detection", "InputError", "Model", "Prediction", "load"]
+__all__ = ["Detection", "InputError", "Model", "Pairs", "Prediction", "load", "main", "objective"]
 
 # Imported on first use, so that `vlp --help` does not wait for torch.
-_HOMES = {"Detection": "vlp.locator", "load": "vlp.hub.loading", "Model": "vlp.model", "Prediction": "vlp.predictions"}
+_HOMES = {
+    "Detection": "vlp.locator",
+    "Model": "vlp.model",
+    "Pairs": "vlp.objectives.added",
+    "Prediction": "vlp.predictions",
+    "load": "vlp.hub.loading",
+    "main": "vlp.cli",
+    "objective": "vlp.objectives.added",
+}
 
 
 def __getattr__(name: str) -> object:

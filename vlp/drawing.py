@@ -1,7 +1,7 @@
 """Pictures of what a vision transformer attends to, and of what MAE fills in."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from PIL import Image
@@ -17,11 +17,14 @@ from vlp.methods.method import Method
 _DIMMED, _HIGHLIGHT = 0.35, (255.0, 220.0, 0.0)
 
 
+def is_drawable(method: Method) -> bool:
+    return isinstance(method.image, VisionTransformer) and not isinstance(method.image.embed, ShapedPatchEmbedding)
+
+
 def drawable_tower(method: Method) -> VisionTransformer:
-    tower = method.image
-    if not isinstance(tower, VisionTransformer) or isinstance(tower.embed, ShapedPatchEmbedding):
+    if not is_drawable(method):
         raise InputError("Only an image tower of kind vit, on square images, shows its attention.")
-    return tower
+    return cast(VisionTransformer, method.image)
 
 
 @torch.no_grad()
@@ -42,9 +45,8 @@ def pictures(method: Method, pixels: Tensor) -> list[dict[str, Image.Image]]:
     tower = drawable_tower(method)
     images = pixels.to(next(method.parameters()).device)
     maps = attention_maps(tower, images)
-    heat = interpolate((maps / maps.amax((1, 2), keepdim=True))[:, None], images.shape[1], mode="bilinear")[
-        :, 0, ..., None
-    ]
+    shares = maps / maps.amax((1, 2), keepdim=True)
+    heat = interpolate(shares[:, None], images.shape[1], mode="bilinear").permute(0, 2, 3, 1)
     lit = (images * _DIMMED).lerp((images + heat.new_tensor(_HIGHLIGHT)) / 2, heat)
     drawn = {"input": images, "attention": lit.byte()}
     if isinstance(method, Mae):

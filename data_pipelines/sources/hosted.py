@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import InputError, first_words
+from data_pipelines.extras import require_extra
 from data_pipelines.sources.columns import Row, read_rows
 from data_pipelines.sources.record import Options, Source, choose_split
 from data_pipelines.storage.urls import is_remote
@@ -20,6 +21,7 @@ def is_saved(folder: Path) -> bool:
 
 
 def read(name: str, options: Options) -> Source:
+    require_extra("datasets", f"Reading {name}")
     import datasets
 
     try:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from data_pipelines.errors import InputError, explained
-from vlp.cli import data, evaluation, grounding, models, sharing, towers, training
+from vlp.cli import data, evaluation, grounding, models, report, sharing, towers, training
 
 app = typer.Typer(
     help="Pretrain, evaluate and use vision-language models.",
@@ -21,6 +21,8 @@ for command, example in (
     (training.train, "vlp train clip-vit-b32 data.train=shards/ train.batch_size=1024 out=runs/clip"),
     (training.plan, "vlp plan clip-vit-l14 train.micro_batch_size=auto --gpus 64"),
     (training.recipes, "vlp recipes clip-vit-b32 > mine.yaml"),
+    (training.presets, 'accelerate launch --config_file "$(vlp presets zero2)" --num_processes 2 -m vlp.train demo'),
+    (report.report, "vlp report runs/clip runs/siglip --out comparison.html"),
     (towers.towers, "vlp towers swin-t deit-s"),
     (training.doctor, "accelerate launch --use_deepspeed --zero_stage 2 --num_processes 2 -m vlp doctor"),
     (data.pack, "vlp pack annotations/captions_train2017.json shards/ --images train2017/"),
@@ -44,6 +46,7 @@ for command, example in (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the `vlp` command, by default with this process's arguments, and exits."""
     try:
         app(arguments, prog_name="vlp")
     except InputError as error:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from data_pipelines.errors import InputError
 from data_pipelines.progress import one_line
 from vlp.cli.options import AsJson, Images, ModelName, Precision, Split, Templates
+from vlp.cli.printing import print_table
 
 if TYPE_CHECKING:
     from vlp.evaluation.comparison import Scored
@@ -93,10 +94,7 @@ def _show(scored: "list[Scored]", as_json: bool, report: Path | None) -> None:
         for one in scored:
             print(json.dumps({"model": one.model, **one.result.to_json()}))
     else:
-        rows = [list(map(one_line, row)) for row in table(scored)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print_table(table(scored))
         print("In brackets: 95% confidence intervals. --json gives the whole protocol.")
         if "rerank" in (protocol := scored[0].result.protocol):
             print(

@@ -1,4 +1,4 @@
-"""`vlp train`, `vlp plan`, `vlp recipes` and `vlp doctor`."""
+"""`vlp train`, `vlp plan`, `vlp recipes`, `vlp presets` and `vlp doctor`."""
 
 import json
 import sys
@@ -8,7 +8,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from data_pipelines.errors import InputError
 from vlp.cli.options import AsJson
+from vlp.cli.printing import print_table
 
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A shipped name (see `vlp recipes`) or a YAML file.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")]
@@ -56,16 +58,27 @@ def recipes(name: Annotated[str | None, Argument(metavar="[NAME]", help="The rec
     from vlp.train.recipe_files import find_recipe, shipped_recipes
 
     if name is None:
-        paths = shipped_recipes()
-        width = max(map(len, paths)) + 2
-        for shipped, path in paths.items():
-            print(f"{shipped:<{width}}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
+        headings = {shipped: path.read_text("utf-8").splitlines()[0] for shipped, path in shipped_recipes().items()}
+        print_table([shipped, heading.removeprefix("# ")] for shipped, heading in headings.items())
         return
     from vlp.train.recipe import load_recipe, to_yaml
 
     full = to_yaml(load_recipe(name))
     lines = find_recipe(name).read_text(encoding="utf-8-sig").splitlines()
     print(*takewhile(lambda line: line.startswith("#"), lines), full, sep="\n", end="")
+
+
+def presets(name: Annotated[str | None, Argument(metavar="[NAME]", help="The preset to find.")] = None) -> None:
+    """List the files for accelerate's --config_file and the Slurm script, or print the path of one."""
+    from vlp.train.recipe_files import shipped_presets, suggestion
+
+    paths = shipped_presets()
+    if name is None:
+        print_table([shipped, str(path)] for shipped, path in paths.items())
+    elif name in paths:
+        print(paths[name])
+    else:
+        raise InputError(f"No preset is named {name!r}.{suggestion(name, paths)} `vlp presets` lists them.")
 
 
 def doctor(as_json: AsJson = False) -> None:

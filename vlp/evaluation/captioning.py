@@ -3,11 +3,10 @@
 import re
 import statistics
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 import torch
 
-from data_pipelines.errors import InputError
+from data_pipelines.extras import require_extra
 from data_pipelines.sample import Collection
 from vlp.evaluation.examining import Examiner
 from vlp.evaluation.intervals import Estimate, around, mean
@@ -20,8 +19,7 @@ _WORD = re.compile(r"\w+(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\d+(?:[.,:]
 
 
 def require_library() -> None:
-    if find_spec("pycocoevalcap") is None:
-        raise InputError("Scoring captions needs pycocoevalcap: pip install 'vlp[captions]'")
+    require_extra("captions", "Scoring captions")
 
 
 def evaluate(examiner: Examiner, collection: Collection, beams: int, caption_on_each_line: bool) -> Result:

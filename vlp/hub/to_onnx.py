@@ -3,14 +3,14 @@
 import json
 import logging
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from data_pipelines.errors import InputError, first_words
+from data_pipelines.errors import first_words
+from data_pipelines.extras import require_extra
 from vlp.hub.export_check import Exported, refusal, require_same_vectors, resizing_like
 from vlp.hub.export_inputs import as_levels, image_processor_of, tokenizer_of
 from vlp.hub.to_transformers import their_inputs
@@ -39,8 +39,7 @@ class _TextGraph(nn.Module):
 
 
 def write(method: DualEncoder, folder: Path) -> Exported:
-    if not all(map(find_spec, ("onnxscript", "onnxruntime"))):
-        raise InputError("Exporting to ONNX needs onnxscript and onnxruntime: pip install 'vlp[onnx]'")
+    require_extra("onnx", "Exporting to ONNX")
     if method.preprocess.patch_size:
         raise refusal("ONNX", "its images have no fixed size")
     for part in (tokenizer_of(method), image_processor_of(method)):

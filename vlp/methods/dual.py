@@ -18,6 +18,7 @@ from vlp.encoders.tokenizer import Tokenizer
 from vlp.encoders.tower import Tower
 from vlp.methods.method import ContrastiveMethod, ExactScalar, Outputs
 from vlp.methods.settings import DualSettings, LossSettings
+from vlp.objectives.added import Pairs, added_loss, check_added
 from vlp.objectives.contrastive import distillation_loss, positive_pairs, sigmoid_loss, softmax_loss
 
 
@@ -73,7 +74,11 @@ class DualEncoder(ContrastiveMethod):
         return PatchDropper(self.batcher(augment, size), patches, max(1, round(patches * (1 - dropped_patches))))
 
     def use_loss(self, loss: LossSettings) -> None:
-        keys = ["repeats_as_positives", "teacher", "distill"]
+        keys = ["repeats_as_positives", "teacher", "distill", "contrastive", "added"]
+        for name in loss.added:
+            check_added(name)
+        if not (loss.contrastive or loss.teacher or any(loss.added.values())):
+            raise InputError("With loss.contrastive=0, the model needs loss.added or loss.teacher to learn from.")
         if loss.distill != 1 and not loss.teacher:
             raise InputError("loss.distill needs a model to learn from. Name one with loss.teacher=MODEL.")
         loss.only(*keys, *["label_smoothing"] * (self.bias is None), by=f"the {self.settings.score} loss")
@@ -107,7 +112,10 @@ class DualEncoder(ContrastiveMethod):
         return {**outputs, "identities": batch.identities}
 
     def batch_loss(self, outputs: Outputs, rows: slice) -> Tensor:
-        loss = self._contrastive_loss(outputs, rows)
+        loss = self.loss_settings.contrastive * self._contrastive_loss(outputs, rows)
+        for name, weight in self.loss_settings.added.items():
+            pairs = Pairs(image=outputs["image"], text=outputs["text"], scale=outputs["scale"], rows=rows)
+            loss = loss + weight * added_loss(name, pairs)
         for one, other in (("image", "text"), ("text", "image")) * len(self._teachers):
             logits, taught = (
                 (outputs[f"{of}scale"] * outputs[of + one])[rows] @ outputs[of + other].T for of in ("", "taught_")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag, model_validator
 
 from data_pipelines.errors import InputError
 from data_pipelines.preprocess import Preprocess
@@ -119,6 +119,9 @@ class LossSettings(FusedLoss, LossWeights, SupervisedLoss):
     teacher: str | None = None
     """A model of the same family, whose view of each batch this one also learns."""
     distill: PositiveFloat = 1.0
+    contrastive: NonNegativeFloat = 1.0
+    added: dict[str, NonNegativeFloat] = {}
+    """The weights of a dual encoder's own loss, and of those from `vlp.objective`."""
 
     def only(self, *keys: str, by: str) -> None:
         if ignored := [key for key in self.model_dump(exclude_defaults=True) if key not in keys]:

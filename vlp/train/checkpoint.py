@@ -34,8 +34,14 @@ class TrainerState:
     lost_spans: int = 0
     loss_scale: float | None = None
     start_scores: dict[str, dict[str, float]] = field(default_factory=dict)
-    """Of a model that was given as `init`, by evaluation and metric."""
+    """At step 0, by evaluation and metric."""
     start_evaluations: dict[str, Any] = field(default_factory=dict)
+    # The rest is only for the report.
+    bad_causes: dict[str, int] = field(default_factory=dict)
+    bad_examples: list[str] = field(default_factory=list)
+    skipped_in_evaluations: dict[str, dict[str, int]] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)
+    pace: str | None = None
 
 
 def save_checkpoint(folder: RunFolder, engine: Engine, method: Method, state: TrainerState, keep: int) -> None:

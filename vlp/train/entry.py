@@ -1,10 +1,9 @@
 """Starts a run in this process, whichever launcher started the process."""
 
-from importlib.util import find_spec
-
 import torch
 
 from data_pipelines.errors import InputError
+from data_pipelines.extras import require_extra
 from data_pipelines.files import user_path
 from vlp.train import launch
 from vlp.train.settings import Recipe
@@ -13,8 +12,7 @@ from vlp.train.trainer import Trainer
 
 def train(recipe: Recipe) -> None:
     for tracker in recipe.train.trackers:
-        if not find_spec(tracker):
-            raise InputError(f"train.trackers names {tracker}, which is not installed. Run: pip install {tracker}")
+        require_extra(tracker, "train.trackers")
     logs = user_path(recipe.out) / "tensorboard"
     accelerator = launch.start(
         recipe.train.precision, bool(recipe.init), log_with=list(recipe.train.trackers) or None, project_dir=logs

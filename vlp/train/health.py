@@ -3,21 +3,24 @@
 import math
 from collections import Counter, deque
 from collections.abc import Sequence
+from itertools import islice
 
 from data_pipelines.progress import console, one_line
 from data_pipelines.sample import BadSample, count_by_cause
 from vlp import ranks
+from vlp.train.checkpoint import TrainerState
 from vlp.train.reporting import say
 from vlp.train.settings import Recipe
 
 _RECENT_STEPS, _LEAST_SAMPLES = 100, 1000
-_REMEMBERED_NAMES = 10_000
+_REMEMBERED_NAMES, _EXAMPLES = 10_000, 5
 # fp16 finds its loss scale by overflowing, up to some 20 times.
 _MOST_SKIPS, _MOST_SKIPS_IN_FP16 = 10, 40
 
 
 class BadSamples:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, state: TrainerState) -> None:
+        self._state = state
         self._limit, self._batch_size = recipe.data.max_bad_share, recipe.train.batch_size
         self._recent: deque[int] = deque(maxlen=max(_RECENT_STEPS, -(-_LEAST_SAMPLES // self._batch_size)))
         self._causes, self._named = Counter[str](), dict[BadSample, None]()
@@ -44,8 +47,17 @@ class BadSamples:
         )
 
     def summary(self) -> str:
-        """Since this launch. All ranks must call this."""
-        return count_by_cause(sum(ranks.collect(self._causes), Counter()))
+        """All ranks must call this."""
+        self.note_in_state()
+        return count_by_cause(Counter(self._state.bad_causes))
+
+    def note_in_state(self) -> None:
+        """All ranks must call this."""
+        causes, examples = Counter(self._state.bad_causes), self._state.bad_examples
+        for own, named in ranks.collect((self._causes, list(map(str, islice(self._named, _EXAMPLES))))):
+            causes, examples = causes + own, [*examples, *named]
+        self._causes.clear()
+        self._state.bad_causes, self._state.bad_examples = dict(causes), list(dict.fromkeys(examples))[:_EXAMPLES]
 
 
 class SkippedSteps:

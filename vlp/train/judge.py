@@ -38,7 +38,7 @@ class Judge:
     ) -> None:
         """`method` must still be plain: without adapters, and not yet sharded."""
         self._device, self._workers = accelerator.device, setup.loader_workers(recipe, accelerator.device)
-        self._precision = "bf16" if accelerator.mixed_precision == "bf16" else "fp32"
+        self._precision = evaluation_precision(accelerator)
         self._recipe, self._folder, self._method = recipe, folder, method
         self.evaluations = dict(_evaluations(recipe, method, sources)) if recipe.train.eval_every else {}
         for evaluation in self.evaluations.values():
@@ -47,6 +47,8 @@ class Judge:
         self._copy = copy.deepcopy(method) if self.evaluations else None
         self._start = setup.given_method(recipe).state_dict() if recipe.result.start_share else {}
         self._latest: Scores | None = None
+        self.skipped: dict[str, dict[str, int]] = {}
+        """By evaluation and cause."""
 
     @property
     def described(self) -> dict[str, Any]:
@@ -56,6 +58,10 @@ class Judge:
             | {"fingerprint": f"{one.collection.fingerprint:016x}"}
             for name, one in self.evaluations.items()
         }
+
+    @property
+    def collections(self) -> list[Collection]:
+        return [one.collection for one in self.evaluations.values() if not one.settings.shuffle_images]
 
     def score_start(self, weights: Weights | None) -> Scores:
         """None stands for those that the method had when this was made."""
@@ -73,8 +79,10 @@ class Judge:
         weights = self._blended(weights)
         scores = scores or self._scores(weights, "result")
         self._write(self._folder.model, weights, self._provenance(step, scores) | {"start_scores": start_scores})
-        for line in _verdicts(start_scores, scores):
-            say(line)
+        for name, metrics in scores.items():
+            metric, now = next(iter(metrics.items()))
+            if (before := start_scores.get(name, {}).get(metric)) is not None:
+                say(f"{name}: {metric} went from {before:.1%} to {now:.1%}.")
 
     def _chosen(self, last: Weights) -> tuple[Weights, int, Scores | None]:
         """With their step, and their scores if those are known."""
@@ -124,7 +132,7 @@ class Judge:
         model, scores = Model(self._copy.to(self._device), self._precision), {}
         for name, evaluation in self.evaluations.items():
             say_result(name, when, result := evaluation.run(model, self._workers))
-            scores[name] = result.metrics
+            scores[name], self.skipped[name] = result.metrics, result.protocol["skipped"]
         self._copy.cpu()
         return scores
 
@@ -138,6 +146,10 @@ class Judge:
                 write_model(scratch, self._method, weights, provenance)
 
         ranks.on_first(write)
+
+
+def evaluation_precision(accelerator: Accelerator) -> str:
+    return "bf16" if accelerator.mixed_precision == "bf16" else "fp32"
 
 
 def _evaluations(recipe: Recipe, method: Method, sources: Sequence[Collection]) -> Iterator[tuple[str, Evaluation]]:
@@ -168,19 +180,6 @@ def _merit(scores: Scores) -> tuple[float, ...]:
     return tuple(
         -value if name in ("loss", "false_boxes") else value for name, value in next(iter(scores.values())).items()
     )
-
-
-def _verdicts(start: Scores, result: Scores) -> Iterator[str]:
-    for name, metrics in result.items():
-        metric, now = next(iter(metrics.items()))
-        if (before := start.get(name, {}).get(metric)) is not None:
-            change = f"{metric} went from {before:.1%} to {now:.1%}"
-            cure = "Try a lower optim.lr, or a larger result.start_share."
-            yield (
-                f"Warning: the result is worse than the start on {name}: {change}. {cure}"
-                if now < before
-                else f"{name}: {change}."
-            )
 
 
 def _between(weight: Tensor, other: Tensor, share: float) -> Tensor:

@@ -1,11 +1,11 @@
 """Low-rank adapters (Hu et al., 2022) through peft. A saved model has them merged, so it is like any other."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 
 from torch import Tensor, nn
 
 from data_pipelines.errors import InputError
+from data_pipelines.extras import require_extra
 from vlp.encoders.open_clip_towers import INNER_PROJECTIONS
 from vlp.encoders.tower import Tower
 from vlp.encoders.transformer import QueryKeyValue
@@ -31,8 +31,7 @@ class _PlainQueryKeyValue(nn.Module):
 
 def add_adapters(method: Method, settings: TuneSettings) -> None:
     """To every linear layer in a tower. The towers' own weights are locked, and heads and projections are not."""
-    if not find_spec("peft"):
-        raise InputError("tune.lora_rank needs peft: pip install 'vlp[lora]'")
+    require_extra("lora", "tune.lora_rank")
     from peft import LoraConfig, inject_adapter_in_model
 
     towers = tuple(f"{name}." for name, module in method.named_modules() if isinstance(module, Tower))

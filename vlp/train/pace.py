@@ -56,7 +56,11 @@ class Pace:
 
     def verdict_after(self, step: int) -> str | None:
         """Early in a launch, and at its end. All ranks must call this."""
-        if not self._since_warm or step not in (self._judged_from + _STEPS_TO_JUDGE, self._recipe.train.steps):
+        return self.verdict() if step in (self._judged_from + _STEPS_TO_JUDGE, self._recipe.train.steps) else None
+
+    def verdict(self) -> str | None:
+        """None until the launch has warmed up. All ranks must call this."""
+        if not self._since_warm:
             return None
         # The rank that waits longest for its data holds up the others, who see that as communication.
         slowest = max(ranks.collect(self._figures(self._since_warm)), key=lambda own: own["data_share"])

@@ -39,6 +39,11 @@ def shipped_recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted((LAUNCH_FOLDER / "recipes").glob("*.yaml"))}
 
 
+def shipped_presets() -> dict[str, Path]:
+    presets = {path.stem: path for path in sorted((LAUNCH_FOLDER / "accelerate").glob("*.yaml"))}
+    return presets | {"slurm": LAUNCH_FOLDER / "slurm" / "train.sbatch"}
+
+
 def named_towers() -> dict[str, Tree]:
     """Each has its `tower` and its paper's image `size`."""
     return yaml.safe_load((LAUNCH_FOLDER / "towers.yaml").read_bytes())

@@ -25,6 +25,10 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def model(self) -> Path:
         return self.path / "model"
 

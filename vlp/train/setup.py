@@ -1,5 +1,6 @@
 """Builds the parts of a run from its recipe, reporting mistakes before the first step."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -152,10 +153,13 @@ def announce(recipe: Recipe, method: Method, loader: Loader, accelerator: Accele
         f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass: "
         f"{recipe.train.steps * batch_size / samples:,.1f} epochs of {samples:,} samples."
     )
-    if samples < batch_size:
-        say(f"Warning: every batch repeats samples. Set train.batch_size to {samples:,} or less.")
+
+
+def cautions(method: Method, loader: Loader) -> Iterator[str]:
+    if (samples := sum(sum(source.counts) for source in loader.stream.collections)) < loader.stream.batch_size:
+        yield f"Every batch repeats samples. Set train.batch_size to {samples:,} or less."
     if has_batch_norm(method):
-        say(
-            f"Warning: the model has live BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result "
-            "depends on the number of ranks and on train.micro_batch_size."
+        yield (
+            f"The model has live BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result depends on "
+            "the number of ranks and on train.micro_batch_size."
         )

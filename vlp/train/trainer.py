@@ -1,6 +1,7 @@
 """The training loop."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -19,6 +20,8 @@ from vlp.hub.donor import check_resumed
 from vlp.hub.folder import read_model
 from vlp.methods.masked import Beit
 from vlp.methods.teacher import Follower
+from vlp.report.history import logged
+from vlp.report.keeper import ReportKeeper
 from vlp.train import launch, lora, setup
 from vlp.train.budget import with_fitting_micro_batches
 from vlp.train.checkpoint import restore_optimiser, save_checkpoint
@@ -26,7 +29,7 @@ from vlp.train.codebook import fill_codebook
 from vlp.train.gradient_cache import accumulate_gradient
 from vlp.train.health import BadSamples, SkippedSteps
 from vlp.train.interruption import Interruption
-from vlp.train.judge import Judge, Scores
+from vlp.train.judge import Judge
 from vlp.train.optimiser import AVERAGE, learning_rate, schedule
 from vlp.train.pace import Pace
 from vlp.train.readout import Readout
@@ -65,11 +68,15 @@ class Trainer:
             self.loader = with_fitting_micro_batches(recipe, self.method, self.loader, precision, stage)
         self._pace = Pace(recipe, self.method, self.loader, accelerator, self.state.step + 1)
         setup.announce(recipe, self.method, self.loader, accelerator)
+        self.state.cautions = list(setup.cautions(self.method, self.loader))
+        for caution in self.state.cautions:
+            say(f"Warning: {caution}")
+        self._report = ReportKeeper(self.folder, self.method, self.judge.collections, sources, accelerator)
         self.engine = setup.build_engine(recipe, self.method, accelerator, len(self.loader.slots))
         if checkpoint:
             restore_optimiser(checkpoint, self.engine, self.state)
             say(f"Resuming from step {self.state.step:,}.")
-        self._bad_samples = BadSamples(recipe)
+        self._bad_samples = BadSamples(recipe, self.state)
         self._skipped_steps = SkippedSteps(recipe.train.steps, fp16=launch.precision_of(accelerator) == "fp16")
         self._interruption = Interruption()
         self._saved_at = time.monotonic()
@@ -83,7 +90,7 @@ class Trainer:
         self._start_trackers()
         reporter = Reporter(self.folder, self.accelerator, self.state.step, last)
         with self._interruption, reporter, closing(self.loader.steps(first, last)) as steps:
-            if self.recipe.init and self.state.start_evaluations != self.judge.described:
+            if self.state.start_evaluations != self.judge.described:
                 self._score_start(reporter)
             behind = None
             self._pace.restart()
@@ -150,6 +157,8 @@ class Trainer:
         if verdict := self._pace.verdict_after(step):
             say(verdict)
         if problem := self._skipped_steps.problem_after(step, values["loss"], values["grad_norm"]):
+            self._note_for_the_report()
+            self._report.update(self.state)
             raise InputError(problem)
 
     def _saves(self, step: int) -> bool:
@@ -158,12 +167,20 @@ class Trainer:
     def _save_or_stop(self, step: int) -> None:
         # Not amid skipped steps, unless it must: a diverged run would crowd out the good checkpoints.
         if self._stop or step == self.recipe.train.steps or (self._saves(step) and not self._skipped_steps.in_a_row):
+            self._note_for_the_report()
             save_checkpoint(self.folder, self.engine, self.method, self.state, self.recipe.train.keep_checkpoints)
+            if step < self.recipe.train.steps or self._stop:  # Else the result's follows at once.
+                self._report.update(self.state)
             self._saved_at, self._save_is_overdue = time.monotonic(), False
         if isinstance(self._stop, InputError) or (self._stop and step < self.recipe.train.steps):
             say(f"Stopped after saving step {step:,}. Run the same command to go on.")
             raise self._stop
         self._pace.restart()
+
+    def _note_for_the_report(self) -> None:
+        self._bad_samples.note_in_state()
+        self.state.pace = self._pace.verdict() or self.state.pace
+        self.state.skipped_in_evaluations |= self.judge.skipped
 
     def _is_due(self, step: int, every: int) -> bool:
         return step == self.recipe.train.steps or (every > 0 and step % every == 0)
@@ -172,13 +189,19 @@ class Trainer:
         return bool(self.judge.evaluations) and self._is_due(step, self.recipe.train.eval_every)
 
     def _score_start(self, reporter: Reporter) -> None:
-        start = setup.starting_method(self.recipe, self.loader.stream).state_dict() if self.state.step else None
-        self.state.start_scores, self.state.start_evaluations = self.judge.score_start(start), self.judge.described
-        if not self.state.step:
-            reporter.log(0, _logged(self.state.start_scores))
+        state, described = self.state, self.judge.described
+        if state.step and not self.recipe.init:  # Random weights are not worth building again.
+            unchanged = [name for name, one in described.items() if state.start_evaluations.get(name) == one]
+            state.start_scores = {name: own for name, own in state.start_scores.items() if name in unchanged}
+        else:
+            start = setup.starting_method(self.recipe, self.loader.stream).state_dict() if state.step else None
+            state.start_scores = self.judge.score_start(start)
+        state.start_evaluations = described
+        if self.recipe.init and not state.step:
+            reporter.log(0, logged(state.start_scores))
 
     def _evaluate(self, step: int) -> dict[str, float]:
-        return _logged(self.judge.score(step, self._weights()))
+        return logged(self.judge.score(step, self._weights()))
 
     def _weights(self) -> dict[str, Any]:
         """On every rank only if they are to be evaluated."""
@@ -191,19 +214,12 @@ class Trainer:
     def _start_trackers(self) -> None:
         settings = {key: shown(str(value)) for key, value in flattened(self.recipe.model_dump(mode="json")).items()}
         settings["data.train"] = ", ".join(collection.name for collection in self.loader.stream.collections)
-        self.accelerator.init_trackers(
-            "vlp", settings, {"wandb": {"dir": self.folder.path, "name": self.folder.path.name}}
-        )
+        options = {"wandb": {"dir": self.folder.path, "name": self.folder.path.name}}
+        self.accelerator.init_trackers(os.environ.get("WANDB_PROJECT", "vlp"), settings, options)
 
     def _save_result(self) -> None:
         self.judge.save_result(self._weights(), self.state.start_scores)
         if replaced := self._bad_samples.summary():
             say(f"Bad samples that were replaced: {replaced}.")
-        if lost := self.state.lost_spans:
-            cure = "Shorten them." if self.recipe.init else "Raise model.tokenizer.length, or lower model.phrases."
-            say(f"{lost:,} phrases lost their boxes to the token limit. {cure}")
-        say(f"Saved the model in {self.folder.model}.")
-
-
-def _logged(scores: Scores) -> dict[str, float]:
-    return {f"eval/{name}/{metric}": value for name, own in scores.items() for metric, value in own.items()}
+        self._report.update(self.state)
+        say(f"Saved the model in {self.folder.model}. The run's report is {self.folder.report}.")

@@ -1,0 +1,47 @@
+import re
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+import vlp
+from tests.support import runs
+
+
+@vlp.objective
+def one_way(pairs):
+    logits = pairs.scale[pairs.rows] * pairs.image[pairs.rows] @ pairs.text.T
+    return cross_entropy(logits, torch.arange(len(pairs.image))[pairs.rows], reduction="none")
+
+
+@vlp.objective
+def other_way(pairs):
+    return one_way(vlp.Pairs(image=pairs.text, text=pairs.image, scale=pairs.scale, rows=pairs.rows))
+
+
+@vlp.objective
+def already_averaged(pairs):
+    return one_way(pairs).mean()
+
+
+def test_clips_loss_from_outside_gives_the_weights_of_ours_in_tiles_and_micro_batches(tmp_path, monkeypatch):
+    ours = runs.train(tmp_path / "ours", "loss.repeats_as_positives=false")
+    monkeypatch.setattr("vlp.train.gradient_cache.tile_height", lambda _: 5)
+    keys = "loss={contrastive: 0, added: {one_way: 0.5, other_way: 0.5}}", "train.micro_batch_size=3"
+    theirs = runs.train(tmp_path / "theirs", *keys)
+    assert runs.column(theirs, "loss") == pytest.approx(runs.column(ours, "loss"), rel=1e-5)
+    assert runs.largest_difference(runs.weights(theirs), runs.weights(ours)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("key", "recipe", "message"),
+    [
+        ("loss.added.oneway=1", runs.TINY, "loss.added.oneway: there is no such objective. This program has one_way"),
+        ("loss.added.already_averaged=1", runs.TINY, "a loss for each of pairs.rows: (16,), not ()"),
+        ("loss.contrastive=0", runs.TINY, "needs loss.added or loss.teacher"),
+        ("loss.added.one_way=1", runs.GROUNDING, "loss.added does not apply"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, key, recipe, message):
+    with pytest.raises(vlp.InputError, match=re.escape(message)):
+        runs.train(tmp_path, key, recipe=recipe)

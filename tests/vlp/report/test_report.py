@@ -1,0 +1,141 @@
+import json
+import math
+import re
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+
+from data_pipelines.errors import InputError
+from tests.support import image_runs, runs
+from tests.support.files import pairs, write_tar
+from tests.support.servers import http_server
+from vlp.report.chart import chart
+from vlp.report.findings import findings
+from vlp.report.history import History
+from vlp.report.keeper import ReportKeeper
+from vlp.train.checkpoint import TrainerState
+
+HOSTILE = "<script>x</script>"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += f"{data}\n"
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    """A run on remote shards with a bad sample, and its report's title after each update."""
+    folder, titles, update = tmp_path_factory.mktemp("report"), [], ReportKeeper.update
+    files = {name: HOSTILE + own if name.endswith("txt") else own for name, own in pairs(range(20)).items()}
+    write_tar(folder / "served/a.tar", files | {"00003.jpg": b"not an image"})
+
+    def watch(keeper, state):
+        update(keeper, state)
+        titles.append(re.search("<title>(.*)</title>", (folder / "run/report.html").read_text())[1])
+
+    with http_server(folder / "served") as port, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ReportKeeper, "update", watch)
+        scored = "eval=" + json.dumps({HOSTILE: {"task": "retrieval", "data": str(folder / "served")}})
+        keys = f"data.train=http://user:secret@127.0.0.1:{port}/a.tar?sig=secret", scored, "train.batch_size=20"
+        runs.train(folder / "run", *keys, "train.steps=4")
+        runs.train(folder / "run", *keys, "train.steps=11", "train.save_every=10")
+    return folder / "run", titles
+
+
+def test_it_is_current_at_every_checkpoint(watched):
+    assert watched[1] == [f"run: step {step}" for step in ("2 of 4", "4 of 4", "10 of 11", "11 of 11")]
+
+
+def test_it_stands_alone_and_keeps_text_as_text_and_secrets_out(watched):
+    page = Page(watched[0] / "report.html")
+    assert page.links and all(link.startswith("data:image/jpeg") for link in page.links)
+    assert "script" not in page.tags and f"for “{HOSTILE}caption" in page.text and "secret" not in page.text
+
+
+def test_it_has_the_curves_the_scores_from_step_0_the_skipped_data_and_the_bottleneck(watched):
+    text, run = Page(watched[0] / "report.html").text, History.read(watched[0])
+    for title in ("loss", "learning rate", "temperature", "gradient norm, before clipping", "samples a second"):
+        assert f"\n{title}\n" in text
+    name = f"eval/{HOSTILE}/text_to_image_r5"
+    assert f"{run.start_scores[name]:.1%} → {runs.metrics(watched[0])[-1][name]:.1%}" in text
+    assert [step for step, _ in run.curves[name]] == [0, 4, 11]
+    assert "replaced: 11. 11: unreadable image." in text and "00003" in text and "skipped 1: unreadable image" in text
+    assert "5.0% of the samples were bad" in text and "The bottleneck is" in text
+
+
+def test_each_family_shows_its_own_predictions(grounding_run, fused_run, tmp_path):
+    shown = {
+        grounding_run: ["True boxes", "The model's boxes"],
+        fused_run: ["A masked word", "Captions", "Whether a caption matches", "Answers", "Statements about two"],
+        image_runs.train(tmp_path / "mae", "mae"): ["the nearest of 23 others", "filled in"],
+        image_runs.train(tmp_path / "deit", "deit"): ["Classes"],
+    }
+    for run, titles in shown.items():
+        page = Page(run / "report.html")
+        assert [title for title in titles if title not in page.text] == [] and page.tags.count("img") >= 6
+
+
+def test_a_run_that_diverges_leaves_a_report_that_says_so(tmp_path):
+    with runs.infinite_loss_at(*range(3, 30)), pytest.raises(InputError, match="not finite"):
+        runs.train(tmp_path, "train.steps=30")
+    assert "10 of 12 steps were skipped" in Page(tmp_path / "report.html").text
+
+
+def test_a_model_that_guesses_is_told_so(tmp_path, capsys):
+    runs.train(tmp_path, "model.scale=0.01", "optim.lr=1e-9", "train={steps: 50, save_every: 0, batch_size: 8}")
+    warning = f"The loss is stuck at {math.log(8):.2f}, the logarithm of the batch size"
+    assert warning in Page(tmp_path / "report.html").text and warning in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("curves", "keys", "expected"),
+    [
+        ({"loss": [2.8, 2, 1.5, 1, 0.9]}, (), None),
+        ({"loss": [0.5, 0.01, 0.01, 0.01, 0.03]}, (), None),
+        ({"loss": [2.77] * 5}, ("optim.warmup=600",), None),
+        ({"loss": [9, 4, 3.75, 3.74, 3.74]}, runs.SIGMOID, "stuck at 3.74"),
+        ({"loss": [2.8, 1, 1, 2, 9]}, (), "risen from 1.00 to 9.00"),
+        ({"loss": [5, 5.1, 5, 5, 5]}, (), "has not fallen"),
+        ({"spread": [0.5, 0.2, 0.1, 0.01, 0.001]}, (), "collapsed"),
+        ({"teacher_entropy": [0.9, 1, 1, 1, 1]}, (), "The teacher says the same"),
+        ({"eval/a/top1": [0.5, 0.8, 0.8, 0.7, 0.6]}, (), "fell from 80.0% at step 200 to 60.0%"),
+        ({"eval/a/top1": [0.5, 0.8, 0.8, 0.79, 0.79]}, (), None),
+    ],
+)
+def test_warnings_come_only_when_they_are_due(curves, keys, expected):
+    stepped = {name: list(zip(range(100, 600, 100), values, strict=True)) for name, values in curves.items()}
+    found = findings(History("run", runs.tiny("train.steps=1000", *keys), TrainerState({}), stepped, {}))
+    assert [expected in one for one in found] == [True] * bool(expected)
+
+
+@pytest.mark.parametrize("values", [[0.0], [3.0, 3.0], [-1e-9, 1e30], [5e-4, 4.9999e-4], list(range(100_000))])
+def test_a_chart_keeps_its_line_inside_and_small(values):
+    drawn = chart("title", [[], list(enumerate(values))])
+    points = re.findall(r"([\d.-]+),([\d.-]+)", re.findall('points="(.*?)"', drawn)[1])
+    assert 0 < len(points) <= 300 and all(58 <= float(x) <= 360 and 10 <= float(y) <= 185 for x, y in points)
+
+
+def test_runs_are_compared_even_while_one_is_writing(vlp, watched, tiny_run, tmp_path):
+    other, out = shutil.copytree(tiny_run, tmp_path / "other"), tmp_path / "new/both.html"
+    with (other / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 5, "lo')
+    printed = vlp("report", watched[0], other, "--out", out)
+    assert re.search(r"train.batch_size +20 +16\n", printed) and "optim.lr" not in printed and "secret" not in printed
+    assert Page(out).tags.count("polyline") == 2 * 6 and "script" not in Page(out).tags
+    lines = map(json.loads, vlp("report", watched[0], other, "--out", out, "--json").splitlines())
+    assert [(line["step"], line["loss"]) for line in lines] == [
+        (step, runs.column(run, "loss")[-1]) for step, run in ((11, watched[0]), (4, tiny_run))
+    ]
+    assert "is not a run folder" in vlp("report", tmp_path, "--out", out, status=2)
+    assert "Name another file" in vlp("report", other, "--out", other / "report.html", status=2)

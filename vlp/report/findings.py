@@ -1,0 +1,95 @@
+"""What is going wrong in a run, in plain words."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+
+from vlp.methods.image_settings import SupervisedSettings, TeacherSettings
+from vlp.methods.settings import DualSettings
+from vlp.report.history import EVAL, History
+
+_FEWEST_STEPS, _FEWEST_LINES, _STRETCHES = 50, 5, 5
+_NEAR, _RISEN, _NOISE = 0.02, 1.5, 0.1
+_COLLAPSED, _SILENT_TEACHER = 0.05, 0.99
+_MUCH_BAD_DATA, _NOTABLE_FALL = 0.01, 0.03
+
+
+def findings(run: History) -> list[str]:
+    return [*_of_the_loss(run), *_of_collapse(run), *_of_the_scores(run), *_of_losses_on_the_way(run)]
+
+
+def _stretches(run: History, name: str) -> list[float]:
+    """The means of even parts of a curve. None while it is too early to judge."""
+    values = run.values(name)
+    if len(values) < _FEWEST_LINES or run.step < max(_FEWEST_STEPS, run.recipe.warmup_steps):
+        return []
+    return [
+        fmean(values[n * len(values) // _STRETCHES : (n + 1) * len(values) // _STRETCHES]) for n in range(_STRETCHES)
+    ]
+
+
+def _chance(run: History) -> tuple[float, str] | None:
+    """The loss of a model that gives every answer the same score."""
+    model, size = run.recipe.model, run.recipe.train.batch_size
+    if isinstance(model, SupervisedSettings) and model.classes:
+        return math.log(len(model.classes)), "the logarithm of the number of classes"
+    if not isinstance(model, DualSettings) or run.recipe.loss.contrastive != 1:
+        return None
+    if model.score == "softmax":
+        return math.log(size), "the logarithm of the batch size"
+    return math.log(size) + (size - 1) * math.log(
+        size / (size - 1)
+    ), "about one more than the logarithm of the batch size"
+
+
+def _of_the_loss(run: History) -> Iterator[str]:
+    # A moving teacher's targets move too, so there a loss that rises is no fault.
+    if isinstance(run.recipe.model, TeacherSettings) or not (means := _stretches(run, "loss")):
+        return
+    first, least, now, chance = run.values("loss")[0], min(means), means[-1], _chance(run)
+    if chance and math.isclose(now, chance[0], rel_tol=_NEAR):
+        yield (
+            f"The loss is stuck at {now:.2f}, {chance[1]}: the model is guessing. Check with `vlp inspect DATA --sheet "
+            "samples.png` that the images fit their words. If they do, try a lower optim.lr or a longer optim.warmup."
+        )
+    elif least > 0 and now > _RISEN * least + _NOISE:
+        yield f"The loss has risen from {least:.2f} to {now:.2f}. The run may be diverging: try a lower optim.lr."
+    elif now >= max(first, means[0]) - _NEAR * abs(first) and not run.recipe.init:
+        yield f"The loss has not fallen: it began at {first:.2f}, and is {now:.2f}. Check the data, and optim.lr."
+
+
+def _of_collapse(run: History) -> Iterator[str]:
+    if (spread := _stretches(run, "spread")) and spread[-1] < _COLLAPSED:
+        yield f"The tower has collapsed: all images get nearly one vector (spread {spread[-1]:.3f}). Lower optim.lr."
+    if (entropy := _stretches(run, "teacher_entropy")) and entropy[-1] > _SILENT_TEACHER:
+        yield "The teacher says the same of every image. Lower model.objective.teacher_temperature."
+
+
+def _of_the_scores(run: History) -> Iterator[str]:
+    for name in filter(run.scores.__contains__, run.main_scores):
+        evaluation, _, metric = name.removeprefix(EVAL).rpartition("/")
+        now, start = run.scores[name], run.start_scores.get(name)
+        step, best = max(run.curves[name], key=lambda point: point[1])
+        if run.recipe.init and start is not None and now < start:
+            yield (
+                f"On {evaluation}, the model is worse than its start: {metric} went from {start:.1%} to {now:.1%}. "
+                "Try a lower optim.lr, or a larger result.start_share."
+            )
+        elif 0 < step < run.scored_step and now < best - _NOTABLE_FALL:
+            yield (
+                f"On {evaluation}, {metric} fell from {best:.1%} at step {step:,} to {now:.1%}. The model may be "
+                "overfitting: train for fewer steps or on more data, or set result.keep=best."
+            )
+
+
+def _of_losses_on_the_way(run: History) -> Iterator[str]:
+    """Of steps, samples and phrases."""
+    state = run.state
+    if skipped := state.step - state.updates:
+        cause = "That is usual in fp16's first steps. Else lower" if state.loss_scale else "Lower"
+        yield f"{skipped:,} of {state.step:,} steps were skipped, as their gradient was not finite. {cause} optim.lr."
+    if (share := state.bad_samples / max(1, state.step * run.recipe.train.batch_size)) > _MUCH_BAD_DATA:
+        yield f"{share:.1%} of the samples were bad, and others took their place. `vlp inspect` names the causes."
+    if state.lost_spans:
+        cure = "Shorten them." if run.recipe.init else "Raise model.tokenizer.length, or lower model.phrases."
+        yield f"{state.lost_spans:,} phrases lost their boxes to the token limit. {cure}"

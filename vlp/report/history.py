@@ -1,0 +1,109 @@
+"""What a run's folder says of it so far."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError
+from data_pipelines.files import parse_json
+from data_pipelines.storage.urls import shown
+from vlp.hub.folder import read_provenance
+from vlp.train.checkpoint import TrainerState, read_state
+from vlp.train.recipe import load_recipe
+from vlp.train.recipe_files import flattened
+from vlp.train.run_folder import RunFolder
+from vlp.train.settings import Recipe
+
+Curve = list[tuple[int, float]]
+"""Steps with their values."""
+EVAL = "eval/"
+
+
+@dataclass(frozen=True)
+class History:
+    name: str
+    recipe: Recipe
+    state: TrainerState
+    curves: dict[str, Curve]
+    """By the names in metrics.jsonl. Values that were not finite are left out."""
+    result: dict[str, Any]
+    """The provenance of the run's model, once it has one."""
+
+    @staticmethod
+    def read(path: Path, state: TrainerState | None = None) -> "History":
+        """By default, `state` is that of the newest checkpoint."""
+        folder = RunFolder(path)
+        if not folder.recipe.is_file():
+            raise InputError(f"{path} is not a run folder: it has no {folder.recipe.name}.")
+        state = state or next(map(read_state, reversed(folder.checkpoints())), TrainerState({}))
+        curves = _curves(folder.metrics) if folder.metrics.exists() else {}
+        for name, value in logged(state.start_scores).items():
+            curves[name] = [(0, value), *(point for point in curves.get(name, ()) if point[0])]
+        result = read_provenance(folder.model) if folder.model.exists() else {}
+        return History(str(path), load_recipe(str(folder.recipe)), state, curves, result)
+
+    @property
+    def step(self) -> int:
+        return max([self.state.step, *(curve[-1][0] for curve in self.curves.values())])
+
+    @property
+    def start_scores(self) -> dict[str, float]:
+        return logged(self.state.start_scores)
+
+    @property
+    def scored_step(self) -> int:
+        """The result's, or else that of the latest evaluation."""
+        latest = max((curve[-1][0] for name, curve in self.curves.items() if name.startswith(EVAL)), default=0)
+        return self.result.get("step", latest)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        if self.result:
+            return logged(self.result.get("scores", {}))
+        last_points = {name: curve[-1] for name, curve in self.curves.items() if name.startswith(EVAL)}
+        return {name: value for name, (step, value) in last_points.items() if step == self.scored_step}
+
+    @property
+    def main_scores(self) -> list[str]:
+        """The name of each evaluation's first metric."""
+        firsts: dict[str, str] = {}
+        for name in filter(lambda name: name.startswith(EVAL), self.curves):
+            firsts.setdefault(name.rpartition("/")[0], name)
+        return list(firsts.values())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By recipe key, without the secrets in URLs."""
+        return flattened(_without_secrets(self.recipe.model_dump(mode="json", exclude={"out"})))
+
+    def values(self, name: str) -> list[float]:
+        return [value for _, value in self.curves.get(name, ())]
+
+
+def logged(scores: dict[str, dict[str, float]]) -> dict[str, float]:
+    """By their names in metrics.jsonl."""
+    return {f"{EVAL}{name}/{metric}": value for name, own in scores.items() for metric, value in own.items()}
+
+
+def _curves(path: Path) -> dict[str, Curve]:
+    curves = defaultdict[str, Curve](list)
+    with path.open("rb") as file:
+        # A last line without its end is still being written.
+        for number, text in enumerate((text for text in file if text.endswith(b"\n")), start=1):
+            line = parse_json(text, f"{path}: line {number}") if text.strip() else {"step": 0}
+            if not isinstance(line, dict) or not isinstance(step := line.pop("step", None), int):
+                raise InputError(f"{path}: line {number} has no step.")
+            for name, value in line.items():
+                if isinstance(value, int | float) and math.isfinite(value):
+                    curves[name].append((step, value))
+    return dict(curves)
+
+
+def _without_secrets(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _without_secrets(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return list(map(_without_secrets, tree))
+    return shown(tree) if isinstance(tree, str) else tree

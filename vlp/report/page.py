@@ -1,0 +1,117 @@
+"""The report as one HTML file, with no script and no link."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from pathlib import Path
+
+from data_pipelines.contact_sheet import GALLERY_STYLE, gallery
+from data_pipelines.files import atomic
+from vlp.evaluation.result import NOT_SHARES
+from vlp.report.chart import chart, colour
+from vlp.report.exhibits import Exhibit
+from vlp.report.history import EVAL, History
+from vlp.report.tables import figure_rows, score_rows, setting_rows, summary
+
+COMPARISON_MARK = '<!doctype html><meta name="generator" content="vlp report">'
+_CURVES = {
+    "loss": "loss",
+    "lr": "learning rate",
+    "scale": "temperature",
+    "grad_norm": "gradient norm, before clipping",
+    "samples_per_s": "samples a second",
+    "spread": "spread (0 is collapse)",
+    "teacher_entropy": "teacher's entropy",
+}
+_STYLE = (
+    "body{max-width:1200px;margin:24px auto;padding:0 16px;color:#222}h1{overflow-wrap:anywhere}"
+    "h2{margin-top:36px;border-bottom:1px solid #ddd}h3{font-size:14px;margin:14px 0 4px;overflow-wrap:anywhere}"
+    "table{border-collapse:collapse}td,th{padding:4px 24px 4px 0;text-align:left;border-bottom:1px solid #eee;"
+    "overflow-wrap:anywhere}.charts{display:flex;flex-wrap:wrap;gap:8px 20px}.chart{width:380px;max-width:100%}"
+    "svg text{font-size:11px;fill:#555}.warning{background:#fff4e0;border-left:4px solid #e69f00;padding:8px 12px}"
+    "figure,figure img{width:var(--side)}figure img{height:var(--side);background:#f4f4f4}summary{margin-top:36px}"
+)
+
+
+def write_run_report(path: Path, run: History, exhibits: Sequence[Exhibit]) -> None:
+    progress = f"step {run.step:,} of {run.recipe.train.steps:,}"
+    _write(path, "<!doctype html>", f"{Path(run.name).resolve().name}: {progress}", _sections([run], exhibits))
+
+
+def write_comparison(path: Path, runs: Sequence[History]) -> None:
+    _write(path, COMPARISON_MARK, f"{len(runs)} runs" if runs[1:] else runs[0].name, _sections(runs, ()))
+
+
+def _write(path: Path, opening: str, title: str, sections: Iterable[str]) -> None:
+    head = (
+        f'{opening}<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"<title>{escape(title)}</title><style>{GALLERY_STYLE}{_STYLE}</style><h1>{escape(title)}</h1>"
+    )
+    with atomic(path) as scratch:
+        scratch.write_text("\n".join([head, *sections]), encoding="utf-8", errors="replace")
+
+
+def _sections(runs: Sequence[History], exhibits: Sequence[Exhibit]) -> Iterator[str]:
+    def about(run: History, text: str, kind: str = "") -> str:
+        whose = f"<b>{escape(run.name)}:</b> " * (len(runs) > 1)
+        return f'<p class="{kind}">{whose}{escape(text)}</p>'
+
+    yield from (about(run, warning, "warning") for run in runs for warning in summary(run)["warnings"])
+    yield _table(runs, figure_rows(runs))
+    yield f'<h2>Curves, by step</h2><div class="charts">{"".join(_curves(runs))}</div>'
+    yield "<h2>Evaluations</h2>"
+    yield from _evaluations(runs)
+    if exhibits:
+        yield "<h2>Sample predictions</h2>"
+    for title, pictures, side in exhibits:
+        yield f'<h3 dir="auto">{escape(title)}</h3><div style="--side:{side}px">{gallery(pictures)}</div>'
+    yield "<h2>Skipped data</h2>"
+    yield from (about(run, line) for run in runs for line in _skipped(run))
+    yield "<h2>The bottleneck</h2>"
+    yield from (about(run, run.state.pace or "The run has had too few steps to tell.") for run in runs)
+    if len(runs) == 1:
+        yield f"<details><summary>The recipe</summary>{_table(runs, setting_rows(runs))}</details>"
+    else:
+        rows = list(setting_rows(runs))
+        yield f"<h2>Where the recipes differ</h2>{_table(runs, rows) if rows else '<p>Nowhere.</p>'}"
+
+
+def _curves(runs: Sequence[History]) -> Iterator[str]:
+    terms = {name: name.replace("/", ": ") for run in runs for name in run.curves if name.startswith("loss/")}
+    for name, title in (_CURVES | (terms if len(terms) > 1 else {})).items():
+        lines = [run.curves.get(name, []) for run in runs]
+        if name == "scale":
+            lines = [[(step, 1 / value) for step, value in line if value] for line in lines]
+        if any(lines):
+            yield chart(title, lines)
+
+
+def _evaluations(runs: Sequence[History]) -> Iterator[str]:
+    if not (rows := list(score_rows(runs))):
+        yield "<p>None so far. A recipe's <code>eval</code> or <code>data.held_out</code> adds one.</p>"
+        return
+    charts = (
+        chart(
+            name.removeprefix(EVAL),
+            [run.curves.get(name, []) for run in runs],
+            name.rpartition("/")[2] not in NOT_SHARES,
+        )
+        for name in dict.fromkeys(name for run in runs for name in run.main_scores)
+    )
+    yield f'{_table(runs, rows)}<div class="charts">{"".join(charts)}</div>'
+
+
+def _skipped(run: History) -> Iterator[str]:
+    state = run.state
+    causes = "".join(f" {count:,}: {cause}." for cause, count in Counter(state.bad_causes).most_common())
+    yield f"Bad samples that training replaced: {state.bad_samples:,}.{causes}"
+    yield from (f"For example, {example}" for example in state.bad_examples)
+    for name, skipped in state.skipped_in_evaluations.items():
+        yield from (f"The evaluation {name} skipped {count:,}: {cause}." for cause, count in skipped.items())
+
+
+def _table(runs: Sequence[History], rows: Iterable[Sequence[str]]) -> str:
+    names = (f'<th><span style="color:{colour(n)}">■</span> {escape(run.name)}' for n, run in enumerate(runs))
+    heading = f"<tr><th>{''.join(names)}" * (len(runs) > 1)
+    body = ("<tr>" + "".join(f"<td>{escape(cell)}" for cell in row) for row in rows)
+    return f"<table>{heading}{''.join(body)}</table>"
