@@ -70,7 +70,9 @@ class Sample:
         """What makes it worth keeping."""
         if self.boxes is not None:
             return "boxes"
-        return "captions" if not self.queries else "statements" if self.second else "questions"
+        if self.queries:
+            return "statements" if self.second else "questions"
+        return "captions"
 
     def has(self, field: Field) -> bool:
         if field == "captions":
@@ -104,6 +106,10 @@ class BadSample(NamedTuple):
     where: str
     cause: str
     detail: str = ""
+
+    @staticmethod
+    def of(where: str, error: UnusableSample) -> "BadSample":
+        return BadSample(where, error.cause, error.detail)
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cause}" + (f" ({self.detail})" if self.detail else "")
@@ -155,5 +161,5 @@ def fill_template(template: str, name: str) -> str:
 
 def label_captions(label: int | None, labels: Sequence[int] | None, classes: Sequence[str]) -> tuple[str, ...]:
     """The captions of a sample that has only labels. Without class names, the number itself is the name."""
-    numbers = labels or () if label is None else (label,)
+    numbers = (labels or ()) if label is None else (label,)
     return tuple(fill_template(DEFAULT_TEMPLATE, classes[n] if 0 <= n < len(classes) else str(n)) for n in numbers)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from data_pipelines.errors import UnusableSample
 from data_pipelines.pictures import Picture, PictureMaker
 from data_pipelines.progress import track
-from data_pipelines.sample import BadSample, Collection, Field
-from data_pipelines.survey import Seen
+from data_pipelines.sample import BadSample, Collection, Field, Sample
+from data_pipelines.survey import Seen, use_each
 from data_pipelines.workers import map_in_workers
 from vlp import ranks
 from vlp.evaluation.sharing import counts_of, from_all_ranks, own_runs
@@ -44,15 +43,14 @@ class Examiner:
 def _read_run(
     collection: Collection, needs: Field, maker: PictureMaker, run: tuple[int, int, int]
 ) -> tuple[list[Seen], list[Picture], list[BadSample]]:
-    seen, pictures, bad = [], [], []
-    for position, entry in enumerate(collection.read(*run), run[1]):
-        if isinstance(entry, BadSample):
-            bad.append(entry)
-            continue
-        try:
-            entry.require(needs)
-            pictures += [maker.of_sample(one) for one in (entry, needs == "statements" and entry.second) if one]
-            seen.append(Seen(entry.without_files(), (run[0], position)))
-        except UnusableSample as error:
-            bad.append(BadSample(collection.locate(run[0], entry.key), error.cause, error.detail))
-    return seen, pictures, bad
+    pictures = list[Picture]()
+
+    def look(sample: Sample, place: tuple[int, int]) -> Seen:
+        sample.require(needs)
+        shown = [sample, sample.second] if needs == "statements" and sample.second else [sample]
+        pictures.extend([maker.of_sample(one) for one in shown])  # Both of a pair, or neither.
+        return Seen(sample.without_files(), place)
+
+    entries = use_each(collection, run, look)
+    seen = [entry for entry in entries if isinstance(entry, Seen)]
+    return seen, pictures, [entry for entry in entries if isinstance(entry, BadSample)]
