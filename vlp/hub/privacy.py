@@ -31,7 +31,8 @@ def public_tree(tree: Any, key: str = "") -> Any:
         return {name: public_tree(value, name) for name, value in tree.items()}
     if isinstance(tree, list):
         return [public_tree(value, key) for value in tree]
-    return public_name(tree) if isinstance(tree, str) and key in _NAMING_KEYS else tree
+    is_name = key in _NAMING_KEYS and isinstance(tree, str) and tree  # An empty one turns its setting off.
+    return public_name(tree) if is_name else tree
 
 
 def public_name(name: str) -> str:
