@@ -56,10 +56,9 @@ class Augment(Settings):
         image = as_viewed(image, scale=whole[0].size / least_side).copy()
         image.info.clear()  # It is upright now, and must not be turned again.
         small = (min(_LEAST_LOCAL_AREA, self.crop_area), self.crop_area)
-        wanted = [(rule, None) for rule in whole], [(rule, small) for rule in local]
+        wanted = [*((rule, None) for rule in whole), *((rule, small) for rule in local)]
         return [
-            self._cut(image, self._crop(*image.size, rule, random, areas), rule, random)[0]
-            for rule, areas in (*wanted[0], *wanted[1])
+            self._cut(image, self._crop(*image.size, rule, random, areas), rule, random)[0] for rule, areas in wanted
         ]
 
     def with_boxes(
@@ -70,7 +69,8 @@ class Augment(Settings):
         lefts, tops, rights, bottoms = zip((left, top, left + width, top + height), *boxes, strict=True)
         crop = min(lefts), min(tops), max(rights) - min(lefts), max(bottoms) - min(tops)
         pixels, (left, top, width, height), flipped = self._cut(image, crop, preprocess, random)
-        across, down, moved = *preprocess.extent(width, height), list[tuple[float, ...]]()
+        across, down = preprocess.extent(width, height)
+        moved = list[tuple[float, ...]]()
         for box in boxes:
             x0, y0, x1, y1 = clipped((box[0] - left, box[1] - top, box[2] - left, box[3] - top), width, height)
             x0, x1 = (width - x1, width - x0) if flipped else (x0, x1)
@@ -119,7 +119,7 @@ class Augment(Settings):
             crop_width, crop_height = min(width, height * stretch), min(height, width / stretch)
         if self.crop_area == 1 and not areas:
             return (width - crop_width) / 2, (height - crop_height) / 2, crop_width, crop_height
-        side = math.sqrt(random.uniform(*areas or (self.crop_area, 1)))
+        side = math.sqrt(random.uniform(*(areas or (self.crop_area, 1))))
         crop_width, crop_height = crop_width * side, crop_height * side
         return random.uniform(0, width - crop_width), random.uniform(0, height - crop_height), crop_width, crop_height
 

@@ -1,5 +1,6 @@
 """Opens whatever the user names as data: shards, the built-in scenes, or files that were never packed."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -63,7 +64,7 @@ def first_usable(collection: Collection, use: Callable[[Sample], T], refusal: st
             try:
                 return use(entry)
             except UnusableSample as error:
-                entry = BadSample(collection.locate(part, entry.key), error.cause, error.detail)
+                entry = BadSample.of(collection.locate(part, entry.key), error)
         first_problem = first_problem or entry
     raise InputError(f"{collection.name} {refusal} {first_problem}")
 
@@ -75,7 +76,7 @@ def has_field(collection: Collection, field: Field) -> bool:
 def _spot_checks(collection: Collection) -> Iterator[tuple[int, Sample | BadSample]]:
     """Up to 32 entries from each of up to 8 parts."""
     parts = [part for part, count in enumerate(collection.counts) if count]
-    for part in parts[:: -(-len(parts) // 8)]:
+    for part in parts[:: math.ceil(len(parts) / 8)]:
         count = collection.counts[part]
-        for position in range(0, count, -(-count // 32)):
+        for position in range(0, count, math.ceil(count / 32)):
             yield part, collection.read(part, position, position + 1)[0]

@@ -3,12 +3,13 @@
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from data_pipelines.altered import Altered
 from data_pipelines.hashing import content_hash, stable_hash
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.progress import track
@@ -46,15 +47,14 @@ class Rules:
         lengths = enumerate(map(len, seen.sample.captions))
         fitting = [n for n, length in lengths if self.min_characters <= length <= (self.max_characters or length)]
         kept = [number for number in fitting if not self.scorer or scores[number] >= self.scorer.least]
-        return "" if kept or seen.sample.queries else "low score" if fitting else "caption length", kept
+        if kept or seen.sample.queries:
+            return "", kept
+        return ("low score" if fitting else "caption length"), []
 
 
-class Filtered:
+class Filtered(Altered):
     def __init__(self, collection: Collection, rules: Rules, workers: int) -> None:
-        self._collection = collection
-        self.name, self.counts, self.classes = collection.name, collection.counts, collection.classes
-        self.reads_in_runs, self.reads_at_once = collection.reads_in_runs, collection.reads_at_once
-        self._firsts = [0, *accumulate(self.counts)]
+        super().__init__(collection)
         self._causes = np.zeros(self._firsts[-1], np.uint8)
         self._kept_captions: dict[int, list[int]] = {}
         places, hashes, dropped_captions = array("q"), array("q"), array("q")
@@ -68,23 +68,14 @@ class Filtered:
                 if dropped_captions[-1]:
                     self._kept_captions[place] = kept
         if rules.unique:  # Last, so that of the copies that pass the other rules, one stays.
-            self._causes[np.delete(places, np.unique(hashes, return_index=True)[1])] = _CAUSES.index("duplicate image")
+            _, first_copies = np.unique(hashes, return_index=True)
+            self._causes[np.delete(places, first_copies)] = _CAUSES.index("duplicate image")
         self.dropped_captions = int(np.asarray(dropped_captions)[self._causes[np.asarray(places)] == 0].sum())
         """Those of samples that stay."""
         verdicts = content_hash(self._causes.tobytes()), self._kept_captions
         self.fingerprint = stable_hash(collection.fingerprint, *verdicts)
 
-    def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
-        entries = enumerate(self._collection.read(part, start, stop), self._firsts[part] + start)
-        return [self._judged(part, place, entry) if isinstance(entry, Sample) else entry for place, entry in entries]
-
-    def shuffled(self) -> Iterator[tuple[int, int]]:
-        return self._collection.shuffled()
-
-    def locate(self, part: int, key: str) -> str:
-        return self._collection.locate(part, key)
-
-    def _judged(self, part: int, place: int, sample: Sample) -> Sample | BadSample:
+    def _altered(self, sample: Sample, part: int, place: int) -> Sample | BadSample:
         if self._causes[place]:
             return BadSample(self.locate(part, sample.key), _CAUSES[self._causes[place]])
         return _keeping(sample, self._kept_captions[place]) if place in self._kept_captions else sample

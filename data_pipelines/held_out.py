@@ -7,7 +7,7 @@ import numpy as np
 
 from data_pipelines.errors import InputError
 from data_pipelines.hashing import stable_hash
-from data_pipelines.order import Order
+from data_pipelines.order import shuffled_places
 from data_pipelines.sample import BadSample, Collection, Sample
 
 _FEWEST, _MOST = 2, 2000
@@ -21,7 +21,7 @@ class _Part:
         self.fingerprint = stable_hash(collection.fingerprint, counts, type(self).__name__)
 
     def shuffled(self) -> Iterator[tuple[int, int]]:
-        return ((run.part, run.start) for run in Order(self.counts, seed=0, run_length=1).runs(0, sum(self.counts)))
+        return shuffled_places(self.counts)
 
 
 class HeldOut(_Part):

@@ -18,11 +18,9 @@ ImageInput = str | os.PathLike | bytes | Image.Image | np.ndarray | Tensor
 
 def is_one_image(images: ImageInput | Iterable[ImageInput]) -> bool:
     """Also true of what is no image at all, so that `to_rgb` can say so."""
-    return (
-        images.ndim < 4
-        if isinstance(images, np.ndarray | Tensor)
-        else isinstance(images, ImageInput | io.IOBase) or not isinstance(images, Iterable)
-    )
+    if isinstance(images, np.ndarray | Tensor):
+        return images.ndim < 4
+    return isinstance(images, ImageInput | io.IOBase) or not isinstance(images, Iterable)
 
 
 def to_rgb(image: ImageInput) -> Image.Image:

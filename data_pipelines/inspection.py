@@ -21,12 +21,12 @@ def inspect(collection: Collection, workers: int, bare_images: bool = False) -> 
     words, characters, widths, heights = (Counter[int]() for _ in range(4))
     causes, examples, runs = Counter[str](), list[str](), list(stored_runs(collection))
     extras = Counter[str]()
-    for run in track(
-        survey(collection, runs, None if bare_images else "its main field", workers), "Inspecting", len(runs)
-    ):
+    surveyed = survey(collection, runs, None if bare_images else "its main field", workers)
+    for run in track(surveyed, "Inspecting", len(runs)):
         for bad in run.bad:
             causes[bad.cause] += 1
-            examples += [str(bad)] * (causes[bad.cause] <= _EXAMPLES)
+            if causes[bad.cause] <= _EXAMPLES:
+                examples.append(str(bad))
         for sample, _, (width, height), image_hash in run.seen:
             image_hashes.append(image_hash)
             caption_hashes.extend(map(stable_hash, sample.captions))

@@ -1,11 +1,12 @@
 """Feeds one rank: its micro-batches of each step, decoded in workers and copied while the last step computes."""
 
 import gc
+import math
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 
 import torch
 from torch import Tensor
@@ -19,9 +20,10 @@ from data_pipelines.workers import map_in_workers
 def micro_batch_slots(batch_size: int, rank: int, ranks: int, micro_batch_size: int | None) -> list[range]:
     """The slots of the global batch that a rank takes, cut into forward passes."""
     own = range(rank * batch_size // ranks, (rank + 1) * batch_size // ranks)
-    passes = -(-len(own) // (micro_batch_size or len(own)))
+    passes = math.ceil(len(own) / (micro_batch_size or len(own)))
     # Of even size: BatchNorm cannot work on a last pass of one sample.
-    return [own[-(-n * len(own) // passes) : -(-(n + 1) * len(own) // passes)] for n in range(passes)]
+    cuts = [math.ceil(n * len(own) / passes) for n in range(passes + 1)]
+    return [own[start:stop] for start, stop in pairwise(cuts)]
 
 
 @contextmanager
@@ -81,6 +83,7 @@ class Loader:
             return batcher.collate(examples, replaced)
         size, start = self.stream.batch_size, own.stop
         stop = start + min(batcher.rivals, size - 1)
+        # Past the end of the global batch, the slots go on from its start.
         around = filter(None, (range(start, min(stop, size)), range(stop - size)))
         following = [one for slots in around for one in self.stream.read(step, slots, batcher.glance)[0]]
         return batcher.collate(examples, replaced, following)

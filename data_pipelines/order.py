@@ -5,6 +5,7 @@ neighbouring samples and shuffles the runs. So each sample comes once an epoch, 
 window of shards is in use at once, and any position can be found without visiting those before it.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import lru_cache
@@ -69,7 +70,7 @@ class Order:
         """The shards of each window, and the (windows + 1,) positions at which the windows meet."""
         shuffled = permutation(len(self._counts), self._seed, epoch, "shards")
         # Windows of even size: a last one with a shard or two would hardly be mixed.
-        windows = np.array_split(shuffled, -(-len(shuffled) // WINDOW_SHARDS))
+        windows = np.array_split(shuffled, math.ceil(len(shuffled) / WINDOW_SHARDS))
         return windows, _edges(np.array([self._counts[window].sum() for window in windows]))
 
     def _lay_out_window(self, epoch: int, window: int) -> tuple[Integers, Integers, Integers]:
@@ -86,6 +87,11 @@ class Order:
         lengths = np.concatenate([np.diff(cut) for cut in cuts])
         shuffled = permutation(len(parts), self._seed, epoch, window, "runs")
         return parts[shuffled], starts[shuffled], _edges(lengths[shuffled])
+
+
+def shuffled_places(counts: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """(part, position) of every sample once, in a fixed random order."""
+    return ((run.part, run.start) for run in Order(counts, seed=0, run_length=1).runs(0, sum(counts)))
 
 
 def shares(weights: Sequence[float], total: int) -> list[int]:

@@ -121,7 +121,7 @@ class Packer:
             if isinstance(entry, BadSample):
                 results.append(entry)
             elif isinstance(members := next(encoded), UnusableSample):
-                results.append(BadSample(data.locate(part, entry.key), members.cause, members.detail))
+                results.append(BadSample.of(data.locate(part, entry.key), members))
             else:
                 results.append(members)
         return results

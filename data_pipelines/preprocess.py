@@ -77,7 +77,7 @@ class Preprocess(Settings):
         from torchvision.transforms.v2.functional import gaussian_blur
 
         # The square of a huge photo would take gigabytes.
-        image = image.reduce(-(-max(image.size) // (_MAX_SHRINKING * self.size)))
+        image = image.reduce(math.ceil(max(image.size) / (_MAX_SHRINKING * self.size)))
         side = max(image.size)
         square = torch.zeros(1, 3, side, side)
         square[0, :, : image.height, : image.width] = torch.from_numpy(np.array(image)).permute(2, 0, 1)
@@ -88,9 +88,8 @@ class Preprocess(Settings):
 
     def _resized(self, image: Image.Image, width: int, height: int) -> Tensor:
         if self.like == "open_clip":
-            return torch.from_numpy(
-                np.array(image.resize((width, height), Image.Resampling[self.interpolation.upper()]))
-            )
+            resampling = Image.Resampling[self.interpolation.upper()]
+            return torch.from_numpy(np.array(image.resize((width, height), resampling)))
         return resized(torch.from_numpy(np.array(image)), width, height, self.interpolation)
 
     def _patches(self, image: Image.Image, patch: int) -> Tensor:
@@ -113,7 +112,8 @@ class Preprocess(Settings):
 
 def patch_grids(images: Tensor) -> list[list[int]]:
     """The (rows, columns) of each image of a batch that was cut into patches."""
-    return images[:, 0].flatten(1)[:, :4].cpu().flatten().clone().view(torch.int16).view(-1, 2).tolist()
+    headers = images[:, 0].flatten(1)[:, :4].cpu().flatten().clone()  # Two int16 each, as bytes.
+    return headers.view(torch.int16).view(-1, 2).tolist()
 
 
 def resized(pixels: Tensor, width: int, height: int, interpolation: str) -> Tensor:

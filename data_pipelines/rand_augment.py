@@ -13,10 +13,8 @@ def _warped(
     image: Image.Image, shear: tuple[float, float] = (0, 0), shift: tuple[float, float] = (0, 0)
 ) -> Image.Image:
     """About its centre. The shift is in shares of the image."""
-    left, top = (
-        shift[0] * image.width - shear[0] * image.height / 2,
-        shift[1] * image.height - shear[1] * image.width / 2,
-    )
+    left = shift[0] * image.width - shear[0] * image.height / 2
+    top = shift[1] * image.height - shear[1] * image.width / 2
     matrix = 1, shear[0], left, shear[1], 1, top
     return image.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR, fillcolor=_GREY)
 

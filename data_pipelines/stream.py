@@ -73,7 +73,7 @@ class Stream:
                 try:
                     return prepare(entry, random)
                 except UnusableSample as error:
-                    entry = BadSample(collection.locate(part, entry.key), error.cause, error.detail)
+                    entry = BadSample.of(collection.locate(part, entry.key), error)
             if attempt == 0:  # A bad replacement is counted when its own turn comes.
                 bad.append(entry)
             pool = order.window_around(position) if attempt < _NEARBY_REPLACEMENTS else range(order.epoch_size)

@@ -42,13 +42,15 @@ class Masking(NamedTuple):
 
     def _block_numbers(self, random: Random) -> NDArray[np.float64]:
         """(patches,): the first random rectangle that covers each, or infinity (Bao et al., 2021)."""
-        numbers, least, count = np.full((self.side, self.side), np.inf), max(1, _LEAST_BLOCK_SHARE * self.side**2), 0
+        numbers, count = np.full((self.side, self.side), np.inf), 0
+        least = max(1, _LEAST_BLOCK_SHARE * self.side**2)
         while (wanted := self.hidden - np.isfinite(numbers).sum()) > 0:
             area, shape = random.uniform(least, max(least, wanted)), _BLOCK_SHAPE ** random.uniform(-1, 1)
             height, width = (min(self.side, round(math.sqrt(area * ratio))) for ratio in (shape, 1 / shape))
             top, left = random.randint(0, self.side - height), random.randint(0, self.side - width)
             block = numbers[top : top + height, left : left + width]
-            np.minimum(block, count := count + 1, out=block)
+            count += 1
+            np.minimum(block, count, out=block)
         return numbers.ravel()
 
 
@@ -88,6 +90,6 @@ class ViewBatcher:
         if self.masking:
             extras["order"] = self.masking.orders(seeds)
         if self.noise_size:
-            noise = np.stack([random_integers(-(-self.noise_size // 8), seed).view(np.uint8) for seed in seeds])
+            noise = np.stack([random_integers(math.ceil(self.noise_size / 8), seed).view(np.uint8) for seed in seeds])
             extras["noise"] = torch.from_numpy(noise[:, : self.noise_size].copy())
         return ImageBatch([one.key for one in examples], replaced, default_collate(crops[: len(seeds)]), extras)
