@@ -8,7 +8,7 @@ from typing import Any
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.hashing import stable_hash
-from data_pipelines.order import WINDOW_SHARDS, Order
+from data_pipelines.order import WINDOW_SHARDS, shuffled_places
 from data_pipelines.progress import track
 from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample
 from data_pipelines.shards.copies import Copies
@@ -57,8 +57,7 @@ class ShardSet:
         return lines_beside(parent(self._shards[0].url), name)
 
     def shuffled(self) -> Iterator[tuple[int, int]]:
-        runs = Order(self.counts, seed=0, run_length=1).runs(0, sum(self.counts))
-        return ((run.part, run.start) for run in runs)
+        return shuffled_places(self.counts)
 
     def _sample(self, part: int, key: str, data: bytes | None) -> Sample | BadSample:
         try:
