@@ -75,7 +75,6 @@ def _weighted_precision(matches: list[dict[str, Any]], draws: np.ndarray) -> np.
         right = (counted * matched).cumsum(1)
         best_later = np.maximum.accumulate((right / counted.cumsum(1).clip(1))[:, ::-1], 1)[:, ::-1]
         for level, precisions in enumerate(best_later):
-            found[number, level] = np.append(precisions, 0)[
-                np.searchsorted(right[level] / totals[number], _RECALLS)
-            ].mean()
+            reached = np.searchsorted(right[level] / totals[number], _RECALLS)
+            found[number, level] = np.append(precisions, 0)[reached].mean()
     return found

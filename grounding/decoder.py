@@ -38,10 +38,8 @@ class DecoderLayer(nn.Module):
         placed = queries.content + identities
         x = self.attend(queries.content, placed, placed, queries.content, queries.visible)
         if self.sample is not None:
-            x, tokens = (
-                self.sample(x, x + identities, queries.anchors, memory.image, memory.shapes),
-                memory.words.tokens,
-            )
+            x = self.sample(x, x + identities, queries.anchors, memory.image, memory.shapes)
+            tokens = memory.words.tokens
             return self.mlp(self.read(x, x + identities, tokens, tokens, memory.words.present[:, None]))
         features, positions, visible = memory.joint()
         if self.conditional:

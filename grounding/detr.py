@@ -26,10 +26,8 @@ class Alignment(nn.Module):
 
     def forward(self, queries: Tensor, tokens: Tensor) -> Tensor:
         """(D, B, Q, width) and (B, L, width) to (D, B, Q, L) fp32 logits."""
-        queries, tokens = (
-            normalize(self.queries(queries).float(), dim=-1),
-            normalize(self.tokens(tokens).float(), dim=-1),
-        )
+        queries = normalize(self.queries(queries).float(), dim=-1)
+        tokens = normalize(self.tokens(tokens).float(), dim=-1)
         return without_autocast(torch.matmul)(queries, tokens.mT) / _ALIGNMENT_TEMPERATURE
 
 

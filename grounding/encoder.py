@@ -58,7 +58,8 @@ class DeformableLayer(nn.Module):
         self.sample, self.mlp = DeformableAttention(settings), FeedForward(settings)
 
     def forward(self, memory: Memory) -> Memory:
-        (x, positions, visible), (tokens, present, _), image = memory.joint(), memory.words, memory.image
+        x, positions, visible = memory.joint()
+        image, tokens, present = memory.image, memory.words.tokens, memory.words.present
         tokens = self.words_attend(tokens, tokens, x + positions, x, visible)
         image = self.sample(image, image + memory.positions, memory.cells[None, :, :2], image, memory.shapes)
         image = self.read_words(image, image + memory.positions, tokens, tokens, present[:, None])

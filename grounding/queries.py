@@ -39,7 +39,7 @@ class AnchorQueries(nn.Module):
     def __init__(self, settings: DetrSettings) -> None:
         super().__init__()
         self.count, patterns = settings.queries, _PATTERNS if settings.anchors == "points" else 1
-        points = to_logits(0.05 + 0.9 * torch.rand(-(-self.count // patterns), 2))
+        points = to_logits(0.05 + 0.9 * torch.rand(math.ceil(self.count / patterns), 2))
         self.positions = nn.Parameter(pad(points, (0, 2 * (settings.anchors == "boxes")), value=_FIRST_SIZE))
         self.patterns = nn.Parameter(torch.randn(patterns, settings.width))
 
@@ -61,10 +61,8 @@ class SelectedQueries(nn.Module):
 
     def forward(self, memory: Memory) -> tuple[Queries, Guesses]:
         features = self.project(memory.image)
-        logits, boxes = (
-            self.score(features, memory.words),
-            self.box(features).float() + to_logits(_doubled(memory.cells)),
-        )
+        logits = self.score(features, memory.words)
+        boxes = self.box(features).float() + to_logits(_doubled(memory.cells))
         fit = self.score.scores(logits.detach(), memory.words.phrases).amax(2)
         best = fit.topk(min(self.count, fit.shape[1])).indices[..., None]
         content, anchors = (part.detach().take_along_dim(best, 1) for part in (features, boxes.sigmoid()))

@@ -15,6 +15,7 @@ from data_pipelines.preprocess import LONG_TO_SHORT
 from data_pipelines.regions import DetectorSettings, Regions
 from data_pipelines.sample import Sample
 from grounding.boxes import to_corners
+from vlp.encoders.tower import weight_peaks
 from vlp.hub.transformers_files import stored_model
 from vlp.quiet import quiet_transformers
 
@@ -40,7 +41,7 @@ class Detector:
             self._options["size"] = {"shortest_edge": side, "longest_edge": int(side * LONG_TO_SHORT)}
         elif side:
             self._options["size"] = {"height": side, "width": side}
-        self.fingerprint = stable_hash(self.settings, [float(weight.detach().max()) for weight in network.parameters()])
+        self.fingerprint = stable_hash(self.settings, weight_peaks(network))
 
     @torch.no_grad()
     def __call__(self, image: Image.Image) -> Regions:

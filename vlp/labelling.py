@@ -10,9 +10,10 @@ from PIL import Image
 from data_pipelines.errors import UnusableSample
 from data_pipelines.files import user_path
 from data_pipelines.hashing import stable_hash
-from data_pipelines.images import as_viewed, open_image
+from data_pipelines.images import decode
 from data_pipelines.sample import Sample
 from grounding.pseudo_labels import phrases_to_ask, with_pseudo_labels
+from vlp.encoders.tower import weight_peaks
 from vlp.locator import Detection, Locator
 
 
@@ -21,8 +22,7 @@ class Labeller:
         self._locator, self._threshold, self._compose, self._lock = locator, threshold, compose, Lock()
         local = user_path(model_name)
         self._teacher = local.resolve().name if local.exists() else model_name  # Shards get shared; paths should not.
-        weights = [float(weight.detach().max()) for weight in locator.method.parameters()]
-        self.fingerprint = stable_hash(self._teacher, weights, threshold, compose)
+        self.fingerprint = stable_hash(self._teacher, weight_peaks(locator.method), threshold, compose)
 
     def __call__(self, samples: Sequence[Sample]) -> list[Sample | UnusableSample]:
         """Many threads decode at once, and one at a time uses the model."""
@@ -39,9 +39,10 @@ class Labeller:
 
     def _labelled(self, sample: Sample, image: Image.Image, detections: list[Detection]) -> Sample | UnusableSample:
         found = defaultdict(list)
-        for phrase, score, box in ((one.phrase, one.score, one.box) for one in detections):
-            if min(box[2] - box[0], box[3] - box[1]) >= 1:
-                found[phrase].append((score, box))
+        for one in detections:
+            left, top, right, bottom = one.box
+            if min(right - left, bottom - top) >= 1:
+                found[one.phrase].append((one.score, one.box))
         sample = with_pseudo_labels(sample, found, self._teacher, image if self._compose else None)
         return sample if sample.boxes else UnusableSample("no box found")
 
@@ -49,6 +50,6 @@ class Labeller:
 def _decoded(sample: Sample) -> Image.Image | UnusableSample:
     try:
         sample.require("captions")
-        return as_viewed(open_image(sample.image))
+        return decode(sample.image)
     except UnusableSample as error:
         return error

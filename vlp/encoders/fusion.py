@@ -7,20 +7,14 @@ from vlp.encoders.arrangement import Arrangement, picked, sent
 from vlp.encoders.attention import Layout
 from vlp.encoders.fusion_settings import CoAttentionSettings, SingleStreamSettings
 from vlp.encoders.tower import Tower
-from vlp.encoders.transformer import Block, CrossAttention, FeedForward, Transformer, recomputed
+from vlp.encoders.transformer import Block, CrossAttention, FeedForward, StackTower, Transformer, recomputed
 
 
-class SingleStream(Tower):
+class SingleStream(StackTower):
     def __init__(self, settings: SingleStreamSettings) -> None:
         super().__init__()
         self.width, self.heads = settings.width, settings.heads
         self.stack = Transformer(settings, settings.norm_first)
-
-    def recompute_activations(self) -> None:
-        self.stack.recompute = True
-
-    def compile_blocks(self) -> None:
-        self.stack.compile_blocks()
 
     def forward(self, pictures: Tensor, texts: Tensor, rows: Arrangement) -> Tensor:
         """Two (tokens, width) to the outputs at `rows.read`. Most of the last block runs for those alone."""

@@ -16,8 +16,11 @@ def image_tower(settings: Backbone, preprocess: Preprocess, fresh: bool) -> Towe
     """`fresh` is false when saved weights will follow."""
     if isinstance(settings, VitSettings):
         return VisionTransformer(settings, preprocess)
-    timm = isinstance(settings, TimmNetwork)
-    tower = TimmTower(settings, preprocess, fresh) if timm else TransformersImageTower(settings, preprocess)  # type: ignore[arg-type]
+    tower: Tower
+    if isinstance(settings, TimmNetwork):
+        tower = TimmTower(settings, preprocess, fresh)
+    else:
+        tower = TransformersImageTower(settings, preprocess)
     tower.lock_unused([tower.tried(preprocess.size)])
     return tower
 
@@ -25,7 +28,10 @@ def image_tower(settings: Backbone, preprocess: Preprocess, fresh: bool) -> Towe
 def map_tower(settings: Backbone, preprocess: Preprocess, fresh: bool, strides: Sequence[int]) -> MapTower:
     if isinstance(settings, VitSettings):
         return VitMaps(settings, preprocess, strides, owl=False)
-    timm = isinstance(settings, TimmNetwork)
-    tower = TimmMaps(settings, preprocess, fresh, strides) if timm else TransformersMaps(settings, preprocess, strides)  # type: ignore[arg-type]
+    tower: MapTower
+    if isinstance(settings, TimmNetwork):
+        tower = TimmMaps(settings, preprocess, fresh, strides)
+    else:
+        tower = TransformersMaps(settings, preprocess, strides)
     tower.lock_unused(tower.tried(preprocess.size))
     return tower

@@ -57,11 +57,8 @@ class PatchEmbedding(nn.Module):
         dtype = working_dtype(any_weight(self.project))
         if isinstance(self.project, nn.Sequential):
             size = images.shape[1] // self.patch_size * self.patch_size
-            return (
-                self.project(self.normalise(images[:, :size, :size]).to(dtype).permute(0, 3, 1, 2))
-                .flatten(2)
-                .mT.to(dtype)
-            )
+            planes = self.normalise(images[:, :size, :size]).to(dtype).permute(0, 3, 1, 2)
+            return self.project(planes).flatten(2).mT.to(dtype)
         patches = as_patches(images, self.patch_size)
         if kept is not None:
             patches = patches[torch.arange(len(kept), device=kept.device)[:, None], kept]

@@ -72,11 +72,11 @@ class VitSettings(BlockSettings, TowerSettings):
         """The keys that take it beyond CLIP's and SigLIP's layouts."""
         keys = {"input_norm", "stem", "feed_forward", "attention", "distillation_token", "layer_scale"}
         found = [*self.model_dump(include=keys, exclude_defaults=True)]
-        return (
-            found
-            + ["positions"] * (self.positions == "convolution")
-            + ["pool"] * (self.pool not in ("class", "attention"))
-        )
+        if self.positions == "convolution":
+            found.append("positions")
+        if self.pool not in ("class", "attention"):
+            found.append("pool")
+        return found
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -40,11 +40,9 @@ class _TokensToToken(nn.Module):
     def __init__(self, channels: int, kernel: int, stride: int) -> None:
         super().__init__()
         self.kernel, self.stride, joined, width = kernel, stride, channels * kernel**2, _TOKEN_WIDTH
-        self.norm, self.qkv, self.out = (
-            nn.LayerNorm(joined),
-            nn.Linear(joined, 3 * width, False),
-            nn.Linear(width, width),
-        )
+        self.norm = nn.LayerNorm(joined)
+        self.qkv = nn.Linear(joined, 3 * width, bias=False)
+        self.out = nn.Linear(width, width)
         self.mlp = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
 
     def forward(self, plane: Tensor) -> Tensor:

@@ -5,11 +5,10 @@ from torch import Tensor, nn
 from data_pipelines.batch import Tokens
 from vlp.encoders.attention import Grid, Layout, working_dtype
 from vlp.encoders.settings import TextSettings
-from vlp.encoders.tower import Tower
-from vlp.encoders.transformer import Transformer
+from vlp.encoders.transformer import StackTower, Transformer
 
 
-class TextTransformer(Tower):
+class TextTransformer(StackTower):
     def __init__(self, settings: TextSettings, vocabulary: int, length: int) -> None:
         super().__init__()
         self.width = settings.width
@@ -19,12 +18,6 @@ class TextTransformer(Tower):
         self.stack = Transformer(settings)
         nn.init.normal_(self.words.weight, std=0.02)
         nn.init.normal_(self.positions.weight, std=0.01)
-
-    def recompute_activations(self) -> None:
-        self.stack.recompute = True
-
-    def compile_blocks(self) -> None:
-        self.stack.compile_blocks()
 
     def forward(self, tokens: Tokens) -> Tensor:
         return self._encode(tokens, pooled=tokens.offsets[1:].long() - 1)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.preprocess import Preprocess
+from vlp.encoders.feature_maps import as_plane, at_stride, nearest_stages
 from vlp.encoders.settings import TimmNetwork
-from vlp.encoders.tower import MapTower, Normalise, Tower, any_weight, as_plane, at_stride, nearest_stages
+from vlp.encoders.tower import MapTower, Normalise, Tower, any_weight, batch_norms
 
 
 class TimmTower(Tower):
@@ -36,9 +37,9 @@ class TimmTower(Tower):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for module in self.modules() if self.frozen_statistics else ():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
+        if self.frozen_statistics:
+            for norm in batch_norms(self):
+                norm.eval()
         return self
 
     def recompute_activations(self) -> None:

@@ -1,8 +1,7 @@
 """What every tower offers."""
 
-import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
@@ -66,27 +65,13 @@ def any_weight(network: nn.Module) -> Tensor:
     return next(one for one in chain(network.parameters(), network.buffers()) if one.is_floating_point())
 
 
-def as_plane(features: Tensor) -> Tensor:
-    """A square map in any usual layout, or (B, tokens, channels) with a few leading tokens, to (B, H, H, channels)."""
-    if features.ndim == 3:
-        side = math.isqrt(features.shape[1])
-        return features[:, -side * side :].unflatten(1, (side, side))
-    return features.permute(0, 2, 3, 1) if features.shape[2] == features.shape[3] else features
+def weight_peaks(network: nn.Module) -> list[float]:
+    """Each weight's largest value: a cheap way to tell two models apart."""
+    return [float(weight.detach().max()) for weight in network.parameters()]
 
 
-def nearest_stages(reductions: Sequence[float], strides: Sequence[int]) -> list[int]:
-    """For each stride, the deepest stage whose own is nearest."""
-    deepest_first = range(len(reductions))[::-1]
-    return [min(deepest_first, key=lambda n: abs(math.log(reductions[n] / stride))) for stride in strides]
-
-
-def at_stride(plane: Tensor, image_size: int, stride: int) -> Tensor:
-    """A (B, H, W, channels) map, resampled if its cells are not `stride` pixels."""
-    side = -(-image_size // stride)
-    if plane.shape[1] in (side, image_size // stride):
-        return plane
-    mode = "area" if side < plane.shape[1] else "bilinear"
-    return nn.functional.interpolate(plane.permute(0, 3, 1, 2), side, mode=mode).permute(0, 2, 3, 1)
+def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
 
 def at_size(images: Tensor, size: int) -> Tensor:

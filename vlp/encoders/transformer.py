@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from vlp.encoders.attention import Layout, Mixer
 from vlp.encoders.settings import BlockSettings
+from vlp.encoders.tower import Tower
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": gelu,
@@ -142,6 +143,18 @@ class Transformer(nn.Module):
     def each_layer(self, x: Tensor, layout: Layout) -> list[Tensor]:
         """Every block's (T, width) output, before the last norm."""
         return [x := recomputed(self.recompute, block, x, layout, None, None) for block in self.blocks]
+
+
+class StackTower(Tower):
+    """A tower whose blocks are all in one transformer."""
+
+    stack: Transformer
+
+    def recompute_activations(self) -> None:
+        self.stack.recompute = True
+
+    def compile_blocks(self) -> None:
+        self.stack.compile_blocks()
 
 
 def recomputed(wanted: bool, run: Callable[..., Any], *arguments: object) -> Any:

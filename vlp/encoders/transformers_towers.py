@@ -10,8 +10,9 @@ from data_pipelines.batch import Tokens
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.preprocess import Preprocess
 from vlp.encoders.attention import Grid
+from vlp.encoders.feature_maps import as_plane, at_stride, nearest_stages
 from vlp.encoders.settings import TransformersSettings
-from vlp.encoders.tower import MapTower, Normalise, Tower, any_weight, as_plane, at_stride, nearest_stages
+from vlp.encoders.tower import MapTower, Normalise, Tower, any_weight
 
 
 class _TransformersTower(Tower):

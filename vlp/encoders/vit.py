@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from data_pipelines.batch import Tokens
 from data_pipelines.preprocess import Preprocess, patch_grids
 from vlp.encoders.attention import Layout
+from vlp.encoders.feature_maps import at_stride
 from vlp.encoders.grid_blocks import GridBlock
 from vlp.encoders.patches import PatchEmbedding, ShapedPatchEmbedding
 from vlp.encoders.settings import VitSettings
-from vlp.encoders.tower import MapTower, Tower, at_stride
-from vlp.encoders.transformer import Block, FeedForward, QueryKeyValue, Transformer
+from vlp.encoders.tower import MapTower
+from vlp.encoders.transformer import Block, FeedForward, QueryKeyValue, StackTower, Transformer
 
 
 class AttentionPool(nn.Module):
@@ -47,7 +48,7 @@ class SequencePool(nn.Module):
 _POOLS = {"attention": AttentionPool, "sequence": SequencePool, "layers": Block}
 
 
-class VisionTransformer(Tower):
+class VisionTransformer(StackTower):
     def __init__(self, settings: VitSettings, preprocess: Preprocess) -> None:
         super().__init__()
         self.settings, self.width = settings, settings.width
@@ -55,23 +56,18 @@ class VisionTransformer(Tower):
         self.stack = Transformer(settings, block_at=None if settings.has_plain_blocks else partial(GridBlock, settings))
         self.pool: nn.Module | None = _POOLS[settings.pool](settings) if settings.pool in _POOLS else None
 
-    def recompute_activations(self) -> None:
-        self.stack.recompute = True
-
     def compile_blocks(self) -> None:
         if not isinstance(self.embed, ShapedPatchEmbedding):
             self.embed.compile(dynamic=False)
-        self.stack.compile_blocks()
+        super().compile_blocks()
 
     def forward(self, images: Tensor, kept: Tensor | None = None) -> Tensor:
         if isinstance(self.embed, ShapedPatchEmbedding):
             return self._of_any_shape(images)
         if self.settings.pool != "class" or self.settings.distillation_token:
             return self.features(images, kept)[0]
-        tokens, layout = (
-            self.embed(images, kept),
-            Layout(images.shape[0]),
-        )  # `len` would fix the size of a traced batch.
+        tokens = self.embed(images, kept)
+        layout = Layout(images.shape[0])  # `len` would fix the size of a traced batch.
         firsts = torch.arange(layout.sequences, device=tokens.device) * tokens.shape[1]
         return self.stack(tokens.flatten(0, 1), layout, pooled=firsts)
 

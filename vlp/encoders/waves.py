@@ -15,4 +15,4 @@ def waves(shares: Tensor, count: int) -> Tensor:
 def grid_waves(side: int, width: int) -> Tensor:
     """(side², width). Positions that start out knowing their neighbours are learned far sooner than random ones."""
     cells = torch.cartesian_prod(*[(torch.arange(side) + 0.5) / side] * 2)
-    return 0.5 * waves(cells, -(-width // 4)).flatten(1)[:, :width].contiguous()
+    return 0.5 * waves(cells, math.ceil(width / 4)).flatten(1)[:, :width].contiguous()

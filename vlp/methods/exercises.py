@@ -166,10 +166,8 @@ class _Setter:
 
     def masked_picture(self, exercise: Exercise) -> None:
         lengths = self.batch.pictures.lengths
-        hidden, first = (
-            some_of(lengths[self.picture], self.batcher.loss.picture_share, self.random),
-            sum(lengths[: self.picture]),
-        )
+        hidden = some_of(lengths[self.picture], self.batcher.loss.picture_share, self.random)
+        first = sum(lengths[: self.picture])
         exercise.rows.append(self._row(self.own.caption.ids)._replace(read=(), hidden=hidden))
         exercise.truths.extend(first + place for place in hidden)
 
@@ -195,10 +193,8 @@ class _Setter:
     def _mask(self, exercise: Exercise, words: list[list[int]], left_to_right: bool) -> None:
         """A place below 0 is among the tags."""
         loss, tags = self.batcher.loss, self.own.tags[0].ids
-        places, tokens = (
-            chosen_places(words, loss.word_share, loss.whole_words, self.random),
-            [*tags, *self.own.caption.ids],
-        )
+        places = chosen_places(words, loss.word_share, loss.whole_words, self.random)
+        tokens = [*tags, *self.own.caption.ids]
         for place in (len(tags) + place for place in places):
             exercise.truths.append(tokens[place])
             tokens[place] = spoiled(

@@ -91,14 +91,11 @@ class Fused(SummedMethod):
     def embed(self, pictures: Pictures, rows: Sequence[Row]) -> tuple[Tensor, Tensor, Arrangement]:
         """The rows' picture tokens and text tokens, each (tokens, width)."""
         arranged = Arrangement.of(rows, self.image.lengths(pictures))
-        seen, text = (
-            self.image(pictures, arranged.shown, arranged.hidden),
-            self.embed_words(sent(arranged.text, pictures.values)),
-        )
+        seen = self.image(pictures, arranged.shown, arranged.hidden)
+        text = self.embed_words(sent(arranged.text, pictures.values))
         if self.modalities is not None:
-            seen = seen + self.modalities(
-                sent(np.repeat([1 + row.second for row in rows], arranged.picture_lengths), seen)
-            )
+            kinds = np.repeat([1 + row.second for row in rows], arranged.picture_lengths)
+            seen = seen + self.modalities(sent(kinds, seen))
         if self._adds_whole_image:
             owners = np.arange(len(rows)).repeat(arranged.text_lengths)
             text = text + picked(row_means(seen, arranged.picture_lengths), owners)

@@ -73,7 +73,7 @@ class FusedSettings(Settings):
             raise ValueError("writing captions needs a fusion of the kind `single`")
         if self.decoder_layers and self.method != "generative":
             raise ValueError("decoder_layers needs the method `generative`")
-        if ("answer" in self.predicts) > bool(self.answers):
+        if "answer" in self.predicts and not self.answers:
             raise ValueError("a model that predicts an answer needs its list of answers")
         return self
 

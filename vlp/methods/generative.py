@@ -57,10 +57,8 @@ class Generative(Fused):
         lengths = np.array([len(rest) for rest in rests])
         positions = runs(np.array([len(row.words) - 1 for row in rows]), lengths)
         x = self._embedded(sent(ids, encoded), sent(positions, encoded))
-        of_words, of_encoded = (
-            Layout.over(lengths.tolist(), x, heads, True),
-            Layout.over(attempt.counts.tolist(), x, heads),
-        )
+        of_words = Layout.over(lengths.tolist(), x, heads, causal=True)
+        of_encoded = Layout.over(attempt.counts.tolist(), x, heads)
         logits = self.predict("words", self.decoder(x, of_words, encoded, of_encoded))
         truths = sent([token for rest in rests for token in rest], logits)
         return cross_entropy(logits, truths, ignore_index=_IGNORED, reduction="sum")
@@ -71,17 +69,15 @@ class Generative(Fused):
 
     def _decoder_writer(self, pictures: Pictures, rows: list[Row], copies: Tensor) -> NextTokens:
         states, counts = self.encode(pictures, [row._replace(words=[self.specials.start]) for row in rows])
-        grid, words, read = (
-            Grid.over(counts.tolist(), copies.device),
-            *(Memory(len(copies), copies.device) for _ in "ab"),
-        )
+        grid = Grid.over(counts.tolist(), copies.device)
+        words, read = Memory(len(copies), copies.device), Memory(len(copies), copies.device)
         encoded, filled = grid.padded(states)[copies], grid.filled[copies]
 
         def next_tokens(tokens: Tensor, position: int, origins: Tensor | None) -> Tensor:
             assert self.decoder is not None
             if origins is not None:  # The beams of a picture share what was read of it.
                 words.follow(origins)
-            new = slice(0 if position else None)
+            new = slice(0 if position else None)  # The encoder's outputs go into the memory once, in the first step.
             x = self._embedded(tokens, torch.full_like(tokens, position))
             words.expect(filled.new_ones(len(tokens), 1), causal=True)
             read.expect(filled[:, new], causal=False)

@@ -52,7 +52,8 @@ class ImageMethod(Method):
 
     def like_the_student(self) -> AbstractContextManager[object]:
         """For fp32 weights that DeepSpeed does not cast, so that they compute in the run's precision too."""
-        dtype, device = working_dtype(weight := any_weight(self.image)), weight.device.type
+        weight = any_weight(self.image)
+        dtype, device = working_dtype(weight), weight.device.type
         return torch.autocast(device, None if dtype == torch.float32 else dtype, enabled=dtype != torch.float32)
 
 

@@ -8,10 +8,11 @@ from data_pipelines.augment import Augment
 from data_pipelines.image_batch import ImageBatch
 from data_pipelines.views import ViewBatcher
 from vlp.encoders.attention import Layout
+from vlp.encoders.feature_maps import as_plane
 from vlp.encoders.patches import as_patches, from_patches
 from vlp.encoders.settings import BlockSettings
-from vlp.encoders.tower import Tower, as_plane, at_size
-from vlp.encoders.transformer import Transformer
+from vlp.encoders.tower import Tower, at_size
+from vlp.encoders.transformer import StackTower, Transformer
 from vlp.encoders.waves import grid_waves
 from vlp.methods.image_method import ContrastiveImageMethod, SummedImageMethod, Token, at, perceptron, unit
 from vlp.methods.image_settings import MaskedSettings
@@ -21,7 +22,7 @@ from vlp.objectives.self_supervised import batch_contrast, nearest_codes
 _VARIANCE_FLOOR = 1e-6
 
 
-class _Decoder(Tower):
+class _Decoder(StackTower):
     def __init__(self, settings: BlockSettings, given: int, leading: int, side: int, pixels: int) -> None:
         super().__init__()
         self.leading, self.width = leading, settings.width
@@ -33,18 +34,10 @@ class _Decoder(Tower):
         self.stack = Transformer(settings)
         self.pixels = nn.Linear(settings.width, pixels)
 
-    def recompute_activations(self) -> None:
-        self.stack.recompute = True
-
-    def compile_blocks(self) -> None:
-        self.stack.compile_blocks()
-
     def forward(self, tokens: Tensor, shown: Tensor, hidden: Tensor) -> Tensor:
         """The encoder's (B, leading + shown, width) to (B, hidden, pixels). Attention needs no order put back."""
-        x, (front, table) = (
-            self.project(tokens),
-            self.positions.split([self.leading, len(self.positions) - self.leading]),
-        )
+        x = self.project(tokens)
+        front, table = self.positions.split([self.leading, len(self.positions) - self.leading])
         places = torch.cat([front.expand(len(x), -1, -1), nn.functional.embedding(shown, table)], 1)
         x = torch.cat([x + places, self.mask_token + nn.functional.embedding(hidden, table)], 1).to(x.dtype)
         rows = torch.arange(x.shape[0] * x.shape[1], device=x.device).view(x.shape[:2])[:, tokens.shape[1] :]

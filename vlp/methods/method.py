@@ -13,7 +13,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import Collection, Field
 from vlp.encoders.tokenizer import Tokenizer
-from vlp.encoders.tower import Tower
+from vlp.encoders.tower import Tower, batch_norms
 from vlp.methods.settings import LossSettings, ModelSettings
 
 Outputs = dict[str, Tensor]
@@ -39,13 +39,9 @@ class Method(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """A locked BatchNorm keeps its statistics too, or its tower would drift."""
         super().train(mode)
-        for module in self.modules():
-            if (
-                isinstance(module, nn.modules.batchnorm._BatchNorm)
-                and module.affine
-                and not module.weight.requires_grad
-            ):
-                module.eval()
+        for norm in batch_norms(self):
+            if norm.affine and not norm.weight.requires_grad:
+                norm.eval()
         return self
 
     def batcher(self, augment: Augment) -> Batcher:

@@ -118,7 +118,8 @@ class Dino(Follower, SummedImageMethod):
     def batcher(self, augment: Augment) -> ViewBatcher:
         objective = self.settings.objective
         try:
-            _ = objective.local_views and self.image.tried(objective.local_size)
+            if objective.local_views:
+                self.image.tried(objective.local_size)
         except InputError as error:
             raise InputError(f"{error} Change model.objective.local_size, or set its local_views to 0.") from error
         return ViewBatcher(self.preprocess, augment, 2, objective.local_views, objective.local_size)
