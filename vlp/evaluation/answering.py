@@ -56,7 +56,8 @@ def nlvr2(examiner: Examiner, collection: Collection) -> Result:
     for one, own in zip(seen, hits, strict=True):
         for query, hit in zip(one.sample.queries, own, strict=True):
             sentences[query.group or (one.place, query.text)].append(hit)
-            mistakes += [Mistake(one.place, f"{query.text}\nIs: {query.answers[0]}")] * (not hit)
+            if not hit:
+                mistakes.append(Mistake(one.place, f"{query.text}\nIs: {query.answers[0]}"))
     groups = torch.repeat_interleave(torch.tensor([len(own) for own in sentences.values()]))
     estimates = {
         "accuracy": share(torch.tensor([hit for own in sentences.values() for hit in own]), groups),

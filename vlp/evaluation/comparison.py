@@ -9,7 +9,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.sample import Collection
 from vlp.evaluation import suites
 from vlp.evaluation.intervals import Estimate
-from vlp.evaluation.result import NOT_SHARES, Result
+from vlp.evaluation.result import Result, shown_score
 from vlp.evaluation.settings import EvalSettings
 from vlp.evaluation.tasks import Evaluation
 from vlp.model import Model
@@ -49,11 +49,12 @@ def table(scored: Sequence[Scored]) -> Iterator[list[str]]:
     """A row for each metric and a column for each model, under a heading row."""
     yield ["", *(one.model for one in scored)]
     for name in scored[0].result.estimates:
-        found = (one.result.estimates[name] for one in scored)
-        if name in NOT_SHARES:
-            yield [name, *(f"{value:.3f} ({low:.3f} to {high:.3f})" for value, low, high in found)]
-        else:
-            yield [name, *(f"{value:.1%} ({100 * low:.1f} to {100 * high:.1f})" for value, low, high in found)]
+        yield [name, *(_cell(name, one.result.estimates[name]) for one in scored)]
+
+
+def _cell(metric: str, estimate: Estimate) -> str:
+    value, low, high = (shown_score(metric, number) for number in estimate)
+    return f"{value} ({low.removesuffix('%')} to {high.removesuffix('%')})"
 
 
 def _summed_up(suite: str, results: list[Result]) -> Result:

@@ -32,9 +32,8 @@ def open_set(data: str, options: Options) -> LabelledSet:
     if name != data:
         collection.name = name
     # A score on some of the shards would pass for the real one.
-    if (listed := "".join(collection.lines_beside("nshards.txt"))).isdecimal() and int(listed) != len(
-        collection.counts
-    ):
+    listed = "".join(collection.lines_beside("nshards.txt"))
+    if listed.isdecimal() and int(listed) != len(collection.counts):
         raise InputError(f"{collection.name} has {len(collection.counts)} shards, but its nshards.txt says {listed}.")
     templates = [line.replace("{c}", "{}") for line in collection.lines_beside("zeroshot_classification_templates.txt")]
     is_retrieval = "".join(collection.lines_beside("dataset_type.txt")).lower() == "retrieval"

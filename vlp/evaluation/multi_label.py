@@ -13,7 +13,7 @@ _RESAMPLES = 200
 
 
 def labels_of(sample: Sample) -> tuple[int, ...]:
-    return sample.labels or () if sample.label is None else (sample.label,)
+    return (sample.labels or ()) if sample.label is None else (sample.label,)
 
 
 def score(embedded: Embedded, classes: Tensor) -> Result:

@@ -74,9 +74,8 @@ def masked_words(examiner: Examiner, collection: Collection, words: Sequence[str
                     truths += (text.ids[place] for place in places)
         guesses, losses = list[int](), list[float]()
         for logits in reader.logits("words", pictures, rows):
-            losses += cross_entropy(
-                logits, torch.tensor(truths[len(losses) :][: len(logits)]), reduction="none"
-            ).tolist()
+            own_truths = torch.tensor(truths[len(losses) : len(losses) + len(logits)])
+            losses += cross_entropy(logits, own_truths, reduction="none").tolist()
             guesses += logits.argmax(1).tolist()
         verdicts, outputs = [list[tuple[bool, float, str]]() for _ in seen], zip(guesses, losses, strict=True)
         for picture, ids, word in asked:

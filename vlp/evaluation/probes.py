@@ -71,19 +71,15 @@ def few_shot(problem: Problem, shots: int, device: torch.device) -> Result:
     if sizes.min() < shots:
         name = problem.names[int(sizes.argmin())]
         raise InputError(f"{shots} shots need as many training images of each class, but {name!r} has {sizes.min()}.")
+    tested = _with_one(problem.test.images)
     for draw in range(_DRAWS):
         order = torch.from_numpy(permutation(len(problem.labels), "shots", draw))
         by_class = order[problem.labels[order].argsort(stable=True)].split(sizes.tolist())
         chosen = torch.cat([own[:shots] for own in by_class])
         inputs = _with_one(problem.examples[chosen]).to(device)
         weights = fit_logistic(inputs, problem.labels[chosen], len(problem.names), _FEW_SHOT_PENALTY)
-        results.append(
-            problem.scored(
-                weights, _with_one(problem.test.images), shots=shots, draws=_DRAWS, l2_penalty=_FEW_SHOT_PENALTY
-            )
-        )
-    tested = len(problem.test.images)
-    means = {name: mean_of_draws([result.metrics[name] for result in results], tested) for name in results[0].metrics}
+        results.append(problem.scored(weights, tested, shots=shots, draws=_DRAWS, l2_penalty=_FEW_SHOT_PENALTY))
+    means = {name: mean_of_draws([one.metrics[name] for one in results], len(tested)) for name in results[0].metrics}
     return replace(results[0], estimates=means)
 
 
@@ -100,9 +96,8 @@ def nearest_neighbours(problem: Problem) -> Result:
 def fit_logistic(inputs: Tensor, labels: Tensor, classes: int, penalty: float, start: Tensor | None = None) -> Tensor:
     """(classes, D + 1) on the CPU, from (N, D + 1). As scikit-learn's with C = 1 / penalty: the bias is free."""
     labels = labels.to(inputs.device)
-    weights = (
-        inputs.new_zeros(classes, inputs.shape[1]) if start is None else start.to(inputs.device, copy=True)
-    ).requires_grad_()
+    weights = inputs.new_zeros(classes, inputs.shape[1]) if start is None else start.to(inputs.device, copy=True)
+    weights.requires_grad_()
     optimiser = torch.optim.LBFGS([weights], max_iter=500, history_size=20, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:

@@ -43,3 +43,8 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         intervals = {name: [low, high] for name, (_, low, high) in self.estimates.items()}
         return {"metrics": self.metrics, "intervals": intervals, "protocol": self.protocol}
+
+
+def shown_score(metric: str, value: float) -> str:
+    """A share as a percentage, and anything else to three places."""
+    return f"{value:.3f}" if metric in NOT_SHARES else f"{value:.1%}"

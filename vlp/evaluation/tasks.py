@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import torch
+
 from data_pipelines.collection import require_field
 from data_pipelines.errors import InputError
 from data_pipelines.sample import DEFAULT_TEMPLATE, Collection, Field
@@ -27,7 +29,7 @@ from vlp.evaluation.examining import Examiner
 from vlp.evaluation.labelled_sets import open_set
 from vlp.evaluation.result import Result
 from vlp.evaluation.settings import PROBES, EvalSettings
-from vlp.hub.loading import load
+from vlp.hub.loading import load_method
 from vlp.methods.fused_settings import Head
 from vlp.model import Model
 from vlp.prompts import expanded_templates
@@ -65,20 +67,12 @@ class Evaluation:
 
     def check(self, model: Model) -> None:
         """Raises if the model lacks the ability."""
-        if reader := self._reader(model):
-            reader.method.check_regions(self.collection, reader.maker)
-            _ = self.settings.rerank and load(self.settings.rerank, device="cpu")._dual
-        elif classifier := self._classifier(model):
-            if self.settings.templates:
-                raise InputError("A supervised model takes no templates.")
-            classifier.columns(self.collection.classes)
-        elif self.settings.task in PROBES:
-            _ = model._viewer
-        else:
-            _ = model._locator if self.settings.task in GROUNDING_TASKS else model._dual
+        self._check_ability(model)
+        if self.settings.rerank:
+            _dual_encoder(self.settings.rerank, torch.device("cpu"), model._precision)
 
     def run(self, model: Model, workers: int) -> Result:
-        self.check(model)
+        self._check_ability(model)
         if reader := self._reader(model):
             result = self._examine(Examiner(reader, workers), model)
         elif evaluate := GROUNDING_TASKS.get(self.settings.task):
@@ -121,6 +115,18 @@ class Evaluation:
                 raise InputError(f"{task} would be fitted on its own test set. Name other images with --train-data.")
         return collection
 
+    def _check_ability(self, model: Model) -> None:
+        if reader := self._reader(model):
+            reader.method.check_regions(self.collection, reader.maker)
+        elif classifier := self._classifier(model):
+            if self.settings.templates:
+                raise InputError("A supervised model takes no templates.")
+            classifier.columns(self.collection.classes)
+        elif self.settings.task in PROBES:
+            _ = model._viewer
+        else:
+            _ = model._locator if self.settings.task in GROUNDING_TASKS else model._dual
+
     def _classifier(self, model: Model) -> Classifier | None:
         """If this is work for a supervised model's own head."""
         return model._classifier if self.settings.task in ("classification", "robustness") else None
@@ -150,7 +156,7 @@ class Evaluation:
                 return caption_choice.evaluate_fused(examiner, data, self._choices)
         if not settings.rerank:
             return reranking.all_pairs(examiner, data, self._caption_on_each_line)
-        first = Embedder(Model(load(settings.rerank, device=model.device)._method, model._precision), examiner.workers)
+        first = Embedder(_dual_encoder(settings.rerank, model.device, model._precision), examiner.workers)
         return reranking.shortlisted(
             examiner, first, settings.shortlist or _USUAL_SHORTLIST, data, self._caption_on_each_line
         )
@@ -170,3 +176,9 @@ class Evaluation:
         if self.settings.task == "knn":
             return probes.nearest_neighbours(problem)
         return probes.linear_probe(problem, embedder.model.device)
+
+
+def _dual_encoder(name: str, device: torch.device, precision: str) -> Model:
+    model = Model(load_method(name).to(device), precision)
+    _ = model._dual  # Refuses any other kind.
+    return model

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from data_pipelines.progress import one_line
-from vlp.evaluation.result import NOT_SHARES
+from vlp.evaluation.result import shown_score
 from vlp.hub.card_examples import example, pipeline_tag
 from vlp.hub.export_check import Exported
 from vlp.hub.privacy import public_settings
@@ -59,9 +59,7 @@ def card(method: Method, library: str, repository: str | None, exported: Exporte
     if scores:
         table = ["| Evaluation | Task | Data | Metric | At the start | Result |", "|---" * 6 + "|"]
         for *names, before, now in scores:
-            figures = (
-                "" if n is None else format(n, ".3f" if names[3] in NOT_SHARES else ".1%") for n in (before, now)
-            )
+            figures = ("" if value is None else shown_score(names[3], value) for value in (before, now))
             table.append("| " + " | ".join([*(_as_text(name).replace("|", r"\|") for name in names), *figures]) + " |")
         chosen = recipe.get("result", {}).get("keep") == "best"
         caveat = [f"The checkpoint was chosen on {_as_text(scores[0][0])}, which flatters that score."] * chosen
@@ -90,11 +88,13 @@ def _scores(method: Method) -> Iterator[tuple[str, str, str, str, float | None, 
 
 def _as_text(text: object) -> str:
     """As code, so that a user's name for something cannot become a link or HTML."""
-    return f"{(fence := _fence(str(text), 1))} {one_line(str(text))} {fence}"
+    fence = _fence(str(text), 1)
+    return f"{fence} {one_line(str(text))} {fence}"
 
 
 def _fenced(language: str, code: str) -> str:
-    return f"{(fence := _fence(code, 3))}{language}\n{code.strip()}\n{fence}"
+    fence = _fence(code, 3)
+    return f"{fence}{language}\n{code.strip()}\n{fence}"
 
 
 def _fence(text: str, least: int) -> str:
