@@ -97,9 +97,8 @@ def _probes(model: Model) -> Tensor:
     """The vectors of a fixed text, if the model reads any, and of a fixed image."""
     rows, columns = torch.meshgrid(torch.arange(256), torch.arange(256), indexing="ij")
     image = torch.stack([rows, columns, rows ^ columns]).byte()
-    return torch.cat(
-        [*([model.embed_texts("a photo of a thing.")] if model._vectors else []), model.embed_images(image)]
-    )
+    texts = [model.embed_texts("a photo of a thing.")] if model._vectors else []
+    return torch.cat([*texts, model.embed_images(image)])
 
 
 def _storable(text: str) -> str:

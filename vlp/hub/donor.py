@@ -59,9 +59,9 @@ def check_resumed(settings: ModelSettings, saved: Method) -> None:
 def take_tower(method: Method, donor: Method) -> None:
     """A tower that gives maps may lack the donor's last layers."""
     given = donor.get_submodule("image").state_dict()
-    places = (
-        ["image.maps"] if isinstance(method, Fused) else ["image", *["teacher.image"] * isinstance(method, Follower)]
-    )
+    places = ["image.maps" if isinstance(method, Fused) else "image"]
+    if isinstance(method, Follower):
+        places.append("teacher.image")
     for tower in map(method.get_submodule, places):
         for name, weight in tower.state_dict().items():
             copy_resampled(name, given[name], weight, on_grid)

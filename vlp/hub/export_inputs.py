@@ -56,9 +56,8 @@ def image_processor_of(method: Method) -> Any:
     if rule.resize == "pad":
         return transformers.Owlv2ImageProcessor(size=square, **colours)
     if rule.resize == "squash" and side == rule.size:
-        return (transformers.OwlViTImageProcessor if grounds else transformers.SiglipImageProcessor)(
-            size=square, **colours
-        )
+        squashing = transformers.OwlViTImageProcessor if grounds else transformers.SiglipImageProcessor
+        return squashing(size=square, **colours)
     size = {"shortest_edge": side} if rule.resize == "crop" else {"height": side, "width": side}
     return transformers.CLIPImageProcessor(size=size, crop_size=square, **colours)
 

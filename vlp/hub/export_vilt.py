@@ -23,11 +23,8 @@ def write(method: Fused, folder: Path) -> Exported:
     from transformers import ViltConfig
 
     heads = _exportable_heads(method)
-    settings, fusion, preprocess = (
-        method.settings.model_copy(update={"predicts": heads}),
-        method.settings.fusion,
-        method.preprocess,
-    )
+    settings = method.settings.model_copy(update={"predicts": heads})
+    fusion, preprocess = settings.fusion, method.preprocess
     assert isinstance(method.image, PatchInput) and preprocess.patch_size
     labels = ["False", "True"] if "pair" in heads else settings.answers or ["match"]
     config = ViltConfig(

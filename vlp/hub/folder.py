@@ -50,8 +50,12 @@ def write_config(folder: Path, settings: Mapping[str, Any], provenance: Mapping[
 
 
 def read_provenance(folder: Path) -> dict[str, Any]:
+    return _provenance(_read_config(folder), folder)
+
+
+def _provenance(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     try:
-        return _Provenance.model_validate(_read_config(folder).get("provenance", {})).model_dump(exclude_unset=True)
+        return _Provenance.model_validate(config.get("provenance", {})).model_dump(exclude_unset=True)
     except ValidationError as error:
         raise InputError(f"{folder / CONFIG_NAME}: its provenance is damaged: {first_words(error)}") from error
 
@@ -61,15 +65,15 @@ def _read_config(folder: Path) -> dict[str, Any]:
 
 
 def read_model(folder: Path) -> Method:
-    path = folder / CONFIG_NAME
+    path, config = folder / CONFIG_NAME, _read_config(folder)
     try:
-        settings: ModelSettings = TypeAdapter(ModelSettings).validate_python(_read_config(folder).get("model"))
+        settings: ModelSettings = TypeAdapter(ModelSettings).validate_python(config.get("model"))
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
     tokenizer = None if isinstance(settings, ImageSettings) else _read_tokenizer(folder, settings.tokenizer)
     method = assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
-    method.provenance = read_provenance(folder)
+    method.provenance = _provenance(config, folder)
     return method
 
 

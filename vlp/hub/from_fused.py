@@ -12,7 +12,8 @@ from vlp.hub.transformers_processor import to_preprocess
 from vlp.methods.fused_settings import FusedSettings
 from vlp.methods.method import Method
 
-MODEL_TYPES = ("vilt", "visual_bert", "lxmert")
+_LAYOUTS = {"vilt": fused_layouts.vilt, "visual_bert": fused_layouts.visual_bert, "lxmert": fused_layouts.lxmert}
+MODEL_TYPES = tuple(_LAYOUTS)
 _CLASS_PREFIXES = {"visual_bert": "VisualBert", "lxmert": "Lxmert"}
 _FOLDED = ("visual_bert.embeddings.visual_position_embeddings", "visual_bert.embeddings.visual_token_type_embeddings")
 _UNUSED = ("cls.", "classifier.", "rank_output.", "mlm_score.", "obj_predict_head.", "answer_head.", *_FOLDED)
@@ -41,7 +42,7 @@ def read(folder: Path, name: str, config: Any) -> Method:
         constant = weights[f"{_FOLDED[0]}.weight"][0] + weights[f"{_FOLDED[1]}.weight"][1]
         weights["visual_bert.embeddings.visual_projection.bias"] += constant
     tokenizer = open_tokenizer(settings.tokenizer, folder)
-    table = list(getattr(fused_layouts, kind)(settings, tokenizer.vocabulary))
+    table = list(_LAYOUTS[kind](settings, tokenizer.vocabulary))
     return assemble(settings, tokenizer, converted(table, weights, name, (*_UNUSED, f"{kind}.pooler.")), name)
 
 

@@ -11,8 +11,8 @@ from data_pipelines.files import user_path
 from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub import open_clip_layout
 from vlp.hub.assembly import assemble, converted
-from vlp.hub.open_clip_settings import Tree, to_settings
-from vlp.hub.transformers_files import OWN_TOKENIZER
+from vlp.hub.open_clip_settings import to_settings
+from vlp.hub.transformers_files import OWN_TOKENIZER, Tree
 from vlp.methods.method import Method
 
 CONFIG_NAME = "open_clip_config.json"

@@ -3,7 +3,17 @@
 from collections.abc import Collection, Iterator
 
 from vlp.encoders.settings import TextSettings, TransformersSettings, VitSettings
-from vlp.hub.weight_table import SCALAR, TRANSPOSED, Row, convolution, joined_layer, layer, renamed, under_axes
+from vlp.hub.weight_table import (
+    SCALAR,
+    TRANSPOSED,
+    Row,
+    convolution,
+    feed_forward,
+    joined_layer,
+    layer,
+    renamed,
+    under_axes,
+)
 from vlp.methods.settings import DualSettings
 
 
@@ -68,10 +78,6 @@ def _blocks(our_stack: str, their_stack: str, layers: int) -> Iterator[Row]:
 
 
 def _timm_siglip(image: VitSettings, trunk: str) -> Iterator[Row]:
-    def feed_forward(ours: str, theirs: str, norm: str) -> Iterator[Row]:
-        for our_layer, their_layer in (("norm", norm), ("up", "mlp.fc1"), ("down", "mlp.fc2")):
-            yield from layer(f"{ours}.mlp.{our_layer}", f"{theirs}.{their_layer}")
-
     yield Row("image.embed.project.weight", f"{trunk}.patch_embed.proj.weight", convolution(image.patch_size))
     yield Row("image.embed.project.bias", f"{trunk}.patch_embed.proj.bias")
     yield Row("image.embed.positions", f"{trunk}.pos_embed", under_axes(1))

@@ -5,10 +5,8 @@ from typing import Any
 
 import torch
 
-from vlp.hub.transformers_files import plain_config, read_config
+from vlp.hub.transformers_files import Tree, plain_config, read_config
 from vlp.methods.settings import DualSettings
-
-Tree = dict[str, Any]
 
 # With any other key changed from its default, a tower is not the one that our transformer computes.
 _STACK_KEYS = {"width", "layers", "mlp_ratio", "act_kwargs", "norm_kwargs"}

@@ -1,6 +1,6 @@
 """A fresh model, with the parts that its recipe takes from published ones."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from math import isqrt
 from typing import Any
 
@@ -13,16 +13,14 @@ from vlp import ranks
 from vlp.encoders.settings import TransformersSettings
 from vlp.encoders.token_inputs import PatchInput
 from vlp.encoders.tokenizer import open_tokenizer
-from vlp.hub import fused_layouts
+from vlp.hub import detr_layout, fused_layouts
 from vlp.hub.assembly import build
 from vlp.hub.transformers_files import plain_config, read_config, stored_weights
-from vlp.hub.weight_table import Change, Row, convolution, layer, renamed, to_ours
+from vlp.hub.weight_table import convolution, to_ours
 from vlp.methods.fused import Fused
 from vlp.methods.image_settings import ImageSettings
 from vlp.methods.method import Method
 from vlp.methods.settings import ModelSettings
-
-_POINTWISE = Change(lambda kernel: kernel.flatten(1), lambda matrix: matrix[..., None, None])
 
 
 def fresh_method(settings: ModelSettings) -> Method:
@@ -33,11 +31,8 @@ def fresh_method(settings: ModelSettings) -> Method:
     for key, tower in named.items():
         network = method.get_submodule(f"{key}.maps.network" if isinstance(method, Fused) else f"{key}.network")
         weights = _published(type(network), str(tower.pretrained), unused=("pooler.",))
-        _load(
-            network,
-            {name: weights[name] for name in network.state_dict() if name in weights},
-            f"model.{key}.pretrained",
-        )
+        wanted = {name: weights[name] for name in network.state_dict() if name in weights}
+        _load(network, wanted, f"model.{key}.pretrained")
     if isinstance(method, Fused) and (stack := method.settings.fusion.pretrained):
         _load(method, _fusion_weights(method, stack), "model.fusion.pretrained")
     if settings.method == "grounded" and isinstance(settings.head, DetrSettings) and settings.head.pretrained:
@@ -108,30 +103,10 @@ def _start_from_detr(method: Method, head: DetrSettings, name: str) -> None:
     if config.model_type != "detr" or theirs != [head.encoder_layers, head.decoder_layers, head.heads]:
         raise InputError(f"model.head.pretrained: {name} is not a DETR with this head's layers and heads.")
     weights = _published(DetrForObjectDetection, name)
-    ours = to_ours(_detr_table(head, weights), weights)
-    if getattr(method.settings.image, "name", "").partition(".")[0] != getattr(
-        config.backbone_config, "backbone", None
-    ):
+    ours = to_ours(detr_layout.weight_table(head, weights), weights)
+    backbone = getattr(method.settings.image, "name", "").partition(".")[0]
+    if backbone != getattr(config.backbone_config, "backbone", None):
         if ranks.is_first():
             console.print(f"The image tower is not that of {name}, so only the encoder and decoder start from it.")
         ours = {key: one for key, one in ours.items() if not key.startswith(("image.", "head.encoder.project."))}
     _load(method, ours, "model.head.pretrained")
-
-
-def _detr_table(head: DetrSettings, names: Mapping[str, Tensor]) -> Iterator[Row]:
-    yield from renamed("image.network", "model.backbone.model", names)
-    yield Row("head.encoder.project.0.0.weight", "model.input_projection.weight", _POINTWISE)
-    yield Row("head.encoder.project.0.0.bias", "model.input_projection.bias")
-    yield Row("head.queries.positions", "model.query_position_embeddings.weight")
-    yield from layer("head.decoder.norm", "model.decoder.layernorm")
-    for depth in range(3):
-        yield from layer(f"head.decoder.box.{2 * depth}", f"bbox_predictor.layers.{depth}")
-    for stack, layers in (("encoder", head.encoder_layers), ("decoder", head.decoder_layers)):
-        attentions = {"attend": "self_attn"} | ({"read": "encoder_attn"} if stack == "decoder" else {})
-        parts = {"mlp.up": "mlp.fc1", "mlp.down": "mlp.fc2", "mlp.norm": "final_layer_norm"}
-        for ours, theirs in attentions.items():
-            parts |= {f"{ours}.{part}": f"{theirs}.{part[0]}_proj" for part in ("query", "key", "value", "out")}
-            parts[f"{ours}.norm"] = f"{theirs}_layer_norm"
-        for depth in range(layers):
-            for ours, theirs in parts.items():
-                yield from layer(f"head.{stack}.layers.{depth}.{ours}", f"model.{stack}.layers.{depth}.{theirs}")

@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-import torch
-
 from vlp.encoders.settings import BlockSettings, OpenClipSettings, TextSettings, VitSettings
 from vlp.hub import open_clip_layout
 from vlp.hub.export_check import (
@@ -19,7 +17,7 @@ from vlp.hub.export_check import (
 from vlp.hub.export_inputs import image_processor_of
 from vlp.hub.folder import write_tensors
 from vlp.hub.from_open_clip import CONFIG_NAME, WEIGHT_NAMES
-from vlp.hub.open_clip_settings import Tree
+from vlp.hub.transformers_files import Tree
 from vlp.hub.weight_table import to_theirs
 from vlp.methods.dual import DualEncoder
 
@@ -41,9 +39,9 @@ def write(method: DualEncoder, folder: Path, name: str) -> Exported:
     if len(quick) > 1:
         raise refusal(_LIBRARY, "QuickGELU is in both of its towers or in neither")
     apart = settings.tokenizer.pad or settings.text.projection != "linear"
-    config |= {"quick_gelu": quick.pop(), "custom_text": apart} | (
-        {} if method.bias is None else {"init_logit_bias": settings.bias}
-    )
+    config |= {"quick_gelu": quick.pop(), "custom_text": apart}
+    if method.bias is not None:
+        config["init_logit_bias"] = settings.bias
     stored = {"model_cfg": config, "preprocess_cfg": _preprocess(method)}
     (folder / CONFIG_NAME).write_text(json.dumps(stored, indent=1), encoding="utf-8")
     if settings.tokenizer.name != "clip":
@@ -51,17 +49,16 @@ def write(method: DualEncoder, folder: Path, name: str) -> Exported:
     names = [
         own.replace("image.network.", "visual.").replace("text.network.", "text.") for own in ours if ".network." in own
     ]
-    table = open_clip_layout.weight_table(
-        settings, [*names, *["text."] * (apart and isinstance(settings.text, TextSettings))]
-    )
+    if apart and isinstance(settings.text, TextSettings):
+        names.append("text.")  # Tells the table that their text tower is under that name.
+    table = open_clip_layout.weight_table(settings, names)
     write_tensors(folder / WEIGHT_NAMES[0], {key: weight.clone() for key, weight in to_theirs(table, ours).items()})
 
     model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}")
     image = model.eval().encode_image(transform(probe_image())[None], normalize=True)
     texts = model.encode_text(open_clip.get_tokenizer(f"local-dir:{folder}")(TEXTS), normalize=True)
-    logits = model.logit_scale.exp() * image @ texts.T + (
-        torch.zeros(()) if model.logit_bias is None else model.logit_bias
-    )
+    bias = 0 if model.logit_bias is None else model.logit_bias
+    logits = model.logit_scale.exp() * image @ texts.T + bias
     preprocess, notes = resizing_like(method.preprocess, "open_clip")
     require_same_vectors(_LIBRARY, method, preprocess, image, texts, logits)
     if notes:

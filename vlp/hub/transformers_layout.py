@@ -3,7 +3,18 @@
 from collections.abc import Collection, Iterator
 
 from vlp.encoders.settings import TextSettings, VitSettings
-from vlp.hub.weight_table import SAME, SCALAR, Change, Row, convolution, joined_layer, layer, renamed, under_axes
+from vlp.hub.weight_table import (
+    SAME,
+    SCALAR,
+    Change,
+    Row,
+    convolution,
+    feed_forward,
+    joined_layer,
+    layer,
+    renamed,
+    under_axes,
+)
 from vlp.methods.settings import ModelSettings
 
 UNUSED = (
@@ -56,7 +67,7 @@ def weight_table(model_type: str, settings: ModelSettings, names: Collection[str
         Row("image.pool.probe", f"{head}.probe", under_axes(2)),
         *(Row(f"image.pool.qkv.{part}", f"{head}.attention.in_proj_{part}") for part in ("weight", "bias")),
         *layer("image.pool.out", f"{head}.attention.out_proj"),
-        *_feed_forward("image.pool", head, "layernorm"),
+        *feed_forward("image.pool", head, "layernorm"),
         *layer("text_projection", "text_model.head"),
         Row("log_scale.weight", "logit_scale"),
         Row("bias.weight", "logit_bias"),
@@ -82,9 +93,4 @@ def _blocks(our_tower: str, their_tower: str, layers: int) -> Iterator[Row]:
         yield from layer(f"{ours}.norm", f"{theirs}.layer_norm1")
         yield from joined_layer(f"{ours}.qkv", [f"{theirs}.self_attn.{part}_proj" for part in "qkv"])
         yield from layer(f"{ours}.out", f"{theirs}.self_attn.out_proj")
-        yield from _feed_forward(ours, theirs, "layer_norm2")
-
-
-def _feed_forward(ours: str, theirs: str, norm: str) -> Iterator[Row]:
-    for our_layer, their_layer in (("norm", norm), ("up", "mlp.fc1"), ("down", "mlp.fc2")):
-        yield from layer(f"{ours}.mlp.{our_layer}", f"{theirs}.{their_layer}")
+        yield from feed_forward(ours, theirs, "layer_norm2")

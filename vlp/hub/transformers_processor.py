@@ -35,9 +35,8 @@ def to_preprocess(processor: Any) -> Preprocess:
     )
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(83, 130, 3), dtype=np.uint8))
     laid = preprocess(noise)  # Their `patches` are laid out as ours, after the header.
-    ours = (laid[1:] if preprocess.resize == "patches" else torch.tensor(np.array(preprocess.to_image(laid)))).reshape(
-        -1, 3
-    )
+    ours = laid[1:] if preprocess.resize == "patches" else torch.tensor(np.array(preprocess.to_image(laid)))
+    ours = ours.reshape(-1, 3)
     theirs = (processed(noise) - black) * std * 255
     # Their padding patches hold no colour, so only as many pixels count as we filled.
     filled = int(ours.any(1).nonzero().max()) + 1

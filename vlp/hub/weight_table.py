@@ -61,6 +61,12 @@ def joined_layer(ours: str, theirs: Sequence[str], shares: tuple[int, ...] = (1,
     ]
 
 
+def feed_forward(ours: str, theirs: str, norm: str) -> list[Row]:
+    """Of a block in timm's or transformers' spelling, which differ only in the name of the `norm`."""
+    layers = {"norm": norm, "up": "mlp.fc1", "down": "mlp.fc2"}
+    return [row for own, name in layers.items() for row in layer(f"{ours}.mlp.{own}", f"{theirs}.{name}")]
+
+
 def renamed(ours: str, theirs: str, names: Iterable[str]) -> list[Row]:
     """The rows of a module that we use as it is. `names` are all of their weights'."""
     return [Row(ours + name.removeprefix(theirs), name) for name in names if name.startswith(f"{theirs}.")]
@@ -75,10 +81,9 @@ def to_theirs(table: Iterable[Row], weights: Mapping[str, Tensor]) -> dict[str, 
     theirs: dict[str, Tensor] = {}
     for row in table:
         whole = row.change.to_theirs(weights[row.ours])
-        parts = (
-            [whole]
-            if isinstance(row.theirs, str)
-            else whole.split([len(whole) * n // sum(row.shares) for n in row.shares])
-        )
-        theirs.update(zip(row.their_names, parts, strict=True))
+        if isinstance(row.theirs, str):
+            theirs[row.theirs] = whole
+        else:
+            sizes = [len(whole) * share // sum(row.shares) for share in row.shares]
+            theirs.update(zip(row.theirs, whole.split(sizes), strict=True))
     return theirs

@@ -14,7 +14,7 @@ from vlp.model import Model
 from vlp.predictions import Prediction
 from vlp.prompts import expanded_templates
 from vlp.serve.batching import Batcher, in_pool
-from vlp.serve.forms import MAX_LINE_CHARACTERS, Uploads, distinct_lines, prepared
+from vlp.serve.forms import MAX_LINE_CHARACTERS, Labels, Templates, Uploads, distinct_lines, prepared
 
 MAX_TEXTS, MAX_CHARACTERS, MAX_LABELS, MAX_PROMPTS = 256, 2000, 1000, 2000
 PATHS = ("/classify", "/embed/images", "/embed/texts")
@@ -53,8 +53,8 @@ def router(model: Model, decoders: Executor, model_thread: Executor) -> APIRoute
     @routes.post("/classify")
     async def classify(
         image: Uploads,
-        labels: Annotated[list[str], Form(description="One label a line, or repeat the field.")],
-        template: Annotated[list[str] | None, Form(description="A prompt with {} for the label.")] = None,
+        labels: Labels,
+        template: Templates = None,
         multi_label: Annotated[bool, Form(description="Score each label on its own.")] = False,
         top_k: Annotated[int | None, Form(ge=1)] = None,
     ) -> Classifications:

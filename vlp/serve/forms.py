@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Annotated, TypeVar
 
-from fastapi import File, HTTPException, UploadFile
+from fastapi import File, Form, HTTPException, UploadFile
 from PIL import Image
 
 from data_pipelines.errors import InputError, UnusableSample
@@ -16,6 +16,8 @@ P = TypeVar("P")
 
 MAX_IMAGES, MAX_PIXELS, MAX_LINE_CHARACTERS = 16, 50_000_000, 200
 Uploads = Annotated[list[UploadFile], File(description="An image file; repeat it for several.")]
+Labels = Annotated[list[str], Form(description="One label a line, or repeat the field.")]
+Templates = Annotated[list[str] | None, Form(description="A prompt with {} for the label.")]
 
 
 def distinct_lines(fields: list[str], most: int, noun: str) -> list[str]:

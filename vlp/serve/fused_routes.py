@@ -14,7 +14,7 @@ from vlp.methods.fused_settings import Head
 from vlp.model import Model
 from vlp.serve.batching import in_pool
 from vlp.serve.dual_routes import Classifications, Classified, checked_prompts
-from vlp.serve.forms import MAX_LINE_CHARACTERS, Uploads, prepared
+from vlp.serve.forms import MAX_LINE_CHARACTERS, Labels, Templates, Uploads, prepared
 
 T = TypeVar("T")
 
@@ -46,8 +46,8 @@ def router(model: Model, decoders: Executor, model_thread: Executor) -> APIRoute
 
     async def classify(
         image: Uploads,
-        labels: Annotated[list[str], Form(description="One label a line, or repeat the field.")],
-        template: Annotated[list[str] | None, Form(description="A prompt with {} for the label.")] = None,
+        labels: Labels,
+        template: Templates = None,
         top_k: Annotated[int | None, Form(ge=1)] = None,
     ) -> Classifications:
         """Each image's labels, best first, each scored on its own."""
