@@ -42,6 +42,7 @@ def train(out, *overrides, recipe=TINY):
         entry.train(tiny(f"out={out}", *overrides, recipe=recipe))
     finally:
         AcceleratorState._reset_state(reset_partial_state=True)
+    assert "could not be drawn" not in (Path(out) / "report.html").read_text()  # A run goes on without its pictures.
     return Path(out)
 
 

@@ -37,11 +37,9 @@ class Grounder(SummedMethod):
         self.head = _head(settings, self.image.channels, self.text.width)
 
     def batcher(self, augment: Augment) -> BoxBatcher:
-        for key in ("rand_augment", "policy"):
+        for key in ("rand_augment", "policy", "jitter", "grey", "blur"):
             if getattr(augment, key):
-                raise InputError(
-                    f"data.augment.{key} does not apply to grounding: it would move things from their boxes."
-                )
+                raise InputError(f"data.augment.{key} does not apply to grounding: it could make a phrase untrue.")
         return BoxBatcher(self.preprocess, augment, self.encode, self.settings.phrases)
 
     def use_loss(self, loss: LossSettings) -> None:

@@ -29,7 +29,8 @@ _STYLE = (
     "table{border-collapse:collapse}td,th{padding:4px 24px 4px 0;text-align:left;border-bottom:1px solid #eee;"
     "overflow-wrap:anywhere}.charts{display:flex;flex-wrap:wrap;gap:8px 20px}.chart{width:380px;max-width:100%}"
     "svg text{font-size:11px;fill:#555}.warning{background:#fff4e0;border-left:4px solid #e69f00;padding:8px 12px}"
-    "figure,figure img{width:var(--side)}figure img{height:var(--side);background:#f4f4f4}summary{margin-top:36px}"
+    "figure,figure img{width:var(--side)}figure img{height:auto;max-height:var(--side);image-rendering:auto}"
+    "summary{margin-top:36px}"
 )
 
 
@@ -64,7 +65,8 @@ def _sections(runs: Sequence[History], exhibits: Sequence[Exhibit]) -> Iterator[
     if exhibits:
         yield "<h2>Sample predictions</h2>"
     for title, pictures, side in exhibits:
-        yield f'<h3 dir="auto">{escape(title)}</h3><div style="--side:{side}px">{gallery(pictures)}</div>'
+        drawn = f'<h3 dir="auto">{escape(title)}</h3><div style="--side:{side}px">{gallery(pictures)}</div>'
+        yield drawn if pictures else f"<p>{escape(title)}</p>"
     yield "<h2>Skipped data</h2>"
     yield from (about(run, line) for run in runs for line in _skipped(run))
     yield "<h2>The bottleneck</h2>"

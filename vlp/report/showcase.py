@@ -7,7 +7,7 @@ from random import Random
 import torch
 
 from data_pipelines.collection import has_field
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, first_words
 from data_pipelines.images import decode
 from data_pipelines.sample import Collection, Field, Sample
 from data_pipelines.stream import Stream
@@ -16,7 +16,7 @@ from vlp.hub.folder import WEIGHTS_NAME, read_tensors
 from vlp.methods.fused import Fused
 from vlp.methods.method import Method
 from vlp.model import Model
-from vlp.report import exhibits
+from vlp.report import exhibits, fused_exhibits
 from vlp.report.exhibits import Exhibit, Specimen
 
 Show = Callable[[Model, Sequence[Specimen]], Iterator[Exhibit]]
@@ -29,11 +29,11 @@ _SHOWS: dict[str, tuple[Show, Field | None]] = {
     "supervised": (exhibits.classified, "label"),
     "masked": (exhibits.neighbours, None),
     "teacher": (exhibits.neighbours, None),
-    "words": (exhibits.filled_in, "captions"),
-    "captions": (exhibits.written, "captions"),
-    "matching": (exhibits.matched, "captions"),
-    "answer": (exhibits.answered, "questions"),
-    "pair": (exhibits.judged, "statements"),
+    "words": (fused_exhibits.filled_in, "captions"),
+    "captions": (fused_exhibits.written, "captions"),
+    "matching": (fused_exhibits.matched, "captions"),
+    "answer": (fused_exhibits.answered, "questions"),
+    "pair": (fused_exhibits.judged, "statements"),
 }
 
 
@@ -56,15 +56,15 @@ class Showcase:
                     self._plan.append((f"No samples to show: {error}", [], []))
 
     def exhibits(self, folder: Path, device: torch.device, precision: str) -> list[Exhibit]:
-        """Of the model in `folder`. No failure to draw them is worth a run."""
+        """Of the model in `folder`."""
         made = []
         try:
             weights, tokenizer = read_tensors(folder / WEIGHTS_NAME), getattr(self._method, "tokenizer", None)
             model = Model(assemble(self._method.settings, tokenizer, weights, folder).to(device), precision)
             for origin, specimens, shows in self._plan:
                 made += [Exhibit(origin), *(exhibit for show in shows for exhibit in show(model, specimens))]
-        except (InputError, torch.OutOfMemoryError) as error:
-            made.append(Exhibit(f"The predictions could not be drawn: {error}"))
+        except Exception as error:  # Such as a GPU with no room for this copy. No picture is worth a run.
+            made.append(Exhibit(f"The predictions could not be drawn: {first_words(error)}"))
         return made
 
     def _specimens(self, collection: Collection, field: Field | None) -> list[Specimen]:

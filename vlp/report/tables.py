@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
-from vlp.evaluation.result import NOT_SHARES
+from vlp.evaluation.result import shown_score
 from vlp.report.findings import findings
 from vlp.report.history import EVAL, History
 
@@ -48,8 +48,8 @@ def score_rows(runs: Sequence[History]) -> Iterator[list[str]]:
     if names:
         yield ["scored at step", *(" → ".join(f"{step:,}" for step in own if own[step]) for own in scored)]
     for name in names:
-        form = ".3f" if name.rpartition("/")[2] in NOT_SHARES else ".1%"
-        cells = (" → ".join(format(one[name], form) for one in own.values() if name in one) for own in scored)
+        metric = name.rpartition("/")[2]
+        cells = (" → ".join(shown_score(metric, one[name]) for one in own.values() if name in one) for own in scored)
         yield [name.removeprefix(EVAL), *cells]
 
 

@@ -13,7 +13,7 @@ from accelerate import Accelerator
 from data_pipelines.files import atomic
 from data_pipelines.progress import console, progress_bar
 from vlp import ranks
-from vlp.evaluation.result import NOT_SHARES, Result
+from vlp.evaluation.result import Result, shown_score
 from vlp.train.run_folder import RunFolder
 
 _SECONDS_BETWEEN_LINES = 10
@@ -25,9 +25,7 @@ def say(message: str) -> None:
 
 
 def say_result(name: str, when: str, result: Result) -> None:
-    figures = "  ".join(
-        f"{metric} {value:{'.3f' if metric in NOT_SHARES else '.1%'}}" for metric, value in result.metrics.items()
-    )
+    figures = "  ".join(f"{metric} {shown_score(metric, value)}" for metric, value in result.metrics.items())
     skipped = sum(result.protocol["skipped"].values())
     counts = f"{result.protocol['images']:,} images" + (f", {skipped:,} skipped" if skipped else "")
     say(f"{when}  {name} ({counts}):  {figures}")

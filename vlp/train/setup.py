@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
-from torch import nn
 
 from data_pipelines.collection import open_collection
 from data_pipelines.errors import InputError
@@ -16,6 +15,7 @@ from data_pipelines.sources.record import Options
 from data_pipelines.stream import Stream
 from data_pipelines.workers import spare_workers
 from vlp import ranks
+from vlp.encoders.tower import batch_norms
 from vlp.hub.donor import load_donor, take_tower, with_donors_tower
 from vlp.hub.loading import load_method
 from vlp.hub.resizing import resized
@@ -139,10 +139,6 @@ def build_engine(recipe: Recipe, method: Method, accelerator: Accelerator, passe
     return engine
 
 
-def has_batch_norm(method: Method) -> bool:
-    return any(isinstance(part, nn.modules.batchnorm._BatchNorm) and part.training for part in method.train().modules())
-
-
 def announce(recipe: Recipe, method: Method, loader: Loader, accelerator: Accelerator) -> None:
     parameters = sum(weight.numel() for weight in method.parameters())
     samples, batch_size = sum(sum(source.counts) for source in loader.stream.collections), recipe.train.batch_size
@@ -158,7 +154,7 @@ def announce(recipe: Recipe, method: Method, loader: Loader, accelerator: Accele
 def cautions(method: Method, loader: Loader) -> Iterator[str]:
     if (samples := sum(sum(source.counts) for source in loader.stream.collections)) < loader.stream.batch_size:
         yield f"Every batch repeats samples. Set train.batch_size to {samples:,} or less."
-    if has_batch_norm(method):
+    if any(norm.training for norm in batch_norms(method.train())):
         yield (
             f"The model has live BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result depends on "
             "the number of ranks and on train.micro_batch_size."

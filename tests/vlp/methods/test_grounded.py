@@ -131,3 +131,8 @@ def test_the_wrong_data_task_or_loss_key_fails_at_the_start(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             runs.train(tmp_path, override, recipe=runs.GROUNDING)
+
+
+@pytest.mark.parametrize("key", ["rand_augment=9", "policy=v0", "jitter=0.4", "grey=0.2", "blur=0.5"])
+def test_an_augmentation_that_could_falsify_a_phrase_is_refused(vlp, tmp_path, key):
+    assert "does not apply" in vlp("train", runs.GROUNDING, f"data.augment.{key}", f"out={tmp_path}", status=2)
