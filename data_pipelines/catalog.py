@@ -18,6 +18,7 @@ from data_pipelines.hashing import stable_hash
 from data_pipelines.merging import Notes, merge
 from data_pipelines.progress import track
 from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample
+from data_pipelines.sources.faults import reading_source, shortened
 from data_pipelines.sources.record import Record, Source
 
 _SCHEMA = """
@@ -40,7 +41,7 @@ class Catalog:
         self._path = Path(folder) / "catalog.sqlite"
         self.fingerprint, count = 0, 0
         try:
-            with closing(sqlite3.connect(self._path)) as database, database:
+            with reading_source(name), closing(sqlite3.connect(self._path)) as database, database:
                 database.executescript(_SCHEMA)
                 for record in track(source.records, "Listing"):
                     count += self._add(database, count, record)
@@ -57,7 +58,8 @@ class Catalog:
         query = "SELECT number, key, path, problem, image FROM samples LEFT JOIN contents USING (number)"
         with closing(sqlite3.connect(self._path)) as database:
             rows = database.execute(f"{query} WHERE number >= ? AND number < ? ORDER BY number", (start, stop))
-            return [self._sample(database, *row) for row in rows]
+            entries = [self._sample(database, *row) for row in rows]
+        return [BadSample(*map(shortened, entry)) if isinstance(entry, BadSample) else entry for entry in entries]
 
     def shuffled(self) -> Iterator[tuple[int, int]]:
         """The order depends on the keys alone."""

@@ -31,8 +31,9 @@ from data_pipelines.sources import (
     yolo,
     yolo_layout,
 )
+from data_pipelines.sources.faults import reading_source
 from data_pipelines.sources.folders import is_image, split_folder, visible
-from data_pipelines.sources.record import SPLIT_NAMES, Options, Source, choose_split, refuse_split
+from data_pipelines.sources.record import Options, Source, refuse_split
 from data_pipelines.sources.text_files import read_json
 
 _FOLDER_READERS = {
@@ -69,7 +70,8 @@ def open_source(name: str, options: Options) -> Source:
         return hosted.read(str(user_path(name.removeprefix(hosted.DATASETS_PREFIX))), options)
     if not path.exists():
         raise InputError(f"{name}: no such file or folder.")
-    return _open_folder(path, options) if path.is_dir() else _open_file(path, options)
+    with reading_source(name):
+        return _open_folder(path, options) if path.is_dir() else _open_file(path, options)
 
 
 def _check(options: Options) -> None:
@@ -93,13 +95,8 @@ def _open_folder(folder: Path, options: Options) -> Source:
     if options.format == "yolo" or (not options.format and not options.bare_images and yolo.is_layout(folder)):
         return yolo.read(folder, options)
     layout = options.format or ("caption-files" if caption_files.is_layout(folder) else None)
-    if layout in (None, "parquet") and (tables := [p for p in visible(folder) if p.suffix.lower() == ".parquet"]):
-        splits = {path.name.partition("-")[0] for path in tables}
-        if splits <= SPLIT_NAMES:  # The Hub names them train-00000-of-00008.parquet.
-            chosen = choose_split(folder, sorted(splits), options)
-            options = replace(options, split=None, usual_split=options.split or options.usual_split)
-            tables = [path for path in tables if path.name.partition("-")[0] == chosen]
-        return parquet.read_files(tables, options)
+    if layout in (None, "parquet") and (tables := parquet.files_in(folder)):
+        return parquet.read_split(tables, options)
     if options.format not in (None, *_FOLDER_READERS):
         raise InputError(f"{folder} is a folder. For --format {options.format}, name the file in it.")
     refuse_split(folder, options)
@@ -125,8 +122,6 @@ def _open_file(path: Path, options: Options) -> Source:
     layout = options.format or _layout(path, options)
     if layout in _FOLDER_READERS:
         raise InputError(f"{path} is a file, and --format {layout} reads a folder.")
-    if layout == "flickr":
-        refuse_split(path, options)
     if layout in _FILE_READERS:
         return _FILE_READERS[layout](path, options)
     if layout == "jsonl" or (layout in _ROW_READERS and _layout(path, options) != "json"):

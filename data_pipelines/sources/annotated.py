@@ -9,13 +9,11 @@ from typing import Any, Literal
 from data_pipelines.boxes import clipped
 from data_pipelines.errors import UnusableSample
 from data_pipelines.sample import BadSample, Box, Span
+from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.phrase_spans import find_phrases
 from data_pipelines.sources.record import Record
 
 Layout = Literal["corners", "corner and size", "centre and size"]
-
-MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError)
-"""What reading a value of the wrong shape raises."""
 
 _LEAST_SIDE = 1e-6
 _MOST_FRACTION = 1.5  # Exporters leave boxes that reach a little past the edge.
@@ -122,7 +120,3 @@ def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
     """Converters that never opened the image write nothing, or 0."""
     size = float(width or 0), float(height or 0)
     return size if all(0 < side < math.inf for side in size) else None
-
-
-def malformed(error: Exception) -> str:
-    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]

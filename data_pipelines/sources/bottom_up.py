@@ -16,6 +16,7 @@ from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import track
 from data_pipelines.regions import Regions
 from data_pipelines.sample import Sample
+from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.nlvr2 import image_stems
 
 # By the number of columns: the original's, ViLBERT's and LXMERT's.
@@ -46,7 +47,9 @@ class BottomUpFiles:
         with path.open("rb") as file:
             offset = 0
             for line in track(file, f"Indexing {path.name}"):
-                if line.rstrip().count(b"\t") + 1 in _LAYOUTS and (start := re.match(rb'([^\t]+)\t[ "]*\d', line)):
+                if line.rstrip().count(b"\t") + 1 in _LAYOUTS and (
+                    start := re.match(rb'([^\t]{1,1000})\t[ "]*\d', line)
+                ):
                     self._lines.setdefault(name := _whole_id(start[1].decode("utf-8-sig", "replace")), (path, offset))
                     self._ids[_plain_id(name)].add(name)
                     mark = stable_hash(mark, line[:1000], line[-1000:])
@@ -76,18 +79,18 @@ class BottomUpFiles:
             file.seek(found[1])
             cells = [cell.strip().strip(b'"') for cell in file.readline().rstrip().split(b"\t")]
         try:
-            return self._parsed(dict(zip(_LAYOUTS[len(cells)], cells, strict=True))).to_bytes()
-        except (ValueError, KeyError) as error:
-            raise UnusableSample("unreadable regions", f"in {found[0].name}: {error}") from error
+            return self._parsed(dict(zip(_LAYOUTS[len(cells)], cells, strict=True)), found[0]).to_bytes()
+        except MALFORMED as error:
+            raise UnusableSample("unreadable regions", f"in {found[0].name}: {malformed(error)}") from error
 
-    def _parsed(self, cells: dict[str, bytes]) -> Regions:
+    def _parsed(self, cells: dict[str, bytes], path: Path) -> Regions:
         def array(column: str, kind: type = np.float32) -> NDArray[Any]:
             text = re.sub(rb"^b'|'$", b"", cells[column])  # Python 3 writes bytes to a table so.
             return np.frombuffer(base64.b64decode(text, validate=True), kind).reshape(int(float(cells["count"])), -1)
 
         size = np.array([float(cells["width"]), float(cells["height"])] * 2)
-        if not (size > 0).all():
-            raise ValueError("the image's width or height is not above 0")
+        if not (size >= 1).all():
+            raise ValueError("the image's width or height is not 1 or more")
         regions, names = Regions(array("features"), (array("boxes") / size).clip(0, 1)), self._names
         if "probabilities" in cells:
             probabilities = array("probabilities")
@@ -101,7 +104,7 @@ class BottomUpFiles:
         else:
             return regions
         if self._names and len(names) != classes:
-            raise InputError(f"The regions have {classes:,} classes, but {len(self._names):,} are named.")
+            raise InputError(f"The regions in {path} have {classes:,} classes, but {len(self._names):,} are named.")
         tags = dict.fromkeys(names[label] for label in named if 0 <= label < len(names))
         return regions._replace(classes=classes, labels=labels, tags=tuple(tags))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from data_pipelines.errors import UnusableSample
+from data_pipelines.sources.faults import as_text, id_text
 
 
 class ClassNames:
@@ -11,7 +12,7 @@ class ClassNames:
     def __init__(self, named: Iterable[tuple[object, object]]) -> None:
         by_id, numbers = dict[str, str](), dict[str, int]()
         for written, name in named:
-            words = " ".join(str("" if name is None else name).replace("_", " ").split())
+            words = " ".join(as_text("" if name is None else name).replace("_", " ").split())
             if not words:
                 raise ValueError(f"class {written} has no name")
             if by_id.setdefault(id_text(written), words) != words:
@@ -23,11 +24,6 @@ class ClassNames:
         if (number := self._numbers.get(id_text(written))) is None:
             raise UnusableSample("box of an unknown class", f"{written!r:.100} has no name")
         return number
-
-
-def id_text(written: object) -> str:
-    """7, 7.0 and "7" are one id."""
-    return str(int(written) if isinstance(written, float) and written.is_integer() else written)
 
 
 def _order(key: str) -> tuple[bool, int, str]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.annotated import MALFORMED, malformed, stated_size
-from data_pipelines.sources.class_names import id_text
+from data_pipelines.sources.annotated import stated_size
+from data_pipelines.sources.faults import MALFORMED, as_text, id_text, malformed
 
 
 class ListedImage(NamedTuple):
@@ -29,7 +29,7 @@ class CocoIndex:
             for number, entry in enumerate(images, start=1):
                 place = f"entry {number} of `images`"
                 image = ListedImage(
-                    str(entry["file_name"]), stated_size(entry.get("width"), entry.get("height")), entry
+                    as_text(entry["file_name"]), stated_size(entry.get("width"), entry.get("height")), entry
                 )
                 known = self.images.setdefault(id_text(entry["id"]), image)
                 if (known.name, known.entry.get("caption")) != (image.name, entry.get("caption")):
@@ -40,10 +40,10 @@ class CocoIndex:
         except MALFORMED as error:
             raise InputError(f"{path} is not in COCO's layout, at {place}: {malformed(error)}.") from error
 
-    def unlisted(self) -> Iterator[BadSample]:
+    def unlisted(self, kind: str = "boxes") -> Iterator[BadSample]:
         for image_id in self.annotations:
             if image_id not in self.images:
-                yield BadSample(f"{self._path}: image_id {image_id}", "boxes of an unlisted image")
+                yield BadSample(f"{self._path}: image_id {image_id}", f"{kind} of an unlisted image")
 
 
 def is_crowd(annotation: dict[str, Any]) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed
-from data_pipelines.sources.class_names import ClassNames, id_text
+from data_pipelines.sources.annotated import Annotated
+from data_pipelines.sources.class_names import ClassNames
 from data_pipelines.sources.coco_index import CocoIndex, first_entries, is_crowd
+from data_pipelines.sources.faults import MALFORMED, id_text, malformed
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source
 

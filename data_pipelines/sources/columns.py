@@ -13,6 +13,7 @@ from typing import Any
 from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.progress import console
 from data_pipelines.sample import BadSample, Query
+from data_pipelines.sources.faults import malformed
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source, choose_rows
 
@@ -122,7 +123,7 @@ class _RowReader:
         self._folder, self._query = folder, list(map(plain, columns.query))
         self._numbered = numbered_classes is not None
         self._labels: dict[str, int] = {}
-        self.classes = [name.replace("_", " ") for name in numbered_classes or ()]
+        self.classes = [str(name).replace("_", " ") for name in numbered_classes or ()]
 
     def records(
         self, rows: Iterable[Row | BadSample], wanted: Callable[[object], bool]
@@ -137,6 +138,8 @@ class _RowReader:
                     yield from self._entries(row[0], self._record(number, cells), cells)
                 except UnusableSample as error:
                     yield BadSample(row[0], error.cause, error.detail)
+                except RecursionError as error:
+                    yield BadSample(row[0], "unreadable row", malformed(error))
 
     def _record(self, number: int, cells: Mapping[str, Any]) -> Record:
         # In JSON Lines, a `caption_2` may first appear far down.

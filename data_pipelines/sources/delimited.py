@@ -75,7 +75,7 @@ def _cells(path: Path, options: Options, header: _Header, quoted: bool) -> Itera
     """Each row below the header, with the number of its first line."""
     separator, extension = re.escape(header.delimiter), rf"\.(?:{'|'.join(IMAGE_EXTENSIONS)})"
     swallowed_row = re.compile(
-        rf"[\r\n].*{extension}{separator}(?! )|{separator}(?! )[^{separator}]*{extension}[\r\n]", re.I
+        rf"[\r\n][^\r\n]*{extension}{separator}(?! )|{separator}(?! )[^{separator}]*{extension}[\r\n]", re.I
     )
     with open_text(path, options.encoding) as file:
         rows = csv.reader(

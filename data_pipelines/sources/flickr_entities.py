@@ -14,7 +14,7 @@ from data_pipelines.sources.folders import by_lower_name, image_folder
 from data_pipelines.sources.record import Options, Record, Source, choose_split, refuse_split
 from data_pipelines.sources.text_files import read_text
 
-_PHRASE = re.compile(r"\[/EN#(\d+)(?:/[^\s\]]*)? ([^\[\]]*)\]")
+_PHRASE = re.compile(r"\[/EN#(\d+)(?:/[^\s\[\]]*)? ([^\[\]]*)\]")
 _USUAL_FOLDERS = ("flickr30k-images", "flickr30k_images", "flickr30k_images/flickr30k_images", "images")
 
 

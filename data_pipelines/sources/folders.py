@@ -24,7 +24,8 @@ def image_folder(
 ) -> Path:
     """The folder that holds the images of which a listing gives these first names.
 
-    `usual` are the format's own folders, tried below --images or else near the listing. `origin` settles a tie.
+    `usual` are the format's own folders, tried below --images or else near the listing, as are those that a word of
+    the listing's name suggests. `origin` settles a tie.
     """
     if any(is_remote(name) for name in names):
         raise InputError(f"{listing} lists URLs, not files. Download them first, for example with img2dataset.")
@@ -36,7 +37,9 @@ def image_folder(
     roots = [options.images] if options.images else [here, here.parent]
     found = _count_images(nearby, names)
     if names and (origin or not any(found.values())):
-        found |= _count_images([root / folder for root in roots for folder in usual], names)
+        named = [within + word for word in words for within in ("", "images/") if word]
+        folders = (root / folder for root in roots for folder in (*usual, *named))
+        found |= _count_images(list(filter(os.path.isdir, folders)), names)
     best = [folder for folder, count in found.items() if count == max(found.values())]
     if any(found.values()) or not names:
         likely = (

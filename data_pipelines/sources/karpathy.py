@@ -1,26 +1,34 @@
 """The split files of Karpathy and Fei-Fei (2015): `images`, each with its `sentences` and its `split`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import InputError
+from data_pipelines.sources.faults import MALFORMED, as_text, malformed
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source, choose_split, split_name
 
 
 def read(path: Path, content: Any, options: Options) -> Source:
     splits: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {}
+    place = "the top level"
     try:
-        for image in content["images"]:
-            captions = tuple(str(sentence["raw"]) for sentence in image["sentences"])
-            split = split_name(image["split"])
-            splits.setdefault(split, []).append((str(image.get("filepath", "")), str(image["filename"]), captions))
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a Karpathy split file: it lacks {error}.") from error
+        for number, image in enumerate(content["images"], start=1):
+            place = f"entry {number} of `images`"
+            captions = tuple(as_text(sentence["raw"] or "") for sentence in image["sentences"])
+            listed = as_text(image.get("filepath") or ""), as_text(image["filename"]), captions
+            splits.setdefault(split_name(as_text(image["split"])), []).append(listed)
+    except MALFORMED as error:
+        raise InputError(
+            f"{path} has no COCO `annotations`, and is not a Karpathy split file, at {place}: {malformed(error)}."
+        ) from error
+    if not splits:
+        raise InputError(f"{path} lists no images.")
     images = splits[choose_split(path, splits, options)]
     names = [name for within, file, _ in images[:100] for name in (str(Path(within, file)), file)]
     folder = image_folder(path, names, options)
     return Source(
-        Record(file, image_path(folder / within if (folder / within).is_dir() else folder, file), captions)
+        Record(file, image_path(folder / within if os.path.isdir(folder / within) else folder, file), captions)
         for within, file, captions in images
     )

@@ -8,8 +8,8 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample, Query
-from data_pipelines.sources.annotated import MALFORMED, malformed
 from data_pipelines.sources.columns import IMAGE_NAMES, by_plain_name
+from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.json_rows import Rows, first_rows
 from data_pipelines.sources.record import Options, Record, Source, refuse_split
@@ -29,7 +29,8 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
     if not (start := list(filter(_is_example, map(by_plain_name, first_rows(rows))))):
         raise InputError(f"{path} has no `identifier` like dev-850-0-0, with a `sentence`, in its first rows.")
     names = [name for row in start for name in _places(row, image_stems(row["identifier"])[0])]
-    folder = image_folder(path, names, options, usual=[path.stem, f"images/{path.stem}"])
+    split = start[0]["identifier"].strip().partition("-")[0]
+    folder = image_folder(path, names, options, usual=[split, f"images/{split}"])
 
     def records() -> Iterator[Record | BadSample]:
         for entry in rows():

@@ -8,8 +8,9 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.annotated import MALFORMED, Annotated, character_ranges, malformed, stated_size
-from data_pipelines.sources.class_names import ClassNames, id_text
+from data_pipelines.sources.annotated import Annotated, character_ranges, stated_size
+from data_pipelines.sources.class_names import ClassNames
+from data_pipelines.sources.faults import MALFORMED, as_text, id_text, malformed
 from data_pipelines.sources.folders import by_lower_name, image_folder, image_path
 from data_pipelines.sources.json_rows import Rows, first_rows, readable_rows
 from data_pipelines.sources.phrase_spans import comparable
@@ -96,13 +97,14 @@ def _detected(where: str, record: Record, row: Mapping[str, Any], classes: Class
 
 def _grounded(where: str, record: Record, row: Mapping[str, Any], label_map: Mapping[str, Any]) -> Annotated:
     grounding = {"regions": []} if row.get("detection") and not row.get("grounding") else row["grounding"]
-    image = Annotated(where, replace(record, captions=(str(grounding.get("caption") or ""),), joins_captions=True))
+    caption = as_text(grounding.get("caption") or "")
+    image = Annotated(where, replace(record, captions=(caption,), joins_captions=True))
     phrases = []
     for number, region in enumerate(grounding["regions"], start=1):
         place = f"region {number}"
         with image.reading(place):
             for box in region["bbox"] if isinstance(region["bbox"][0], list) else [region["bbox"]]:
-                if _has_true_spans(region, str(grounding.get("caption") or "")):
+                if _has_true_spans(region, caption):
                     with image.reading(place):
                         image.add_with_words(box, region["tokens_positive"])
                 else:

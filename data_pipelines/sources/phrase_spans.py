@@ -15,16 +15,13 @@ def find_phrases(captions: Sequence[str], phrases: Iterable[str]) -> dict[str, t
     """Every place of each phrase. Places inside a longer phrase count only if it has no other."""
     folded = [_fold(caption) for caption in captions]
     found = {phrase: tuple(_places(folded, comparable(phrase))) for phrase in dict.fromkeys(phrases)}
+    alone, reached = set[Span](), (-1, 0)
     taken = {span for spans in found.values() for span in spans}
-
-    def stands_alone(span: Span) -> bool:
-        around = (other for other in taken if other.caption == span.caption and other != span)
-        return not any(other.start <= span.start and span.end <= other.end for other in around)
-
-    return {
-        phrase: (tuple(filter(stands_alone, spans)) or spans) if len(spans) > 1 else spans
-        for phrase, spans in found.items()
-    }
+    for span in sorted(taken, key=lambda span: (span.caption, span.start, -span.end)):  # Each after those around it.
+        if (span.caption, span.end) > reached:
+            alone.add(span)
+            reached = span.caption, span.end
+    return {phrase: tuple(span for span in spans if span in alone) or spans for phrase, spans in found.items()}
 
 
 def comparable(text: str) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed, stated_size
+from data_pipelines.sources.annotated import Annotated, stated_size
 from data_pipelines.sources.columns import CAPTION_NAMES, IMAGE_NAMES, by_plain_name, plain
+from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.folders import image_folder, image_path
 from data_pipelines.sources.json_rows import Rows, first_rows, readable_rows
 from data_pipelines.sources.record import Options, Record, Source, choose_rows

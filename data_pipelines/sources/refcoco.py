@@ -1,21 +1,28 @@
 """RefCOCO, RefCOCO+ and RefCOCOg: a pickled list of expressions, beside the `instances.json` that has their boxes."""
 
-import pickle
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.annotated import MALFORMED, Annotated, malformed
-from data_pipelines.sources.class_names import id_text
+from data_pipelines.sources import plain_pickle
+from data_pipelines.sources.annotated import Annotated
 from data_pipelines.sources.coco_index import CocoIndex
+from data_pipelines.sources.faults import MALFORMED, as_text, id_text, malformed
 from data_pipelines.sources.folders import image_folder, image_path, visible
 from data_pipelines.sources.record import Options, Record, Source, choose_split
 from data_pipelines.sources.text_files import read_json
 
 SUFFIXES = (".p", ".pkl", ".pickle")
-_USUAL_FOLDERS = ("images/mscoco/images/train2014", "images/train2014", "coco/train2014", "train2014")
+_USUAL_FOLDERS = (
+    "images/mscoco/images/train2014",
+    "images/train2014",
+    "coco/train2014",
+    "train2014",
+    "images/saiapr_tc-12",
+)
+_MOST_REPEATS = 10  # A pickle can name a part again in two bytes.
 
 
 class _Reference(NamedTuple):
@@ -24,13 +31,6 @@ class _Reference(NamedTuple):
     image_id: str
     annotation_id: str
     sentences: list[str]
-
-
-class _PlainUnpickler(pickle.Unpickler):
-    """A pickle can only run code that it is allowed to look up."""
-
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it asks to run {module}.{name}, and only plain data is read")
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -67,18 +67,21 @@ def read(path: Path, options: Options) -> Source:
 
 
 def _references(path: Path) -> list[_Reference]:
-    with path.open("rb") as file:
-        try:
-            entries = _PlainUnpickler(file, encoding="utf-8", errors="replace").load()  # Python 2 wrote bytes.
-        except Exception as error:  # A damaged pickle raises nearly every built-in error.
-            raise InputError(f"{path} is not a RefCOCO pickle: {first_words(error)}.") from error
+    data = path.read_bytes()
+    try:
+        entries = plain_pickle.loads(data)
+    except Exception as error:  # A damaged pickle raises nearly every built-in error.
+        raise InputError(f"{path} is not a RefCOCO pickle: {first_words(error)}.") from error
     if not isinstance(entries, list) or not entries:
         raise InputError(f"{path} is not a RefCOCO pickle: it holds no list of references.")
-    references = []
+    references, room = [], _MOST_REPEATS * len(data)
     for number, entry in enumerate(entries, start=1):
         try:
-            ids = id_text(entry["image_id"]), id_text(entry["ann_id"])
-            references.append(_Reference(number, entry["split"].strip(), *ids, list(map(_text, entry["sentences"]))))
+            split, image_id, annotation_id = (as_text(entry[key]).strip() for key in ("split", "image_id", "ann_id"))
+            sentences = list(map(_text, entry["sentences"]))
+            if (room := room - sum(len(text) + 1 for text in (split, image_id, annotation_id, *sentences))) < 0:
+                raise ValueError("it repeats the same parts over and over")
+            references.append(_Reference(number, split, image_id, annotation_id, sentences))
         except MALFORMED as error:
             raise InputError(f"{path} is not a RefCOCO pickle, at entry {number}: {malformed(error)}.") from error
     return references
@@ -86,13 +89,16 @@ def _references(path: Path) -> list[_Reference]:
 
 def _text(sentence: dict[str, Any]) -> str:
     """`sent` is the tidied form, on which results are published."""
-    return str(sentence["sent"] if "sent" in sentence else sentence["raw"])
+    return as_text(sentence["sent"] if "sent" in sentence else sentence["raw"])
 
 
 def _of_split(path: Path, references: list[_Reference], options: Options) -> list[_Reference]:
-    """`test` is testA and testB together."""
-    splits = dict.fromkeys(str(reference.split) for reference in references)
-    if any(split.startswith("test") for split in splits):
-        splits.setdefault("test")
-    chosen = choose_split(path, splits, options)
-    return [ref for ref in references if ref.split == chosen or (chosen == "test" and ref.split.startswith("test"))]
+    splits = {name: _splits_with(name) for name in dict.fromkeys(reference.split for reference in references)}
+    chosen = choose_split(path, dict.fromkeys(split for own in splits.values() for split in own), options)
+    return [reference for reference in references if chosen in splits[reference.split]]
+
+
+def _splits_with(name: str) -> list[str]:
+    """`test` is all the test splits together. RefCLEF's testAB is also in testA and in testB."""
+    parts = name[4:] if name in ("testAB", "testAC", "testBC") else ""
+    return [name, *(f"test{part}" for part in parts), *["test"] * name.startswith("test")]

@@ -7,9 +7,8 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample, Query
-from data_pipelines.sources.annotated import MALFORMED, malformed
-from data_pipelines.sources.class_names import id_text
 from data_pipelines.sources.coco_index import first_entries
+from data_pipelines.sources.faults import MALFORMED, as_text, id_text, malformed
 from data_pipelines.sources.folders import image_folder, image_path, visible
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.text_files import read_json
@@ -22,7 +21,7 @@ def is_layout(content: Any) -> bool:
 
 
 def read(path: Path, content: Any, options: Options) -> Source:
-    """Either file will do: the other is found beside it."""
+    """Either file will do: the other is found beside it, or in its own folder next to this one's."""
     if not is_layout(content):
         raise InputError(
             f"{path} is not one of VQA's files: it lists no `questions` or `annotations` by `question_id`."
@@ -32,9 +31,7 @@ def read(path: Path, content: Any, options: Options) -> Source:
         answered = {id_text(entry["question_id"]): entry for entry in annotations}
     except MALFORMED as error:
         raise InputError(f"The annotations of {path} are not in VQA's layout: {malformed(error)}.") from error
-    pattern, folder = _find_images(
-        path, first_entries({"": questions}, ""), str(content.get("data_subtype", "")), options
-    )
+    pattern, folder = _find_images(path, first_entries({"": questions}, ""), content, options)
 
     def records() -> Iterator[Record | BadSample]:
         for number, entry in enumerate(questions, start=1):
@@ -49,7 +46,7 @@ def read(path: Path, content: Any, options: Options) -> Source:
 
 def _record(entry: Any, annotation: Any, pattern: str, folder: Path, path: Path) -> Record | BadSample:
     where, name = f"{path}: question_id {entry['question_id']}", _image_name(pattern, entry)
-    answers = tuple(text for one in (annotation or {}).get("answers", ()) if (text := str(one["answer"]).strip()))
+    answers = tuple(text for one in (annotation or {}).get("answers", ()) if (text := as_text(one["answer"]).strip()))
     if not (text := entry["question"].strip()) or not answers:
         return BadSample(where, "no answer" if text else "no question")
     return Record(
@@ -59,7 +56,11 @@ def _record(entry: Any, annotation: Any, pattern: str, folder: Path, path: Path)
 
 def _entries(path: Path, content: Any, key: str, options: Options) -> list[Any]:
     if not first_entries(content, key):
-        twins = (other for other in visible(path.parent) if other != path and _shared_name(other) == _shared_name(path))
+        here, (other,) = path.absolute().parent, set(_KEYS) - {key}
+        folders = filter(Path.is_dir, (here, here.parent / key.title(), here.parent / key))
+        alike = (file for folder in folders for file in visible(folder) if _shared_name(file) == _shared_name(path))
+        # The first release asks the same questions in two files, one of them with choices.
+        twins = (file for file in alike if file != path.absolute() and not file.stem.lower().endswith(other))
         if (twin := next(twins, None)) is None:
             raise InputError(
                 f"{path} needs the file of its {key} beside it, under VQA's name. The test sets have no answers."
@@ -70,16 +71,20 @@ def _entries(path: Path, content: Any, key: str, options: Options) -> list[Any]:
 
 
 def _shared_name(path: Path) -> str:
-    return re.sub("openended|questions|annotations|[_ -]", "", path.name.lower())
+    return re.sub("openended|multiplechoice|questions|annotations|[_ -]", "", path.name.lower())
 
 
-def _find_images(path: Path, first: list[dict[str, Any]], subtype: str, options: Options) -> tuple[str, Path]:
-    """COCO's files of 2014 carry their split's name, and those of 2017 only their number."""
+def _find_images(path: Path, first: list[dict[str, Any]], content: Any, options: Options) -> tuple[str, Path]:
+    """COCO's files of 2014 carry their split's name, and those of 2017 only their number. Abstract scenes are PNG."""
+    kind, subtype = str(content.get("data_type", "mscoco")), str(content.get("data_subtype", ""))
+    usual = [subtype, f"images/{subtype}", f"Images/{kind}/{subtype}"]
+    numbered = [entry for entry in first if re.fullmatch(r"\d{1,20}", id_text(entry.get("image_id")))]
+    prefixed = f"{kind}_{subtype}_{{}}.png" if kind.startswith("abstract") else f"COCO_{subtype}_{{}}.jpg"
     refusal = InputError(f"{path} gives no `image_id` in its first questions.")
-    for pattern in ("{}.jpg", f"COCO_{subtype}_{{}}.jpg"):
-        if names := [_image_name(pattern, entry) for entry in first if id_text(entry.get("image_id")).isdecimal()]:
+    for pattern in ("{}.jpg", prefixed):
+        if names := [_image_name(pattern, entry) for entry in numbered]:
             try:
-                return pattern, image_folder(path, names, options, usual=[subtype, f"images/{subtype}"], origin=subtype)
+                return pattern, image_folder(path, names, options, usual, origin=subtype)
             except InputError as error:
                 refusal = error
     raise refusal

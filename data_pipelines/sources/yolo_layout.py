@@ -1,5 +1,6 @@
 """Where a YOLO data set keeps the images of a split, and the names of its classes."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import yaml
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.sources.class_names import ClassNames
+from data_pipelines.sources.faults import MALFORMED
 from data_pipelines.sources.folders import by_lower_name, split_folder
 from data_pipelines.sources.record import Options, choose_split, refuse_split
 from data_pipelines.sources.text_files import read_text
@@ -16,6 +18,7 @@ from data_pipelines.sources.text_files import read_text
 SUFFIXES = (".yaml", ".yml")
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_MOST_ALIASES = 8
 
 
 class Layout(NamedTuple):
@@ -24,6 +27,18 @@ class Layout(NamedTuple):
     """Folders of images, or text files that list them."""
     classes: ClassNames
     has_keypoints: bool = False
+
+
+class _Loader(yaml.SafeLoader):
+    """Each alias can double what the file unfolds to."""
+
+    _aliases = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._aliases += self.check_event(yaml.AliasEvent)
+        if self._aliases > _MOST_ALIASES:
+            raise ValueError(f"it has more than {_MOST_ALIASES} aliases")
+        return super().compose_node(parent, index)
 
 
 def settings_in(folder: Path) -> Path | None:
@@ -89,10 +104,11 @@ def from_folder(folder: Path, options: Options) -> Layout:
 
 def labels_folder(images: Path) -> Path:
     """The last `images` in the path becomes `labels`."""
-    for above in (images, *images.parents):
-        if above.name.lower() == "images":
-            name = "labels" if above.name == "images" or not above.with_name("Labels").is_dir() else "Labels"
-            return above.with_name(name) / images.relative_to(above)
+    names = [name.lower() for name in images.parts]
+    if "images" in names:
+        above = Path(*images.parts[: len(names) - names[::-1].index("images")])
+        name = "labels" if above.name == "images" or not os.path.isdir(above.with_name("Labels")) else "Labels"
+        return above.with_name(name).joinpath(*images.parts[len(above.parts) :])
     return images
 
 
@@ -103,8 +119,9 @@ def _has_key(path: Path, pattern: bytes) -> bool:
 
 def _settings(path: Path, options: Options) -> dict[str, Any]:
     try:
-        settings = yaml.safe_load(read_text(path, options.encoding))
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        settings = yaml.load(read_text(path, options.encoding), _Loader)
+        str(settings)  # Refuses here a number too long to be printed later.
+    except (yaml.YAMLError, *MALFORMED) as error:
         raise InputError(f"{path} is not valid YAML: {first_words(error)}") from error
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a YOLO data.yaml: it has no `names` and `train`.")
@@ -136,12 +153,12 @@ def _classes(path: Path, settings: dict[str, Any]) -> ClassNames:
 
 
 def _find(roots: list[Path], written: str) -> Path | None:
-    return next((path for path in _candidates(roots, Path(written.replace("\\", "/"))) if path.exists()), None)
+    return next((path for path in _candidates(roots, Path(written.replace("\\", "/"))) if os.path.exists(path)), None)
 
 
 def _candidates(roots: list[Path], written: Path) -> Iterator[Path]:
     if written.parts[:1] == ("..",):  # Roboflow writes ../train/images for the train/images beside the file.
         yield from (root.joinpath(*written.parts[1:]) for root in roots)
     yield from (root / written for root in roots)
-    for start in range(1, len(written.parts) - 1):  # A path on the machine that the data came from.
+    for start in range(1, len(written.parts) - 1)[-20:]:  # A path on the machine that the data came from.
         yield from (root.joinpath(*written.parts[start:]) for root in roots)

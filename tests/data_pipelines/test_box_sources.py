@@ -154,6 +154,11 @@ def test_an_empty_line_among_yolo_names_is_not_guessed_at(folder):
         read(write_files(folder, {"classes.txt": "cat\n\ndog", "labels/a.txt": LABELS}))
 
 
+def test_yolo_settings_may_use_a_few_aliases(folder):
+    files = {"data.yaml": "train: &all [images]\nval: *all\nnames: [cat, dog]", "labels/a.txt": LABELS}
+    assert len(read(write_files(folder, files), split="val")[0]) == 2
+
+
 def test_yolo_keypoints_are_not_a_polygon(folder):
     files = {"data.yaml": "train: images\nkpt_shape: [1, 2]\nnames: [cat]", "labels/a.txt": "0 .5 .5 .5 .2 .9 .9"}
     assert read(write_files(folder, files))[0]["images/a.JPG"].boxes == (Box((10, 12, 30, 18), (), 0),)
@@ -180,6 +185,20 @@ def test_mdetr_joins_the_entries_of_an_image_and_keeps_origins_apart(tmp_path):
     assert named(first) == {(1, 2, 4, 6): [(0, "a cat"), (1, "the pet")], (5, 5, 14, 14): [(0, "a mat")]}
     assert named(samples["vg/1.jpg"]) == {(1, 2, 4, 6): [(0, "dog")]}
     assert skipped == [("mixed.json: image id 0, entry 3 of `annotations`", "box with a bad span")]
+
+
+def test_mdetrs_flickr_images_lie_in_a_folder_for_each_split(tmp_path):
+    images = [{"id": 2, "file_name": "1.jpg", "caption": "a cat", "dataset_name": "flickr"}]
+    content = coco([{**BOX, "tokens_positive": [[2, 5]]}], images=images)
+    write_files(tmp_path, {"mdetr/final_flickr_separateGT_val.json": content, "photos/val/1.jpg": IMAGE})
+    assert list(read(tmp_path / "mdetr/final_flickr_separateGT_val.json", images=tmp_path / "photos")[0]) == ["1.jpg"]
+
+
+def test_odvg_from_mmdetection_may_list_a_phrase_in_parts(folder):
+    region = {"bbox": [1, 2, 3, 4], "phrase": ["a cat", "pet"], "tokens_positive": [[0, 1], [2, 5], [10, 13]]}
+    row = {"filename": "b.jpg", "grounding": {"caption": "a cat, my pet", "regions": [region]}}
+    sample = read(write_files(folder, {"a_vg.json": lines(row)}) / "a_vg.json")[0]["b.jpg"]
+    assert named(sample) == {(1, 2, 3, 4): [(0, "a cat"), (0, "pet")]}
 
 
 def test_a_phrase_that_is_listed_word_by_word_is_one_span(folder):
@@ -248,6 +267,24 @@ def test_refcoco_splits(tmp_path):
     assert named(read(root)[0]["b.jpg"]) == {(1, 2, 4, 6): [(0, "left cat"), (1, "cat")], (2, 2, 5, 6): [(2, "cat")]}
     assert read(root / "refs(unc).p", split="testb")[0]["b.jpg"].captions == ("b",)
     assert read(root, split="test", format="refcoco")[0]["b.jpg"].captions == ("a", "b")
+
+
+def test_refclef_has_references_in_two_test_splits(tmp_path):
+    references = [
+        {"split": split, "ann_id": 1, "image_id": 2, "sentences": ({"sent": split},)}
+        for split in ("testA", "testAB", "testBC")
+    ]
+    root = refer_folder(tmp_path, pickle.dumps(references))
+    (tmp_path / "images/mscoco/images/train2014").rename(tmp_path / "images/saiapr_tc-12")
+    assert read(root, split="testA")[0]["b.jpg"].captions == ("testA", "testAB")
+    assert read(root, split="testB")[0]["b.jpg"].captions == ("testAB", "testBC")
+    assert read(root, split="testAB")[0]["b.jpg"].captions == ("testAB",)
+
+
+def test_a_small_pickle_cannot_unfold_into_millions_of_expressions(tmp_path):
+    reference = {"split": "train", "ann_id": 1, "image_id": 2, "sentences": [{"sent": "a cat"}] * 3000}
+    with pytest.raises(InputError, match="repeats the same parts"):
+        read(refer_folder(tmp_path, pickle.dumps([reference] * 3000)))
 
 
 def test_refcoco_from_python_2(tmp_path):
@@ -336,7 +373,7 @@ TWO_NAMES = [{"filename": "b.jpg", "detection": {"instances": [{"label": 0, "cat
         ("a.yaml", "train: images\nnames: [cat]", "has a .txt file"),
         ("images/b.txt", LABELS, "has YOLO labels but no class names"),
         ("refs(unc).p", "\x80", "is not a RefCOCO pickle"),
-        ("refs(unc).p", pickle.dumps([{}]), "at entry 1: it lacks 'image_id'"),
+        ("refs(unc).p", pickle.dumps([{}]), "at entry 1: it lacks 'split'"),
     ],
 )
 def test_a_bad_file_gives_its_cause(vlp, folder, tmp_path, name, content, message):

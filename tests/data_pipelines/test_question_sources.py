@@ -14,7 +14,9 @@ from data_pipelines.rand_augment import rand_augment
 from data_pipelines.regions import Regions
 from data_pipelines.sample import Query
 from data_pipelines.scenes.drawing import COLOURS
+from data_pipelines.sources.record import Options
 from tests.support.files import encoded, entries, jpeg, picture, write_files
+from vlp.evaluation import caption_choice
 
 TEN = ("2",) * 7 + ("two", "3", "3")
 FEATURES, BOXES = np.arange(6, dtype=np.float32).reshape(2, 3), np.array([[0, 0, 20, 15], [10, 3, 40, 30]], np.float32)
@@ -211,3 +213,31 @@ def test_every_spelling_that_would_earn_marks_is_trained_towards_them():
     assert answers.AnswerList(["none", "0", "1", "2"]).marks(["none"] * 9 + ["1"]) == pytest.approx(
         {0: 1, 1: 1, 2: 0.3}
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "image"),
+    [("mscoco", "COCO_val_000000000009.jpg"), ("abstract_v002", "abstract_v002_val_000000000009.png")],
+)
+def test_the_folders_and_first_release_of_vqas_own_tools(tmp_path, kind, image):
+    head, entry = {"data_type": kind, "data_subtype": "val"}, {"image_id": 9, "question_id": 90}
+    questions = json.dumps({**head, "questions": [{**entry, "question": "Why?"}]})
+    files = {f"Questions/{task}_{kind}_val_questions.json": questions for task in ("OpenEnded", "MultipleChoice")}
+    files[f"Annotations/{kind}_val_annotations.json"] = json.dumps(
+        {**head, "annotations": [{**entry, "answers": [{"answer": "rain"}]}]}
+    )
+    write_files(tmp_path, {**files, f"Images/{kind}/val/{image}": jpeg()})
+    for name in files:
+        assert [(one.key, one.queries) for one in entries(tmp_path / name)] == [(image, (Query("Why?", ("rain",)),))]
+
+
+def test_a_subset_of_nlvr2_finds_its_images_by_its_identifiers(tmp_path):
+    row = json.dumps({"identifier": "dev-1-0-0", "sentence": "Two cats.", "label": "True"})
+    files = {"data/subset.json": row, **{f"dev/dev-1-0-img{side}.png": jpeg() for side in (0, 1)}}
+    assert list(by_key(write_files(tmp_path, files) / "data/subset.json")) == ["dev-1-0-0"]
+
+
+def test_sugarcrepe_finds_coco_where_its_own_instructions_put_it(tmp_path):
+    content = json.dumps({0: {"filename": "1.jpg", "caption": "a cat", "negative_caption": "a dog"}})
+    write_files(tmp_path, {"data/swap.json": content, "data/coco/images/val2017/1.jpg": jpeg()})
+    assert caption_choice.read(str(tmp_path / "data"), Options())[0].read(0, 0, 1)[0].image == jpeg()

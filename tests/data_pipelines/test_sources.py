@@ -239,3 +239,50 @@ def test_rows_with_a_blank_split_are_for_training(folder, packed, stated, read):
     rows = [("café.jpg", "blank", " "), ("sub/b.jpg", "stated", stated)]
     path = write_files(folder, {"t.csv": table(("image", "caption", "split"), rows)}) / "t.csv"
     assert sorted(captions(packed(path))) == ["café.jpg", "sub/b.jpg"][:read]
+
+
+def test_flickr8k_keeps_its_test_images_out_of_training(packed, tmp_path):
+    splits = ("train", "dev", "test")
+    files = {"text/Flickr8k.token.txt": "".join(f"{split}.jpg#0\ta dog\n" for split in splits)}
+    for split in splits:
+        files |= {f"text/Flickr_8k.{split}Images.txt": f"{split}.jpg\n", f"Flicker8k_Dataset/{split}.jpg": jpeg()}
+    path = write_files(tmp_path / "in", files) / "text/Flickr8k.token.txt"
+    assert list(captions(packed(path))) == ["train.jpg"]
+    assert list(captions(packed(path, "--split", "dev"))) == ["dev.jpg"]
+
+
+@pytest.mark.parametrize(
+    "stems", [("train", "test"), ("train_0", "test_0"), ("train-00000-of-00001", "test-00000-of-00001", "extra-0")]
+)
+def test_parquet_files_that_are_named_by_split_stay_apart(packed, tmp_path, stems):
+    root = write_files(tmp_path / "in", {"README.md": "", "data/.keep": ""})
+    notes = {"huggingface": json.dumps({"info": {"features": {"people": {"names": {"_type": "Value"}}}}})}
+    for number, stem in enumerate(stems):
+        rows = pyarrow.table({"image": [jpeg(number)], "text": [stem]}, metadata=notes)
+        pyarrow.parquet.write_table(rows, root / f"data/{stem}.parquet")
+    assert list(captions(root).values()) == [stems[:1]]
+    assert list(captions(packed(root / "data", "--split", "test")).values()) == [stems[1:2]]
+
+
+def test_a_word_of_a_listings_name_finds_its_images(packed, tmp_path):
+    files = {
+        "lists/pets_train2017_clean.csv": "image,text\na.jpg,a",
+        "train2017/a.jpg": jpeg(),
+        "val2017/a.jpg": jpeg(1),
+    }
+    path = write_files(tmp_path / "in", files) / "lists/pets_train2017_clean.csv"
+    for flags in ((), ("--images", tmp_path / "in")):
+        assert [sample.image for sample in entries(packed(path, *flags))] == [jpeg()]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"annotations": [{"image_id": 1, "caption": ["a", "b"]}]}, "entry 1 of `annotations`: it has a list in the"),
+        ({"categories": []}, "has no COCO `annotations`"),
+        ({"images": [{"filename": None, "split": "train", "sentences": []}]}, "entry 1 of `images`: it has None in"),
+    ],
+)
+def test_what_is_not_text_is_not_made_into_text(vlp, folder, content, message):
+    write_files(folder, {"a.json": json.dumps({"images": [{"id": 1, "file_name": "café.jpg"}], **content})})
+    assert message in vlp("inspect", folder / "a.json", status=2)

@@ -20,6 +20,7 @@ from vlp.evaluation.intervals import share
 from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
 
 _KEYS = ("filename", "caption", "negative_caption")
+_USUAL_FOLDERS = ("val2017", "images/val2017", "coco/images/val2017")
 
 
 class Choice(NamedTuple):
@@ -43,11 +44,11 @@ def read(data: str, options: Options) -> tuple[Collection, list[Choice]]:
         )
         for name, entry in entries:
             if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in _KEYS):
-                raise InputError(f"{file}: entry {name} needs the texts {', '.join(_KEYS)}.")
+                raise InputError(f"{file}: entry {name!s:.100} needs the texts {', '.join(_KEYS)}.")
             choices.append(Choice(file.stem, *(entry[key].strip() for key in _KEYS)))
     if not choices:
         raise InputError(f"{data} holds no choices in SugarCrepe's format.")
-    folder = image_folder(files[0], [choice.image for choice in choices[:100]], options)
+    folder = image_folder(files[0], [choice.image for choice in choices[:100]], options, _USUAL_FOLDERS)
     records = (Record(choice.image, image_path(folder, choice.image), (choice.true,)) for choice in choices)
     return Catalog(data, Source(records)), choices
 
