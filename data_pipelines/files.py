@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from data_pipelines.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
 PACK_LOCK_NAME = ".vlp-pack.lock"
+WRONG_CONTENT = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
+"""What taking JSON apart raises, where it is not of the expected form."""
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
@@ -71,8 +74,15 @@ def versioned_json(format_name: str, version: int, content: dict[str, Any]) -> s
 def parse_json(data: bytes, where: object) -> Any:
     try:
         return json.loads(data)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{where} is damaged or cut short: {error}") from error
+
+
+def integer_in(value: Any, allowed: range) -> int:
+    """A number from a file. JSON's have no limit, unlike the arrays that they go on to size or fill."""
+    if (number := int(value)) not in allowed:
+        raise ValueError(f"{number!s:.30} is not from {allowed[0]:,} to {allowed[-1]:,}")
+    return number
 
 
 def parse_versioned_json(data: bytes, where: object, format_name: str, version: int) -> dict[str, Any]:
@@ -81,7 +91,8 @@ def parse_versioned_json(data: bytes, where: object, format_name: str, version: 
 
 
 def check_version(stamp: Any, where: object, format_name: str, version: int) -> None:
-    if not isinstance(stamp, dict) or stamp.get("format") != format_name or not str(stamp.get("version")).isdigit():
+    is_named = isinstance(stamp, dict) and stamp.get("format") == format_name
+    if not (is_named and re.fullmatch("[0-9]{1,10}", str(stamp.get("version")))):
         raise InputError(f"{where} is not a {format_name} file.")
     if int(stamp["version"]) > version:
         raise InputError(f"{where} has format version {stamp['version']}; this vlp reads up to {version}. Upgrade vlp.")

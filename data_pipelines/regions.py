@@ -10,9 +10,13 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from data_pipelines.errors import UnusableSample
+from data_pipelines.files import WRONG_CONTENT, integer_in
 from data_pipelines.settings import Settings
 
 MAX_REGIONS = 1000
+_MAX_CLASSES, _MAX_NOTES_BYTES = 100_000, 1 << 20
+_TYPES = {"features": np.float16, "boxes": np.float32, "labels": np.int32, "probabilities": np.float16}
+_UNREADABLE = (SafetensorError, *WRONG_CONTENT)
 LACKS_REGIONS = "has no regions that fit the model. `vlp regions` adds them, or `vlp pack --regions`."
 
 
@@ -42,11 +46,10 @@ class Regions(NamedTuple):
 
     def to_bytes(self) -> bytes:
         notes = {"classes": self.classes, "tags": self.tags, "detector": self.detector and self.detector.model_dump()}
-        types = {"features": np.float16, "boxes": np.float32, "labels": np.int32, "probabilities": np.float16}
         with np.errstate(over="ignore"):
             arrays = {
                 name: np.ascontiguousarray(array, kind)
-                for name, kind in types.items()
+                for name, kind in _TYPES.items()
                 if (array := getattr(self, name)) is not None
             }
         self._replace(**arrays)._check()  # type: ignore[arg-type]
@@ -58,11 +61,15 @@ class Regions(NamedTuple):
             raise UnusableSample("no regions")
         try:
             arrays = load(data)
-            notes = json.loads(arrays.pop("notes").tobytes())
-            detector = notes["detector"] and DetectorSettings(**notes["detector"])
-            tags = tuple(map(str, notes["tags"]))
-            return Regions(**arrays, classes=int(notes["classes"]), tags=tags, detector=detector)._check()
-        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+            notes = json.loads(arrays.pop("notes").tobytes()[:_MAX_NOTES_BYTES])
+            detector = DetectorSettings(**notes["detector"]) if notes["detector"] else None
+            classes, tags = integer_in(notes["classes"], range(_MAX_CLASSES + 1)), tuple(map(str, notes["tags"]))
+            with np.errstate(over="ignore"):
+                arrays = {
+                    name: one.astype(_TYPES[name], casting="same_kind", copy=False) for name, one in arrays.items()
+                }
+            return Regions(**arrays, classes=classes, tags=tags, detector=detector)._check()
+        except _UNREADABLE as error:
             raise UnusableSample("unreadable regions", str(error)[:200]) from error
 
     def _check(self) -> "Regions":

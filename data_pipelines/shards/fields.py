@@ -2,13 +2,15 @@
 
 import io
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from data_pipelines.errors import UnusableSample
+from data_pipelines.errors import UnusableSample, first_words
+from data_pipelines.files import WRONG_CONTENT, integer_in
 from data_pipelines.images import IMAGE_EXTENSIONS
 from data_pipelines.sample import Box, Query, Sample, Span, label_captions
 from data_pipelines.shards.tar import Member
@@ -18,6 +20,8 @@ _CAPTION_KEYS = ("caption", "text", "txt", "alt_text", "sentence", "sentences", 
 READ_EXTENSIONS = IMAGE_EXTENSIONS | {*_CAPTION_EXTENSIONS, "json", "cls", "npy", "safetensors"}
 _REGIONS, _SECOND = "regions.safetensors", "second"
 _FIELD_NAMES = IMAGE_EXTENSIONS | {*_CAPTION_KEYS, "label", "class"}
+_MAX_TEXT_BYTES = 16 << 20  # Parsed JSON can take twenty times its size.
+_INT32 = range(-(2**31), 2**31)
 
 
 def split_name(name: str) -> tuple[str, str, str]:
@@ -73,10 +77,12 @@ def to_sample(files: dict[str, bytes], classes: Sequence[str]) -> Sample:
         # `a.text.txt` is a caption, but `a.url.txt` is not.
         if stem in (plain_key, key) or extension == "json" or stem.rpartition(".")[2].lower() in _FIELD_NAMES:
             by_extension.setdefault(extension, data)
+    if any(len(by_extension.get(kind, b"")) > _MAX_TEXT_BYTES for kind in ("json", *_CAPTION_EXTENSIONS)):
+        raise UnusableSample("too large", f"the limit for a text or JSON is {_MAX_TEXT_BYTES:,} bytes")
     try:
         notes = json.loads(by_extension.get("json", b"{}"))
         notes = notes if isinstance(notes, dict) else {"captions": notes}
-        label = int(by_extension["cls"]) if "cls" in by_extension else None
+        label = _integer(by_extension["cls"]) if "cls" in by_extension else None
         labels = _labels(by_extension, notes, classes) if label is None else None
         captions = _captions(by_extension, notes)
         boxes = boxes_from_json(notes["grounded_boxes"]) if "grounded_boxes" in notes else None
@@ -84,17 +90,18 @@ def to_sample(files: dict[str, bytes], classes: Sequence[str]) -> Sample:
             Query(str(entry["text"]), _texts(entry["answers"]), str(entry["group"]))
             for entry in notes.get("answered_queries", ())
         )
+        source_key, second_name = str(notes.get("source_key", key)), f"{key}.{_SECOND}.{notes.get('second_image')}"
     except UnicodeDecodeError as error:
         raise UnusableSample("text is not UTF-8", str(error)) from error
-    except (ValueError, TypeError, KeyError, RecursionError, MemoryError) as error:
-        raise UnusableSample("unreadable annotation", str(error)) from error
+    except WRONG_CONTENT as error:
+        raise UnusableSample("unreadable annotation", first_words(error)) from error
     captions = captions or label_captions(label, labels, classes)
     by_name = {f"{stem}.{extension}": data for (_, stem, extension), data in named}
-    second_image = by_name.get(f"{key}.{_SECOND}.{notes.get('second_image')}")
+    second_image = by_name.get(second_name)
     if "second_image" in notes and second_image is None:
         raise UnusableSample("no second image")
     return Sample(
-        str(notes.get("source_key", key)),
+        source_key,
         image,
         captions,
         label,
@@ -149,9 +156,9 @@ def boxes_to_json(boxes: Iterable[Box]) -> list[dict[str, Any]]:
 def boxes_from_json(entries: Iterable[dict[str, Any]]) -> tuple[Box, ...]:
     return tuple(
         Box(
-            tuple(map(float, entry["box"])),
-            tuple(Span(*map(int, span)) for span in entry["spans"]),
-            int(entry["class_number"]) if "class_number" in entry else None,
+            tuple(map(_finite, entry["box"])),
+            tuple(Span(*map(_integer, span)) for span in entry["spans"]),
+            _integer(entry["class_number"]) if "class_number" in entry else None,
             bool(entry.get("crowd")),
         )
         for entry in entries
@@ -159,14 +166,33 @@ def boxes_from_json(entries: Iterable[dict[str, Any]]) -> tuple[Box, ...]:
 
 
 def _labels(by_extension: dict[str, bytes], notes: dict[str, Any], classes: Sequence[str]) -> tuple[int, ...] | None:
-    """CLIP_benchmark stores several labels as an array with a 0 or 1 for each class."""
     if "class_numbers" in notes:
-        return tuple(map(int, notes["class_numbers"]))
-    if "npy" in by_extension and classes:
-        marks = np.lib.format.read_array(io.BytesIO(by_extension["npy"]), allow_pickle=False)
-        if marks.shape == (len(classes),) and np.isin(marks, (0, 1)).all():
-            return tuple(marks.nonzero()[0].tolist())
-    return None
+        return tuple(map(_integer, notes["class_numbers"]))
+    return _marked(by_extension["npy"], len(classes)) if "npy" in by_extension and classes else None
+
+
+def _marked(data: bytes, classes: int) -> tuple[int, ...] | None:
+    """CLIP_benchmark stores several labels as an array with a 0 or 1 for each class. Other arrays are left unread."""
+    file, npy = io.BytesIO(data), np.lib.format
+    try:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+    except Exception as error:  # The header is parsed as Python, which can fail in any way.
+        raise ValueError(f"the .npy header is damaged: {error}") from error
+    if shape != (classes,) or dtype.kind not in "biuf":
+        return None
+    marks = np.frombuffer(data, dtype, classes, file.tell())
+    return tuple(marks.nonzero()[0].tolist()) if np.isin(marks, (0, 1)).all() else None
+
+
+def _integer(value: Any) -> int:
+    return integer_in(value, _INT32)
+
+
+def _finite(value: Any) -> float:
+    if not math.isfinite(number := float(value)):
+        raise ValueError(f"{number} is not finite")
+    return number
 
 
 def _captions(by_extension: dict[str, bytes], notes: dict[str, Any]) -> tuple[str, ...]:

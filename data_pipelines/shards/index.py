@@ -19,6 +19,7 @@ from data_pipelines.shards.tar import BLOCK, DamagedTar, Member, members
 INDEX_SUFFIX = ".idx"
 _FORMAT, _VERSION = "vlp-index", 1
 _HEADER = struct.Struct("<12sIQQ")  # Format name, version, samples, checksum.
+_MAX_OFFSET = 1 << 43  # File systems refuse to seek much further.
 
 
 class ShardIndex(NamedTuple):
@@ -42,7 +43,10 @@ class ShardIndex(NamedTuple):
         check_version({"format": name.rstrip(b"\0").decode("latin-1"), "version": version}, where, _FORMAT, _VERSION)
         if len(data) != _HEADER.size + 8 * (samples + 1):
             raise InputError(f"{where} is cut short. Delete it, and it will be made again.")
-        return ShardIndex(np.frombuffer(data, "<i8", offset=_HEADER.size), checksum)
+        offsets = np.frombuffer(data, "<i8", offset=_HEADER.size)
+        if offsets[0] < 0 or offsets[-1] > _MAX_OFFSET or (offsets[1:] < offsets[:-1]).any() or (offsets % BLOCK).any():
+            raise InputError(f"{where} is damaged. Delete it, and it will be made again.")
+        return ShardIndex(offsets, checksum)
 
 
 def is_gzipped(name: str) -> bool:

@@ -13,6 +13,7 @@ from data_pipelines.sample import MAX_FILE_BYTES
 from data_pipelines.shards.copies import Copies
 from data_pipelines.shards.index import INDEX_SUFFIX, ShardIndex, is_gzipped, scan
 from data_pipelines.shards.locate import Shard
+from data_pipelines.shards.manifest import MANIFEST_NAME, ShardEntry
 from data_pipelines.shards.sample_cache import SampleCache
 from data_pipelines.storage.urls import child, file_name, is_remote, parent, shown
 
@@ -27,7 +28,7 @@ class ShardFile:
         self._id = f"{stable_hash(place, self._stat.size, self._stat.version):016x}"
         if shard.entry and (self._stat.size or 0) > shard.entry.size:
             raise InputError(f"{shown(shard.url)} has changed since it was packed. Delete the manifest beside it.")
-        self.index = (self._packed_index() if shard.entry else None) or self._cached_index()
+        self.index = (self._packed_index(shard.entry) if shard.entry else None) or self._cached_index()
 
     def read(self, start: int, stop: int) -> list[bytes | None]:
         """Each sample's tar members: empty where the shard ends too soon, and None if past the size limit."""
@@ -57,10 +58,14 @@ class ShardFile:
             copy.seek(start)
             return copy.read(stop - start)
 
-    def _packed_index(self) -> ShardIndex | None:
+    def _packed_index(self, entry: ShardEntry) -> ShardIndex | None:
         url = child(parent(self._url), file_name(self._url) + INDEX_SUFFIX)
-        data = storage.read_if_there(url)
-        return None if data is None else ShardIndex.from_bytes(data, shown(url))
+        if (data := storage.read_if_there(url)) is None:
+            return None
+        index = ShardIndex.from_bytes(data, shown(url))
+        if index.samples != entry.samples:
+            raise InputError(f"{shown(url)} and {MANIFEST_NAME} differ on the samples. Delete {MANIFEST_NAME}.")
+        return index
 
     def _cached_index(self) -> ShardIndex:
         cached = cache_folder("indexes") / self._id

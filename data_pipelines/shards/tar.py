@@ -44,6 +44,8 @@ def members(read: Callable[[int, int], bytes], offset: int = 0, stop: int | None
         zeros = 0
         size, kind = _checked_size(header), header[156:157]
         offset += BLOCK
+        if stop is not None and offset + size > stop:
+            raise DamagedTar("a member reaches past the end of its sample")
         if kind in b"xL":  # The next member's name, where it is too long for its header or not ASCII.
             extension = read(offset, min(size, _MAX_NAME_BYTES))
             if kind == b"L":
