@@ -10,6 +10,7 @@ from data_pipelines.storage.urls import Stat, shown
 _BLOCK_BYTES = 4 << 20
 _VERSION_KEYS = ("ETag", "etag", "blob_id", "mtime")
 _PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
+_FINAL_ANSWERS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
 
 
 def stat(url: str) -> Stat:
@@ -32,23 +33,36 @@ def names_in(url: str) -> list[str]:
 
 
 def glob(url: str) -> list[str]:
-    return [f"{url.partition('://')[0]}://{path}" for path in sorted(_call(url, "glob"))]
+    """fsspec's paths lack the protocol and, where there is one, the host."""
+    pattern = _file_system(url)[1]
+    start = url.removesuffix(pattern) if url.endswith(pattern) else f"{url.partition('://')[0]}://"
+    return [start + path for path in sorted(_call(url, "glob"))]
 
 
 def _call(url: str, method: str, **options: Any) -> Any:
+    system, path = _file_system(url)
+    # fsspec's limit is on a whole call, and a long listing is many requests: those keep their client's own limits.
+    if system.async_impl and method in ("info", "cat_file"):
+        options["timeout"] = timeout()
+    elif method == "cat_file":
+        options["cache_type"] = "none"  # Or it reads megabytes ahead.
+    try:
+        return getattr(system, method)(path, **options)
+    except OSError as error:  # The Hub's client passes HTTP's errors on, such as that of a gated data set.
+        if (status := getattr(getattr(error, "response", None), "status_code", 0)) in _FINAL_ANSWERS:
+            raise _FINAL_ANSWERS[status] from error
+        raise
+
+
+def _file_system(url: str) -> tuple[Any, str]:
     import fsspec
 
     protocol = url.partition("://")[0]
     try:
         # fsspec keeps one instance for each process. Without a listing cache, it sees files that have changed.
-        system, path = fsspec.url_to_fs(url, use_listings_cache=protocol == "hf")
+        return fsspec.url_to_fs(url, use_listings_cache=protocol == "hf")
     except ImportError as error:
         hint = f"Run: pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else str(error)
         raise InputError(f"Reading {protocol}:// needs another package. {hint}") from error
     except ValueError as error:
         raise InputError(f"Cannot open {shown(url)}: {error}") from error
-    if system.async_impl:
-        options["timeout"] = timeout()
-    elif method == "cat_file":
-        options["cache_type"] = "none"  # Or it reads megabytes ahead.
-    return getattr(system, method)(path, **options)

@@ -1,17 +1,21 @@
+import asyncio
 import os
 import pickle
 import shutil
 from itertools import cycle
 
 import boto3
+import fsspec
 import pytest
+from fsspec.asyn import AsyncFileSystem
+from s3fs import S3FileSystem
 
 from data_pipelines import storage
 from data_pipelines.collection import open_collection
 from data_pipelines.errors import InputError
 from data_pipelines.sample import stored_entries
 from data_pipelines.scenes.splits import scene_shards
-from data_pipelines.storage import retry
+from data_pipelines.storage import fsspec_files, retry
 from data_pipelines.stream import Stream
 from tests.support import runs, servers
 from tests.support.files import entries, pairs, write_tar
@@ -68,6 +72,7 @@ def test_s3_that_cuts_and_stalls_trains_as_the_disk_does(root, from_disk, tmp_pa
         "EC2_METADATA_DISABLED": "true",
     }.items():
         monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.setattr(S3FileSystem, "read_timeout", 1.5)  # For a listing that stalls.
     with servers.s3_server() as port, servers.running(proxy := servers.FlakyProxy(port, 60_000)) as flaky:
         client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{port}")
         client.create_bucket(Bucket="data")
@@ -78,6 +83,21 @@ def test_s3_that_cuts_and_stalls_trains_as_the_disk_does(root, from_disk, tmp_pa
         for pattern in ("theirs", "theirs/", "theirs/*.tar"):
             assert entries(f"s3://data/{pattern}") == entries(root / "theirs")
     assert_trains_alike(run, from_disk, proxy)
+
+
+def test_a_listing_may_outlast_the_time_out_and_its_names_keep_the_host(monkeypatch):
+    class Slow(AsyncFileSystem):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return path.removeprefix("slow://host")
+
+        async def _glob(self, path):
+            await asyncio.sleep(0.1)
+            return [path.replace("*", "a")]
+
+    fsspec.register_implementation("slow", Slow, clobber=True)
+    monkeypatch.setenv("VLP_TIMEOUT", "0.01")
+    assert fsspec_files.glob("slow://host/data/*.tar") == ["slow://host/data/a.tar"]
 
 
 def test_a_cut_read_goes_on_from_the_byte_reached(root):

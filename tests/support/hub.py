@@ -19,6 +19,10 @@ WRITER, READER = "hf_writing_secret", "hf_reading_secret"
 class Repository:
     private: bool
     commits: list[dict[str, bytes]] = field(default_factory=lambda: [{}])
+    gated: bool = False
+    """Anyone may list its files, but nobody may fetch them."""
+    queued: list[dict[str, bytes]] = field(default_factory=list)
+    """Commits of somebody else's. One lands after each look-up of a revision."""
 
     def at(self, revision):
         """A commit's name is its number."""
@@ -26,8 +30,8 @@ class Repository:
         return (f"{number:040d}", self.commits[number]) if number < len(self.commits) else _missing("RevisionNotFound")
 
 
-def _missing(code):
-    flask.abort(flask.Response(json.dumps({"error": code}), 404, {"X-Error-Code": code}))
+def _missing(code, status=404):
+    flask.abort(flask.Response(json.dumps({"error": code}), status, {"X-Error-Code": code}))
 
 
 def _is_large(path):
@@ -79,6 +83,8 @@ def loopback_hub():
     @app.get(f"{model}/revision/<revision>")
     def information(owner, name, revision="main"):
         sha, files = (found := find(owner, name)).at(revision)
+        if found.queued:
+            found.commits.append(found.queued.pop(0))
         return {
             "id": f"{owner}/{name}",
             "sha": sha,
@@ -136,12 +142,12 @@ def loopback_hub():
 
     @app.get("/<owner>/<name>/resolve/<revision>/<path:path>")
     def download(owner, name, revision, path):
-        sha, files = find(owner, name).at(revision)
-        return (
-            (files[path], {"X-Repo-Commit": sha, "ETag": _oid(path, files[path])})
-            if path in files
-            else _missing("EntryNotFound")
-        )
+        sha, files = (found := find(owner, name)).at(revision)
+        if found.gated:
+            _missing("GatedRepo", 403)
+        data = files[path] if path in files else _missing("EntryNotFound")
+        reply = flask.Response(data, headers={"X-Repo-Commit": sha, "ETag": _oid(path, data)})
+        return reply.make_conditional(request, accept_ranges=True, complete_length=len(data))
 
     with running(make_server("127.0.0.1", 0, app, threaded=True)) as port:
         yield f"http://127.0.0.1:{port}", repositories

@@ -9,6 +9,8 @@ from vlp.hub import folder, from_open_clip, from_transformers, transformers_file
 
 _TEXT_FILES = ["*.json", "*.txt", "*.model"]
 _NOT_NEEDED = ["*/*"]
+# Whole or in parts, but not variants such as model.fp16.safetensors.
+_TRANSFORMERS_WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
 
 
 def download_model(name: str, only_open_clip: bool) -> Path:
@@ -41,15 +43,16 @@ def download_model(name: str, only_open_clip: bool) -> Path:
             raise InputError(f"{name} is not a folder, and the Hub did not give it: {first_words(error)}") from error
 
     local = fetch(*_TEXT_FILES)
+    revision = local.name  # The commit. A branch could move between fetches, and each look-up counts to a rate limit.
     if (local / folder.CONFIG_NAME).exists() and not only_open_clip:
         return fetch(folder.WEIGHTS_NAME, f"{folder.TOKENIZER_NAME}/*", nested=True)
     candidates: tuple[str, ...] = ()
     if is_transformers(local) and not only_open_clip:
-        candidates = ("model*.safetensors", "pytorch_model*.bin")
+        candidates = _TRANSFORMERS_WEIGHTS
     elif (local / from_open_clip.CONFIG_NAME).exists():
         candidates = from_open_clip.WEIGHT_NAMES
     for pattern in candidates:
-        if any(fetch(pattern).glob(pattern)):
+        if any(fetch(pattern, *_TEXT_FILES).glob(pattern)):  # The client warns if no file at all matches.
             break
     return local
 

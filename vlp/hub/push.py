@@ -21,7 +21,7 @@ _MODEL_FILES = [
 
 def push(method: Method, repository: str, format: Format, private: bool, token: str | None) -> str:
     """Returns the repository's URL. It is made only once the export has passed its check."""
-    from huggingface_hub import HfApi, get_token
+    from huggingface_hub import HfApi, get_token, whoami
     from huggingface_hub.utils import validate_repo_id
 
     if not (token := token or get_token()):
@@ -29,7 +29,8 @@ def push(method: Method, repository: str, format: Format, private: bool, token: 
     hub = HfApi(token=token)
     try:
         validate_repo_id(repository)
-        user = hub.whoami()["name"]  # A wrong token shows before the export, which can take minutes.
+        # A wrong token shows before the export, which can take minutes. The Hub allows few such questions.
+        user = whoami(token, cache=True)["name"]
         repository = repository if "/" in repository else f"{user}/{repository}"
     except Exception as error:  # The client's errors share no narrower base.
         raise _refused(repository, error, token) from None
@@ -55,6 +56,7 @@ def _refused(repository: str, error: Any, token: str) -> InputError:
     causes = {
         401: "The Hub does not accept the token. ",
         403: "The token may not write there, or the account is full. ",
+        429: "The Hub has had too many requests or commits from you: push again later. ",
     }
     # An upload's own URL is signed.
     detail = first_words(Exception(re.sub(r"\?\S+", "", str(error).replace(token, "the token"))))

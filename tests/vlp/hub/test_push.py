@@ -14,7 +14,7 @@ import vlp as library
 from tests.support import fused, heads, runs
 from tests.support.files import jpeg, pairs, write_tar
 from tests.support.foreign import bert_tokenizer
-from tests.support.hub import READER, WRITER, loopback_hub
+from tests.support.hub import READER, WRITER, Repository, loopback_hub
 from tests.support.servers import http_server
 from vlp.hub.privacy import public_name
 
@@ -32,6 +32,16 @@ EXPORTS = {
     "vilt": ("vilt", "transformers"),
     "owl": ("owl", "transformers"),
 }
+
+
+def run(folder, url, snippets):
+    (folder / "snippets.json").write_text(json.dumps(snippets))
+    own = {"HF_ENDPOINT": url, "HF_HOME": str(folder / "home"), "HF_HUB_DISABLE_XET": "1", "NO_PROXY": "127.0.0.1"}
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))} | own
+    path = os.pathsep.join([str(runs.ROOT), os.environ.get("PYTHONPATH", "")])
+    command = [sys.executable, runs.ROOT / "tests/support/snippets.py", "snippets.json", "printed.json"]
+    runs.finish(runs.start(command, cwd=folder, env=environment | {"PYTHONPATH": path}))
+    return json.loads((folder / "printed.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -60,15 +70,6 @@ def pushed(tmp_path_factory, fused_run, grounding_run):
         options = {"token": WRITER, **options}
         return f"import vlp\nprint(vlp.load({str(models[model])!r}).push_to_hub({name!r}, **{options}))"
 
-    def run(snippets):
-        (folder / "snippets.json").write_text(json.dumps(snippets))
-        own = {"HF_ENDPOINT": url, "HF_HOME": str(folder / "home"), "HF_HUB_DISABLE_XET": "1", "NO_PROXY": "127.0.0.1"}
-        environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))} | own
-        path = os.pathsep.join([str(runs.ROOT), os.environ.get("PYTHONPATH", "")])
-        command = [sys.executable, runs.ROOT / "tests/support/snippets.py", "snippets.json", "printed.json"]
-        runs.finish(runs.start(command, cwd=folder, env=environment | {"PYTHONPATH": path}))
-        return json.loads((folder / "printed.json").read_text())
-
     with loopback_hub() as (url, repositories):
         snippets = {name: push(name, f"me/{name}") for name in USES}
         snippets |= {name: push(model, name, format=format) for name, (model, format) in EXPORTS.items()}
@@ -85,7 +86,7 @@ def pushed(tmp_path_factory, fused_run, grounding_run):
             "public": push("fused", "me/dual", private=True),
             "private": push("dual", "me/private", private=True),
         }
-        printed = run(snippets)
+        printed = run(folder, url, snippets)
         cards = {
             name: repositories[f"me/{name}"].commits[-1]["README.md"].decode()
             for name in [*EXPORTS, *USES]
@@ -95,7 +96,7 @@ def pushed(tmp_path_factory, fused_run, grounding_run):
             f"example {name}": re.search("```python\n(.*?)```", card, re.DOTALL)[1] for name, card in cards.items()
         }
         theirs = {name: examples.pop(name) for name in list(examples) if name.removeprefix("example ") in EXPORTS}
-        printed |= run({**theirs, "imported": "import sys\nprint('vlp' in sys.modules)", **examples})
+        printed |= run(folder, url, {**theirs, "imported": "import sys\nprint('vlp' in sys.modules)", **examples})
     return printed, repositories, models
 
 
@@ -165,6 +166,28 @@ def test_a_push_that_cannot_work_says_why_and_leaves_nothing(pushed):
     }.items():
         assert printed[name].startswith("InputError") and words in printed[name] and "secret" not in printed[name]
     assert "me/other" not in repositories and repositories["me/private"].private
+
+
+def test_repositories_that_move_are_gated_or_are_empty(tmp_path):
+    files = {"config.json": b'{"model_type": "clip"}', "model.fp16.safetensors": b"a", "pytorch_model.bin": b"b"}
+    shards = {"a.tar": write_tar(tmp_path / "a.tar", pairs([1])).read_bytes()}
+    fetch = "import os, vlp.hub.download as d\nprint(*sorted(os.listdir(d.download_model('me/moving', False))))"
+    read = "from tests.support.files import captions\nprint(captions('hf://me/{}'))"
+    with loopback_hub() as (url, repositories):
+        repositories |= {
+            "me/moving": Repository(False, [files], queued=[{**files, "README.md": b""}]),
+            "me/gated": Repository(False, [files | shards], gated=True),
+            "me/empty": Repository(False),
+            "me/shards": Repository(False, [shards]),
+        }
+        snippets = {name: f"import vlp\nvlp.load('me/{name}')" for name in ("gated", "empty")}
+        snippets |= {"moving": fetch, "shards": read.format("shards/*.tar"), "gated shards": read.format("gated")}
+        snippets["offline"] = f"import huggingface_hub\nhuggingface_hub.constants.HF_HUB_OFFLINE = True\n{fetch}"
+        printed = run(tmp_path, url, snippets)
+    assert printed["moving"] == printed["offline"] == "config.json pytorch_model.bin\n"
+    assert printed["gated"].startswith("InputError: me/gated") and "gated repo" in printed["gated"]
+    assert printed["empty"].startswith("InputError: me/empty is not a model")
+    assert "caption 1" in printed["shards"] and "Access is refused" in printed["gated shards"]
 
 
 @pytest.mark.parametrize(
