@@ -3,5 +3,6 @@ compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 deepspeed_config:
   zero_stage: 2
+  deepspeed_multinode_launcher: standard
 num_machines: 1
 num_processes: 8

@@ -5,5 +5,6 @@ deepspeed_config:
   zero_stage: 3
   offload_optimizer_device: cpu
   offload_param_device: cpu
+  deepspeed_multinode_launcher: standard
 num_machines: 1
 num_processes: 8

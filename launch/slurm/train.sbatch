@@ -7,13 +7,18 @@
 #SBATCH --exclusive
 #SBATCH --requeue
 #SBATCH --open-mode=append
+#SBATCH --signal=TERM@180
 set -euo pipefail
+
+# The ranks are told to save three minutes before the time limit. The launcher would give them only 30 seconds.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT="${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-180}"
 
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
 # One launcher on each node. The node's number is known only there, hence the inner shell.
 srun --kill-on-bad-exit=1 bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' launch \
     --config_file "${VLP_PRESET:-launch/accelerate/zero2-multinode.yaml}" \
+    --deepspeed_multinode_launcher standard \
     --num_machines "$SLURM_JOB_NUM_NODES" \
     --num_processes "$((SLURM_JOB_NUM_NODES * SLURM_GPUS_ON_NODE))" \
     --main_process_ip "$first_node" \

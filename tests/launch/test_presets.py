@@ -14,6 +14,8 @@ def test_accelerate_reads_each_preset_as_its_name_says(path):
     zero = load_config_from_file(str(path)).deepspeed_config
     assert zero.get("zero_stage") == (int(path.stem[4]) if path.stem.startswith("zero") else None)
     assert (zero.get("offload_optimizer_device") == "cpu") == ("offload" in path.stem)
+    # Else --num_machines starts DeepSpeed's own launcher, which wants pdsh and a host file.
+    assert not zero or zero["deepspeed_multinode_launcher"] == "standard"
 
 
 def test_the_slurm_script_gives_accelerate_the_nodes_and_the_users_words(tmp_path):
@@ -33,4 +35,5 @@ def test_the_slurm_script_gives_accelerate_the_nodes_and_the_users_words(tmp_pat
     )
     flags = launch_command_parser().parse_args(printed.splitlines()[1:])
     assert (flags.machine_rank, flags.num_machines, flags.num_processes, flags.main_process_ip) == (1, 2, 8, "n1")
+    assert flags.deepspeed_multinode_launcher == "standard"
     assert (flags.training_script, flags.training_script_args) == ("vlp.train", words)

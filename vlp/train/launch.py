@@ -100,7 +100,7 @@ def _launcher_arguments() -> Namespace | None:
     if last is None or "accelerate" not in " ".join(words[: last + 1]):
         return None
     arguments = launch_command_parser().parse_args(words[last + 1 :])
-    if arguments.config_file or os.path.isfile(default_config_file):
+    if arguments.config_file or (os.path.isfile(default_config_file) and not arguments.cpu):
         config = load_config_from_file(arguments.config_file)
         arguments.num_processes = arguments.num_processes or config.num_processes
         arguments.mixed_precision = arguments.mixed_precision or config.mixed_precision

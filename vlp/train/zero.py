@@ -36,6 +36,10 @@ class ZeroEngine(Engine):
             for part in ("optimizer", "param")
         ):
             raise InputError("vlp cannot checkpoint state that is offloaded to NVMe. Offload to `cpu` instead.")
+        in_fp32 = config.get("data_types", {}).get("grad_accum_dtype") in ("fp32", "float32", "float", "torch.float32")
+        if in_fp32 and config["bf16"].get("enabled") and config["zero_optimization"].get("stage") == 1:
+            # DeepSpeed would use another optimiser, whose state we do not know.
+            raise InputError("vlp cannot add up bf16 gradients in fp32 under ZeRO-1. Use stage 2.")
         config.update(
             train_micro_batch_size_per_gpu=1,  # Used for DeepSpeed's own counters alone.
             train_batch_size="auto",
@@ -46,6 +50,8 @@ class ZeroEngine(Engine):
         self.accelerator.gradient_accumulation_steps = passes
         # Ten million elements to a bucket, not DeepSpeed's 500 million: gigabytes, and nothing sent until the end.
         config["zero_optimization"].setdefault("reduce_bucket_size", 10_000_000)
+        # DeepSpeed's own timer would wait for the GPU before and after every pass.
+        config.setdefault("timers", {"throughput": {"enabled": False}})
         exact = {name: weight.detach().clone() for name, weight in self.learned.items()}
         self.forward, _ = self.accelerator.prepare(self.method, self.optimiser)
         self._scalars = [module for module in self.method.modules() if isinstance(module, ExactScalar)]
@@ -57,6 +63,8 @@ class ZeroEngine(Engine):
             for module in self.method.modules():
                 if getattr(module, "track_running_stats", False):
                     module.forward = partial(_with_fp32_batch_norm, module.forward)
+        if self._dtype == torch.float16:  # Else it raises after 17 skipped steps, before the trainer can say why.
+            self.forward.optimizer.loss_scaler.raise_error_at_min_scale = False
         self._start_state()
         if isinstance(backend := comm.cdb, _TimedBackend):  # An earlier run in this process left it.
             backend = backend.untimed
