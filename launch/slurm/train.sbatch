@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# From the folder that holds launch/:
-#   sbatch --nodes 4 launch/slurm/train.sbatch clip-vit-b32 data.train=/data/shards out=/shared/runs/clip
+# With vlp's environment active. $VLP_PRESET names another file for accelerate.
+#   sbatch --nodes 4 "$(vlp presets slurm)" clip-vit-b32 data.train=/data/shards out=/shared/runs/clip
 #SBATCH --job-name=vlp
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
@@ -17,7 +17,7 @@ first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
 # One launcher on each node. The node's number is known only there, hence the inner shell.
 srun --kill-on-bad-exit=1 bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' launch \
-    --config_file "${VLP_PRESET:-launch/accelerate/zero2-multinode.yaml}" \
+    --config_file "${VLP_PRESET:-$(vlp presets zero2-multinode)}" \
     --deepspeed_multinode_launcher standard \
     --num_machines "$SLURM_JOB_NUM_NODES" \
     --num_processes "$((SLURM_JOB_NUM_NODES * SLURM_GPUS_ON_NODE))" \

@@ -22,6 +22,7 @@ def test_the_slurm_script_gives_accelerate_the_nodes_and_the_users_words(tmp_pat
     stand_ins = {
         "scontrol": "printf 'n1\\nn2\\n'",
         "srun": 'shift; SLURM_NODEID=1 "$@"',
+        "vlp": 'echo "/found/$2.yaml"',
         "accelerate": 'printf "%s\\n" "$@"',
     }
     for path in write_files(tmp_path, {name: f"#!/bin/sh\n{body}" for name, body in stand_ins.items()}).iterdir():
@@ -35,5 +36,5 @@ def test_the_slurm_script_gives_accelerate_the_nodes_and_the_users_words(tmp_pat
     )
     flags = launch_command_parser().parse_args(printed.splitlines()[1:])
     assert (flags.machine_rank, flags.num_machines, flags.num_processes, flags.main_process_ip) == (1, 2, 8, "n1")
-    assert flags.deepspeed_multinode_launcher == "standard"
+    assert (flags.config_file, flags.deepspeed_multinode_launcher) == ("/found/zero2-multinode.yaml", "standard")
     assert (flags.training_script, flags.training_script_args) == ("vlp.train", words)

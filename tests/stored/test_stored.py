@@ -1,0 +1,39 @@
+"""What earlier releases stored must open, and mean what it did."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import vlp as library
+from tests.stored.make import ASKED, TEXTS, described
+from tests.support import runs
+from tests.support.files import entries
+
+
+@pytest.fixture(params=[file.parent.name for file in sorted(Path(__file__).parent.glob("*/meant.json"))] or ["none"])
+def meant(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / request.param, tmp_path / "copy"))
+    return json.loads(Path("meant.json").read_text())
+
+
+def test_shards(meant):
+    for name, sample in meant["samples"].items():
+        assert {key: value for key, value in described(entries(name)[0]).items() if key in sample} == sample
+
+
+def test_model_folders(meant):
+    for name, outputs in meant["outputs"].items():
+        assert ASKED[name](library.load(name)) == pytest.approx(outputs, rel=1e-3, abs=1e-4), name
+
+
+def test_a_checkpoint_resumes_from_its_own_recipe(meant, capsys):
+    runs.train("run", recipe="run/recipe.yaml")
+    assert "Resuming from step 2" in capsys.readouterr().err
+    assert runs.column("run", "loss") == pytest.approx(meant["losses"], rel=1e-4)
+
+
+def test_embeddings(meant, vlp):
+    found = vlp("search", "vectors.parquet", "--model", "run", "--text", TEXTS[0], "--json").splitlines()
+    assert [json.loads(line)["score"] for line in found] == pytest.approx(meant["cosines"], abs=1e-4)
