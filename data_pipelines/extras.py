@@ -1,6 +1,7 @@
 """The optional libraries, by the extra of pyproject.toml that installs them."""
 
 from importlib.metadata import distributions
+from importlib.util import find_spec
 
 from data_pipelines.errors import InputError
 
@@ -17,6 +18,10 @@ EXTRAS = {
 
 
 def require_extra(extra: str, purpose: str) -> None:
-    # Not by importing, which a user's folder such as ./datasets or ./wandb would satisfy.
-    if missing := [name for name in EXTRAS[extra] if not any(distributions(name=name))]:
+    if missing := [name for name in EXTRAS[extra] if not _is_installed(name)]:
         raise InputError(f"{purpose} needs {' and '.join(missing)}. Run: pip install 'vlp[{extra}]'")
+
+
+def _is_installed(name: str) -> bool:
+    """A package with no origin may be a user's folder, such as ./datasets or ./wandb."""
+    return bool(getattr(find_spec(name), "origin", None)) or any(distributions(name=name))

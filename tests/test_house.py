@@ -56,6 +56,7 @@ def test_every_library_that_we_import_is_declared():
     ],
 )
 def test_a_missing_extra_is_named_with_its_command(vlp, tiny_run, tmp_path, monkeypatch, arguments, extra):
+    monkeypatch.setattr("data_pipelines.extras.find_spec", lambda name: None)
     monkeypatch.setattr("data_pipelines.extras.distributions", lambda name: [])
     typed = arguments.replace("RUN", str(tiny_run)).replace("OUT", str(tmp_path / "out")).split()
     assert f"pip install 'vlp[{extra}]'" in vlp(*typed, status=2)

@@ -113,8 +113,9 @@ def pushed(home):
 def test_the_readmes_commands_and_the_manuals_python_run(home, pushed):
     assert {"config.json", "model.safetensors"} <= set(pushed["my-name/my-model"].commits[1])
     assert "open_clip_config.json" in pushed["my-name/my-model"].commits[2]
-    for run in ("clip", "mine", "zero", "boxes"):
-        assert "step 2 of 2" in (home / "runs" / run / "report.html").read_text()
+    for run in ("clip", "mine", "zero", "boxes", "sharded"):
+        report = (home / "runs" / run / "report.html").read_text()
+        assert "step 2 of 2" in report and "<img" in report and "could not be drawn" not in report
 
 
 def test_an_objective_from_outside_gives_the_same_weights_under_zero_3(home, pushed):

@@ -28,7 +28,8 @@ def split_query(url: str) -> tuple[str, str]:
 
 
 def shown(url: str) -> str:
-    return re.sub(r"^(\w+://)[^/]*:[^/]*@", r"\1", split_query(url)[0])
+    """Over HTTP, a user name alone can be a token. Elsewhere it can name a container."""
+    return re.sub(r"^(\w+://)[^/]*@" if is_http(url) else r"^(\w+://)[^/]*:[^/]*@", r"\1", split_query(url)[0])
 
 
 def file_name(url: str) -> str:

@@ -1,6 +1,7 @@
 """Two towers and a contrastive loss: CLIP (Radford et al., 2021), ALIGN (Jia et al., 2021) and SigLIP."""
 
 import math
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -113,7 +114,7 @@ class DualEncoder(ContrastiveMethod):
 
     def batch_loss(self, outputs: Outputs, rows: slice) -> Tensor:
         loss = self.loss_settings.contrastive * self._contrastive_loss(outputs, rows)
-        for name, weight in self.loss_settings.added.items():
+        for name, weight in filter(itemgetter(1), self.loss_settings.added.items()):
             pairs = Pairs(image=outputs["image"], text=outputs["text"], scale=outputs["scale"], rows=rows)
             loss = loss + weight * added_loss(name, pairs)
         for one, other in (("image", "text"), ("text", "image")) * len(self._teachers):

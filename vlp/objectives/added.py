@@ -28,6 +28,8 @@ _added: dict[str, Callable[[Pairs], Tensor]] = {}
 
 def objective(function: Objective) -> Objective:
     """Lets a recipe weigh this function, as `loss.added.NAME`. It gives the (n,) losses of `pairs.rows`."""
+    if not getattr(function, "__name__", "").isidentifier():
+        raise InputError(f"An objective is known by its name, and {function!r} has none. Write it with `def`.")
     _added[function.__name__] = function
     return function
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from statistics import fmean
+from statistics import fmean, median
 
 from vlp.methods.image_settings import SupervisedSettings, TeacherSettings
 from vlp.methods.settings import DualSettings
@@ -11,6 +11,8 @@ from vlp.report.history import EVAL, History
 _FEWEST_STEPS, _FEWEST_LINES, _STRETCHES = 50, 5, 5
 _NEAR, _RISEN, _NOISE = 0.02, 1.5, 0.1
 _COLLAPSED, _SILENT_TEACHER = 0.05, 0.99
+# fp16 finds its loss scale by overflowing, and keeps trying larger ones.
+_SKIPS_AT_THE_START_OF_FP16, _STEPS_TO_A_SKIP_IN_FP16 = 20, 500
 _MUCH_BAD_DATA, _NOTABLE_FALL = 0.01, 0.03
 
 
@@ -19,7 +21,7 @@ def findings(run: History) -> list[str]:
 
 
 def _stretches(run: History, name: str) -> list[float]:
-    """The means of even parts of a curve. None while it is too early to judge."""
+    """The means of even parts of a curve, or none while it is too early to judge."""
     values = run.values(name)
     if len(values) < _FEWEST_LINES or run.step < max(_FEWEST_STEPS, run.recipe.warmup_steps):
         return []
@@ -28,12 +30,18 @@ def _stretches(run: History, name: str) -> list[float]:
     ]
 
 
+def _lately(run: History, name: str) -> float | None:
+    return median(run.values(name)[-_FEWEST_LINES:]) if _stretches(run, name) else None
+
+
 def _chance(run: History) -> tuple[float, str] | None:
     """The loss of a model that gives every answer the same score."""
-    model, size = run.recipe.model, run.recipe.train.batch_size
+    model, loss, size = run.recipe.model, run.recipe.loss, run.recipe.train.batch_size
+    if loss.contrastive != 1 or loss.teacher or any(loss.added.values()):
+        return None
     if isinstance(model, SupervisedSettings) and model.classes:
         return math.log(len(model.classes)), "the logarithm of the number of classes"
-    if not isinstance(model, DualSettings) or run.recipe.loss.contrastive != 1:
+    if not isinstance(model, DualSettings):
         return None
     if model.score == "softmax":
         return math.log(size), "the logarithm of the batch size"
@@ -59,23 +67,23 @@ def _of_the_loss(run: History) -> Iterator[str]:
 
 
 def _of_collapse(run: History) -> Iterator[str]:
-    if (spread := _stretches(run, "spread")) and spread[-1] < _COLLAPSED:
-        yield f"The tower has collapsed: all images get nearly one vector (spread {spread[-1]:.3f}). Lower optim.lr."
-    if (entropy := _stretches(run, "teacher_entropy")) and entropy[-1] > _SILENT_TEACHER:
+    if (spread := _lately(run, "spread")) is not None and spread < _COLLAPSED:
+        yield f"The tower has collapsed: all images get nearly one vector (spread {spread:.3f}). Lower optim.lr."
+    if (_lately(run, "teacher_entropy") or 0) > _SILENT_TEACHER:
         yield "The teacher says the same of every image. Lower model.objective.teacher_temperature."
 
 
 def _of_the_scores(run: History) -> Iterator[str]:
-    for name in filter(run.scores.__contains__, run.main_scores):
+    for name in run.main_scores:
         evaluation, _, metric = name.removeprefix(EVAL).rpartition("/")
         now, start = run.scores[name], run.start_scores.get(name)
-        step, best = max(run.curves[name], key=lambda point: point[1])
+        step, best = max(run.curves.get(name, [(0, now)]), key=lambda point: point[1])
         if run.recipe.init and start is not None and now < start:
             yield (
                 f"On {evaluation}, the model is worse than its start: {metric} went from {start:.1%} to {now:.1%}. "
                 "Try a lower optim.lr, or a larger result.start_share."
             )
-        elif 0 < step < run.scored_step and now < best - _NOTABLE_FALL:
+        elif 0 < step < run.scored_step and now < best - _NOTABLE_FALL and run.recipe.result.keep != "best":
             yield (
                 f"On {evaluation}, {metric} fell from {best:.1%} at step {step:,} to {now:.1%}. The model may be "
                 "overfitting: train for fewer steps or on more data, or set result.keep=best."
@@ -85,9 +93,12 @@ def _of_the_scores(run: History) -> Iterator[str]:
 def _of_losses_on_the_way(run: History) -> Iterator[str]:
     """Of steps, samples and phrases."""
     state = run.state
-    if skipped := state.step - state.updates:
-        cause = "That is usual in fp16's first steps. Else lower" if state.loss_scale else "Lower"
-        yield f"{skipped:,} of {state.step:,} steps were skipped, as their gradient was not finite. {cause} optim.lr."
+    usual = _SKIPS_AT_THE_START_OF_FP16 + state.step / _STEPS_TO_A_SKIP_IN_FP16 if state.loss_scale else 0
+    last_logged, last_finite = (run.curves.get(name, [(0, 0)])[-1][0] for name in ("lr", "grad_norm"))
+    if (skipped := state.step - state.updates) > usual:
+        yield f"{skipped:,} of {state.step:,} steps were skipped, as their gradient was not finite. Lower optim.lr."
+    elif last_logged > max(last_finite, state.step):  # A run that diverges saves no checkpoint to say so.
+        yield f"The gradient was not finite at step {last_logged:,}, the last one logged. The run may have diverged."
     if (share := state.bad_samples / max(1, state.step * run.recipe.train.batch_size)) > _MUCH_BAD_DATA:
         yield f"{share:.1%} of the samples were bad, and others took their place. `vlp inspect` names the causes."
     if state.lost_spans:

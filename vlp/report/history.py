@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,17 +32,25 @@ class History:
     """The provenance of the run's model, once it has one."""
 
     @staticmethod
-    def read(path: Path, state: TrainerState | None = None) -> "History":
-        """By default, `state` is that of the newest checkpoint."""
+    def read(path: Path) -> "History":
         folder = RunFolder(path)
         if not folder.recipe.is_file():
             raise InputError(f"{path} is not a run folder: it has no {folder.recipe.name}.")
-        state = state or next(map(read_state, reversed(folder.checkpoints())), TrainerState({}))
-        curves = _curves(folder.metrics) if folder.metrics.exists() else {}
+        state = next(map(read_state, reversed(folder.checkpoints())), TrainerState({}))
+        return History.of(folder, load_recipe(str(folder.recipe)), state)
+
+    @staticmethod
+    def of(folder: RunFolder, recipe: Recipe, state: TrainerState) -> "History":
+        changed_at = dict(state.evaluation_changed_at)
+        if result := read_provenance(folder.model) if folder.model.exists() else {}:
+            # A finished run can be scored again, and then saves no checkpoint.
+            evaluations, known = result.get("evaluations", {}), state.start_evaluations
+            changed_at |= {name: state.step for name, one in evaluations.items() if one != known.get(name)}
+            state = replace(state, start_scores=result.get("start_scores", {}))
+        curves = _curves(folder.metrics, changed_at) if folder.metrics.exists() else {}
         for name, value in logged(state.start_scores).items():
             curves[name] = [(0, value), *(point for point in curves.get(name, ()) if point[0])]
-        result = read_provenance(folder.model) if folder.model.exists() else {}
-        return History(str(path), load_recipe(str(folder.recipe)), state, curves, result)
+        return History(str(folder.path), recipe, state, curves, result)
 
     @property
     def step(self) -> int:
@@ -69,8 +77,8 @@ class History:
     def main_scores(self) -> list[str]:
         """The name of each evaluation's first metric."""
         firsts: dict[str, str] = {}
-        for name in filter(lambda name: name.startswith(EVAL), self.curves):
-            firsts.setdefault(name.rpartition("/")[0], name)
+        for name in self.scores:
+            firsts.setdefault(evaluation_of(name), name)
         return list(firsts.values())
 
     @property
@@ -87,7 +95,11 @@ def logged(scores: dict[str, dict[str, float]]) -> dict[str, float]:
     return {f"{EVAL}{name}/{metric}": value for name, own in scores.items() for metric, value in own.items()}
 
 
-def _curves(path: Path) -> dict[str, Curve]:
+def evaluation_of(logged_name: str) -> str:
+    return logged_name.removeprefix(EVAL).rpartition("/")[0]
+
+
+def _curves(path: Path, changed_at: dict[str, int]) -> dict[str, Curve]:
     curves = defaultdict[str, Curve](list)
     with path.open("rb") as file:
         # A last line without its end is still being written.
@@ -96,7 +108,8 @@ def _curves(path: Path) -> dict[str, Curve]:
             if not isinstance(line, dict) or not isinstance(step := line.pop("step", None), int):
                 raise InputError(f"{path}: line {number} has no step.")
             for name, value in line.items():
-                if isinstance(value, int | float) and math.isfinite(value):
+                outdated = name.startswith(EVAL) and step <= changed_at.get(evaluation_of(name), -1)
+                if isinstance(value, int | float) and math.isfinite(value) and not outdated:
                     curves[name].append((step, value))
     return dict(curves)
 

@@ -98,7 +98,7 @@ def _evaluations(runs: Sequence[History]) -> Iterator[str]:
             [run.curves.get(name, []) for run in runs],
             name.rpartition("/")[2] not in NOT_SHARES,
         )
-        for name in dict.fromkeys(name for run in runs for name in run.main_scores)
+        for name in dict.fromkeys(name for run in runs for name in run.main_scores if name in run.curves)
     )
     yield f'{_table(runs, rows)}<div class="charts">{"".join(charts)}</div>'
 

@@ -57,7 +57,7 @@ class Showcase:
 
     def exhibits(self, folder: Path, device: torch.device, precision: str) -> list[Exhibit]:
         """Of the model in `folder`."""
-        made = []
+        made = [Exhibit(f"By the weights in {folder.name}/.")]
         try:
             weights, tokenizer = read_tensors(folder / WEIGHTS_NAME), getattr(self._method, "tokenizer", None)
             model = Model(assemble(self._method.settings, tokenizer, weights, folder).to(device), precision)

@@ -37,6 +37,8 @@ class TrainerState:
     """At step 0, by evaluation and metric."""
     start_evaluations: dict[str, Any] = field(default_factory=dict)
     # The rest is only for the report.
+    evaluation_changed_at: dict[str, int] = field(default_factory=dict)
+    """Scores up to that step were made under other settings."""
     bad_causes: dict[str, int] = field(default_factory=dict)
     bad_examples: list[str] = field(default_factory=list)
     skipped_in_evaluations: dict[str, dict[str, int]] = field(default_factory=dict)

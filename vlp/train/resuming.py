@@ -5,6 +5,7 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, remove, remove_partial
+from data_pipelines.storage.urls import shown
 from data_pipelines.stream import Stream
 from vlp import ranks
 from vlp.train.checkpoint import TrainerState, is_whole, read_state
@@ -72,6 +73,7 @@ def ready_folder(folder: RunFolder, recipe: Recipe, step: int) -> None:
         remove_partial(folder.path)
         if not step:  # It is of a launch that never saved, perhaps of another recipe.
             remove(folder.best)
+            remove(folder.report)
         remove_partial(folder.checkpoint_folder)
         if step == recipe.train.steps and folder.recipe.exists():  # Only these can still change the result.
             recipe = load_recipe(str(folder.recipe)).model_copy(update={"result": recipe.result, "eval": recipe.eval})
@@ -80,10 +82,8 @@ def ready_folder(folder: RunFolder, recipe: Recipe, step: int) -> None:
         if step and folder.recipe.exists():
             before, now = flattened(read_tree(folder.recipe)), flattened(recipe.model_dump(mode="json"))
             for key in (key for key in before if key != "out" and before[key] not in (now.get(key), {})):
-                say(
-                    f"Changed since the last launch: {key}"
-                    + f" was {before[key]}, is {now.get(key)}" * (key != "data.train")
-                )
+                change = f" was {shown(str(before[key]))}, is {shown(str(now.get(key)))}"
+                say(f"Changed since the last launch: {key}{change * (key != 'data.train')}")
         with atomic(folder.recipe) as scratch:
             scratch.write_text(to_yaml(recipe), encoding="utf-8")
 
@@ -99,9 +99,9 @@ def _check_folder(folder: RunFolder) -> None:
     elif checkpoints:
         raise InputError(f"No checkpoint in {folder.checkpoint_folder} is whole. Restore one, or set another `out`.")
     else:
-        for path in (
-            [folder.model] if folder.checkpoint_folder.exists() else [folder.model, folder.recipe, folder.metrics]
-        ):
+        # A launch that never saved has left these three, and they may go.
+        others = [] if folder.checkpoint_folder.exists() else [folder.recipe, folder.metrics, folder.report]
+        for path in (folder.model, *others):
             if path.exists():
                 raise InputError(f"{path} exists, with no checkpoint to resume from. Move it, or set another `out`.")
 

@@ -158,7 +158,7 @@ class Trainer:
             say(verdict)
         if problem := self._skipped_steps.problem_after(step, values["loss"], values["grad_norm"]):
             self._note_for_the_report()
-            self._report.update(self.state)
+            self._report.update(self.recipe, self.state)
             raise InputError(problem)
 
     def _saves(self, step: int) -> bool:
@@ -170,7 +170,7 @@ class Trainer:
             self._note_for_the_report()
             save_checkpoint(self.folder, self.engine, self.method, self.state, self.recipe.train.keep_checkpoints)
             if step < self.recipe.train.steps or self._stop:  # Else the result's follows at once.
-                self._report.update(self.state)
+                self._report.update(self.recipe, self.state)
             self._saved_at, self._save_is_overdue = time.monotonic(), False
         if isinstance(self._stop, InputError) or (self._stop and step < self.recipe.train.steps):
             say(f"Stopped after saving step {step:,}. Run the same command to go on.")
@@ -180,7 +180,9 @@ class Trainer:
     def _note_for_the_report(self) -> None:
         self._bad_samples.note_in_state()
         self.state.pace = self._pace.verdict() or self.state.pace
-        self.state.skipped_in_evaluations |= self.judge.skipped
+        self.state.loss_scale = self.engine.loss_scale
+        skipped = self.state.skipped_in_evaluations | self.judge.skipped
+        self.state.skipped_in_evaluations = {name: skipped.get(name, {}) for name in self.judge.evaluations}
 
     def _is_due(self, step: int, every: int) -> bool:
         return step == self.recipe.train.steps or (every > 0 and step % every == 0)
@@ -190,8 +192,10 @@ class Trainer:
 
     def _score_start(self, reporter: Reporter) -> None:
         state, described = self.state, self.judge.described
+        unchanged = [name for name, one in described.items() if state.start_evaluations.get(name) == one]
+        if state.step:
+            state.evaluation_changed_at |= {name: state.step for name in described if name not in unchanged}
         if state.step and not self.recipe.init:  # Random weights are not worth building again.
-            unchanged = [name for name, one in described.items() if state.start_evaluations.get(name) == one]
             state.start_scores = {name: own for name, own in state.start_scores.items() if name in unchanged}
         else:
             start = setup.starting_method(self.recipe, self.loader.stream).state_dict() if state.step else None
@@ -221,5 +225,6 @@ class Trainer:
         self.judge.save_result(self._weights(), self.state.start_scores)
         if replaced := self._bad_samples.summary():
             say(f"Bad samples that were replaced: {replaced}.")
-        self._report.update(self.state)
+        self._note_for_the_report()
+        self._report.update(self.recipe, self.state)
         say(f"Saved the model in {self.folder.model}. The run's report is {self.folder.report}.")

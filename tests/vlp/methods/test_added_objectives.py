@@ -27,7 +27,10 @@ def already_averaged(pairs):
 def test_clips_loss_from_outside_gives_the_weights_of_ours_in_tiles_and_micro_batches(tmp_path, monkeypatch):
     ours = runs.train(tmp_path / "ours", "loss.repeats_as_positives=false")
     monkeypatch.setattr("vlp.train.gradient_cache.tile_height", lambda _: 5)
-    keys = "loss={contrastive: 0, added: {one_way: 0.5, other_way: 0.5}}", "train.micro_batch_size=3"
+    keys = (
+        "loss={contrastive: 0, added: {one_way: 0.5, other_way: 0.5, already_averaged: 0}}",
+        "train.micro_batch_size=3",
+    )
     theirs = runs.train(tmp_path / "theirs", *keys)
     assert runs.column(theirs, "loss") == pytest.approx(runs.column(ours, "loss"), rel=1e-5)
     assert runs.largest_difference(runs.weights(theirs), runs.weights(ours)) < 1e-5
@@ -45,3 +48,8 @@ def test_clips_loss_from_outside_gives_the_weights_of_ours_in_tiles_and_micro_ba
 def test_a_mistake_is_named(tmp_path, key, recipe, message):
     with pytest.raises(vlp.InputError, match=re.escape(message)):
         runs.train(tmp_path, key, recipe=recipe)
+
+
+def test_an_objective_needs_a_name():
+    with pytest.raises(vlp.InputError, match="Write it with `def`"):
+        vlp.objective(lambda pairs: pairs)

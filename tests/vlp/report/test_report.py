@@ -14,6 +14,7 @@ from vlp.report.chart import chart
 from vlp.report.findings import findings
 from vlp.report.history import History
 from vlp.report.keeper import ReportKeeper
+from vlp.train import entry
 from vlp.train.checkpoint import TrainerState
 
 HOSTILE = "<script>x</script>"
@@ -40,14 +41,14 @@ def watched(tmp_path_factory):
     files = {name: HOSTILE + own if name.endswith("txt") else own for name, own in pairs(range(20)).items()}
     write_tar(folder / "served/a.tar", files | {"00003.jpg": b"not an image"})
 
-    def watch(keeper, state):
-        update(keeper, state)
+    def watch(*arguments):
+        update(*arguments)
         titles.append(re.search("<title>(.*)</title>", (folder / "run/report.html").read_text())[1])
 
     with http_server(folder / "served") as port, pytest.MonkeyPatch.context() as patch:
         patch.setattr(ReportKeeper, "update", watch)
         scored = "eval=" + json.dumps({HOSTILE: {"task": "retrieval", "data": str(folder / "served")}})
-        keys = f"data.train=http://user:secret@127.0.0.1:{port}/a.tar?sig=secret", scored, "train.batch_size=20"
+        keys = f"data.train=http://secret-token@127.0.0.1:{port}/a.tar?sig=secret", scored, "train.batch_size=20"
         runs.train(folder / "run", *keys, "train.steps=4")
         runs.train(folder / "run", *keys, "train.steps=11", "train.save_every=10")
     return folder / "run", titles
@@ -86,10 +87,35 @@ def test_each_family_shows_its_own_predictions(grounding_run, fused_run, tmp_pat
         assert [title for title in titles if title not in page.text] == [] and page.tags.count("img") >= 6
 
 
-def test_a_run_that_diverges_leaves_a_report_that_says_so(tmp_path):
+def test_a_run_that_diverges_leaves_a_report_that_says_so(vlp, tmp_path):
     with runs.infinite_loss_at(*range(3, 30)), pytest.raises(InputError, match="not finite"):
         runs.train(tmp_path, "train.steps=30")
     assert "10 of 12 steps were skipped" in Page(tmp_path / "report.html").text
+    assert "not finite at step 12" in vlp("report", tmp_path, "--out", tmp_path / "again.html")
+
+
+def test_scores_from_before_an_evaluation_changed_are_left_out(tiny_run, tmp_path):
+    def launch(steps, size):
+        scored = f"eval.val={{task: retrieval, data: 'scenes:train:{size}'}}"
+        run = History.read(runs.train(tmp_path, f"init={tiny_run}", "optim.lr=1e-9", f"train.steps={steps}", scored))
+        assert findings(run) == [] and run.start_scores == run.scores
+        return [step for step, _ in run.curves["eval/val/text_to_image_r1"]]
+
+    assert [launch(4, 8), launch(6, 96), launch(6, 48)] == [[0, 4], [0, 6], [0]]
+
+
+def test_a_report_neither_stops_a_run_nor_replaces_a_users_file(tmp_path, monkeypatch, capsys):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="report.html exists"):
+        runs.train(tmp_path)
+    monkeypatch.setattr("vlp.report.page.chart", None)
+    entry.train(runs.tiny(f"out={tmp_path / 'run'}"))
+    assert "report.html could not be written" in capsys.readouterr().err and (tmp_path / "run/model").exists()
+
+
+def test_fp16_may_skip_a_few_steps():
+    states = (TrainerState({}, 100_000, updates, loss_scale=1024) for updates in (99_950, 99_000))
+    assert [len(findings(History("run", runs.tiny(), state, {}, {}))) for state in states] == [0, 1]
 
 
 def test_a_model_that_guesses_is_told_so(tmp_path, capsys):
@@ -107,14 +133,15 @@ def test_a_model_that_guesses_is_told_so(tmp_path, capsys):
         ({"loss": [9, 4, 3.75, 3.74, 3.74]}, runs.SIGMOID, "stuck at 3.74"),
         ({"loss": [2.8, 1, 1, 2, 9]}, (), "risen from 1.00 to 9.00"),
         ({"loss": [5, 5.1, 5, 5, 5]}, (), "has not fallen"),
-        ({"spread": [0.5, 0.2, 0.1, 0.01, 0.001]}, (), "collapsed"),
+        ({"loss": [4, 3.7, 3.4, 3.1, 2.79]}, ("loss.added.mine=1",), None),
+        ({"spread": [0.5] * 95 + [0.001] * 5}, (), "collapsed"),
         ({"teacher_entropy": [0.9, 1, 1, 1, 1]}, (), "The teacher says the same"),
         ({"eval/a/top1": [0.5, 0.8, 0.8, 0.7, 0.6]}, (), "fell from 80.0% at step 200 to 60.0%"),
         ({"eval/a/top1": [0.5, 0.8, 0.8, 0.79, 0.79]}, (), None),
     ],
 )
 def test_warnings_come_only_when_they_are_due(curves, keys, expected):
-    stepped = {name: list(zip(range(100, 600, 100), values, strict=True)) for name, values in curves.items()}
+    stepped = {name: [(100 * n, value) for n, value in enumerate(values, 1)] for name, values in curves.items()}
     found = findings(History("run", runs.tiny("train.steps=1000", *keys), TrainerState({}), stepped, {}))
     assert [expected in one for one in found] == [True] * bool(expected)
 
