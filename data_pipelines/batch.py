@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from data_pipelines.augment import Augment
 from data_pipelines.hashing import permutations, stable_hash
@@ -17,6 +16,7 @@ from data_pipelines.image_batch import ImageBatch
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.rows import RowBatch
 from data_pipelines.sample import BadSample, Sample
+from data_pipelines.workers import stacked
 
 
 class Tokens(NamedTuple):
@@ -155,8 +155,7 @@ class PairBatcher:
         ]
         return Batch(
             keys=[example.key for example in examples],
-            # In a worker this stacks straight into shared memory.
-            images=default_collate([example.image for example in examples]),
+            images=stacked([example.image for example in examples]),
             text=Tokens.pack(texts),
             identities=torch.tensor(identities),
             replaced=replaced,

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from data_pipelines.augment import Augment
 from data_pipelines.batch import Batch, Targets
@@ -19,6 +18,7 @@ from data_pipelines.images import open_image, upright_size
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import BadSample, Sample
 from data_pipelines.wording import Question, WordingEncoder, random_question
+from data_pipelines.workers import stacked
 
 _SIDES = r"left|right|clock|(?:\b|north|south)(?:east|west)|\d"
 _PLACES = (
@@ -81,5 +81,5 @@ class BoxBatcher:
         targets = Targets(
             phrases, torch.from_numpy(corners), torch.from_numpy(names), [example.seed for example in examples], lost
         )
-        keys, images = [example.key for example in examples], default_collate([example.image for example in examples])
+        keys, images = [example.key for example in examples], stacked([example.image for example in examples])
         return Batch(keys, images, text, torch.empty(len(keys), 0), replaced, targets)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from data_pipelines.augment import Augment
 from data_pipelines.errors import UnusableSample
 from data_pipelines.image_batch import ImageBatch
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import BadSample, Sample
+from data_pipelines.workers import stacked
 
 
 class _Example(NamedTuple):
@@ -64,8 +64,8 @@ class LabelBatcher:
             extras["foreign"] = torch.stack([self._foreign(Random(one.seed)) for one in examples])
             for (one, other), share in zip(pairs, extras["foreign"], strict=True):
                 images.append(one.image.float().lerp_(other.image.float(), share[..., None] / 255).round_().byte())
-        stacked = default_collate(images or [one.image for one in examples])
-        return ImageBatch([one.key for one in examples], replaced, stacked, extras)
+        pixels = stacked(images or [one.image for one in examples])
+        return ImageBatch([one.key for one in examples], replaced, pixels, extras)
 
     def _foreign(self, random: Random) -> Tensor:
         size = self.preprocess.size

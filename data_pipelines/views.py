@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from data_pipelines.augment import Augment
 from data_pipelines.hashing import permutations, random_integers
 from data_pipelines.image_batch import ImageBatch
 from data_pipelines.preprocess import Preprocess
 from data_pipelines.sample import BadSample, Sample
+from data_pipelines.workers import stacked
 
 # BEiT's blocks have 16 or more of its 196 patches, and sides in a ratio of up to 1 to 0.3.
 _LEAST_BLOCK_SHARE, _BLOCK_SHAPE = 16 / 196, 0.3
@@ -86,10 +86,10 @@ class ViewBatcher:
         seeds = [one.seeds[view] for view in range(self.views) for one in examples]
         extras = {}
         if self.local_views:
-            extras["local"] = default_collate(crops[len(seeds) :])
+            extras["local"] = stacked(crops[len(seeds) :])
         if self.masking:
             extras["order"] = self.masking.orders(seeds)
         if self.noise_size:
             noise = np.stack([random_integers(math.ceil(self.noise_size / 8), seed).view(np.uint8) for seed in seeds])
             extras["noise"] = torch.from_numpy(noise[:, : self.noise_size].copy())
-        return ImageBatch([one.key for one in examples], replaced, default_collate(crops[: len(seeds)]), extras)
+        return ImageBatch([one.key for one in examples], replaced, stacked(crops[: len(seeds)]), extras)

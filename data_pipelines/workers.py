@@ -5,8 +5,9 @@ import signal
 from collections.abc import Callable, Generator, Sequence
 from typing import Generic, TypeVar
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
 from data_pipelines.errors import InputError
 from data_pipelines.storage.retry import give_up_soon
@@ -32,6 +33,13 @@ def own_cores() -> int:
 
 def ranks_on_this_machine() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def stacked(images: list[torch.Tensor]) -> torch.Tensor:
+    """Of uint8. In a worker, straight into shared memory; else into numpy's huge pages, which fault less often."""
+    if get_worker_info():
+        return default_collate(images)
+    return torch.stack(images, out=torch.from_numpy(np.empty((len(images), *images[0].shape), np.uint8)))
 
 
 def map_in_workers(
