@@ -11,4 +11,4 @@ data:
   augment: {crop_area: 1}
   workers: 0
 train: {steps: 625, batch_size: 128, micro_batch_size: null, precision: bf16, reduced: {dropped_patches: 0}}
-optim: {lr: 0.005, weight_decay: 0.5, warmup: 0.05}
+optim: {lr: 0.004, betas: [0.8, 0.95], weight_decay: 0.6, warmup: 0.02}
