@@ -31,6 +31,7 @@ def draw_boxes(
 
     A phrase has the same colour in every image that is drawn with the same `phrases`.
     """
+    boxes = list({(box.phrase.lower(), *box.corners): box for box in boxes}.values())  # Captions repeat each other.
     zoom = math.ceil(least_side / max(image.size))
     canvas = image.convert("RGB").resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
     pen = ImageDraw.Draw(canvas)

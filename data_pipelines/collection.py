@@ -53,6 +53,7 @@ def _has_shard_splits(folder: Path) -> bool:
 
 def require_field(collection: Collection, field: Field, purpose: str) -> None:
     refusal = f"has no samples with an image and {field}, which {purpose} needs."
+    refusal += " `vlp label` makes boxes from captions." * (field == "boxes")
     first_usable(collection, lambda sample: sample.require(field), refusal)
 
 

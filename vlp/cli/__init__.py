@@ -42,7 +42,10 @@ for command, example in (
     (sharing.export, "vlp export runs/demo exported/ --format transformers"),
     (sharing.push, "vlp push runs/demo my-name/my-model --format transformers --private"),
 ):
-    app.command(epilog=f"\b\nExample:\n  {example}")(command)
+    explains_flags = command is training.train  # Its users come with another trainer's.
+    app.command(epilog=f"\b\nExample:\n  {example}", context_settings={"ignore_unknown_options": explains_flags})(
+        command
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

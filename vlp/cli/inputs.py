@@ -48,5 +48,7 @@ def distinct_texts(typed: list[str] | None, file: Path | None) -> list[str]:
     """Those typed, then the file's lines, without the blank ones."""
     from data_pipelines.sources.text_files import read_text
 
+    if file and "," in file.name and not file.exists():
+        raise InputError(f"{file}: no such file. To type several, repeat the singular flag: --label cat --label dog.")
     lines = read_text(file, None).splitlines() if file else []
     return list(dict.fromkeys(filter(None, map(str.strip, [*(typed or []), *lines]))))

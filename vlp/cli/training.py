@@ -3,7 +3,7 @@
 import json
 import sys
 from contextlib import redirect_stdout
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -18,6 +18,7 @@ Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help=
 
 def train(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Train a model. Running the same command again resumes the run."""
+    _check_typing([recipe, *(overrides or ())])
     from vlp.train import entry
     from vlp.train.recipe import load_recipe
 
@@ -34,6 +35,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Estimate a recipe's memory, traffic and time under each ZeRO stage. It needs no GPU."""
+    _check_typing([recipe, *(overrides or ())])
     from vlp.train import plan as planning
     from vlp.train.recipe import load_recipe
 
@@ -95,3 +97,17 @@ def doctor(as_json: AsJson = False) -> None:
     if accelerator.is_main_process:
         print(diagnosis.to_json() if as_json else f"{diagnosis.launch}\n{verdict} one process's ({figures}).")
     raise Exit(0 if diagnosis.healthy else 1)
+
+
+def _check_typing(words: list[str]) -> None:
+    if flag := next((word for word in words if word.startswith("-")), None):
+        raise InputError(
+            f"There is no option {flag}. A run takes a recipe and keys, as in `clip-vit-b32 data.train=shards/ "
+            'train.batch_size=256`. The manual\'s page "Coming from open_clip" has the key for each of its flags.'
+        )
+    for key, following in pairwise(word.partition("=")[0] for word in words):
+        if key == following and key.endswith((".train", "data")):  # Else only the last shard would be read.
+            raise InputError(
+                f"{key} is given more than once. Put a pattern in quotes, so that the shell leaves it whole: "
+                f"'{key}=shards/{{000..999}}.tar'."
+            )

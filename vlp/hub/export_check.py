@@ -35,7 +35,7 @@ def resizing_like(
     """The rule as that library rounds it, which no configuration can change, with a note if that differs from ours."""
     if preprocess.like == library or preprocess.resize == "pad":
         return preprocess, []
-    note = f"{library} rounds otherwise than this model in resizing. That moves the scores, most at small sizes."
+    note = f"{library} resizes images a little differently from this model. That moves the scores, most at small sizes."
     return preprocess.model_copy(update={"like": library}), [note]
 
 

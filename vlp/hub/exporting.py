@@ -12,7 +12,7 @@ from data_pipelines.errors import InputError, first_words
 from vlp.hub import export_vilt, to_onnx, to_open_clip, to_transformers
 from vlp.hub.card import CARD_NAME, card
 from vlp.hub.export_check import Exported, refusal
-from vlp.hub.folder import write_config, write_model
+from vlp.hub.folder import open_like_its_folder, write_config, write_model
 from vlp.hub.privacy import public_settings
 from vlp.methods.dual import DualEncoder
 from vlp.methods.fused import Fused
@@ -42,6 +42,8 @@ def export(method: Method, folder: Path, format: Format, repository: str | None 
             raise
         except Exception as error:  # Each library refuses a design in its own way.
             raise refusal(format, first_words(error)) from error
+        for weights in folder.rglob("*.safetensors"):
+            open_like_its_folder(weights)
     (folder / CARD_NAME).write_text(card(method, format, repository, exported), encoding="utf-8")
     return exported
 

@@ -95,7 +95,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path, {"format": "pt"})
     except SafetensorError as error:  # It wraps a full disk in its own error.
         raise OSError(str(error)) from error
-    path.chmod(path.parent.stat().st_mode & 0o666)  # It writes for the owner alone, whatever the umask.
+    open_like_its_folder(path)
+
+
+def open_like_its_folder(path: Path) -> None:
+    """safetensors writes for the owner alone, whatever the umask."""
+    path.chmod(path.parent.stat().st_mode & 0o666)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

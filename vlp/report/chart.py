@@ -7,7 +7,7 @@ from statistics import fmean
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 380, 210, 58, 360, 10, 185
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 380, 210, 68, 360, 10, 185
 _MOST_POINTS, _MOST_DOTS = 300, 30
 
 Points = Sequence[tuple[float, float]]
@@ -55,7 +55,7 @@ def _thinned(line: Points) -> Points:
 def _levels(low: float, high: float) -> list[float]:
     """A few round numbers that enclose the two."""
     if math.isclose(low, high, rel_tol=1e-3):
-        low, high = (low - abs(low) / 100, high + abs(high) / 100) if low else (0, 1)
+        low, high = (low - abs(low) / 2, high + abs(high) / 2) if low else (0, 1)
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     gap = next(power * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (power * factor) <= 5)
     return [n * gap for n in range(math.floor(low / gap), math.ceil(high / gap) + 1)]

@@ -37,9 +37,11 @@ def retrieved(model: Model, specimens: Sequence[Specimen]) -> Iterator[Exhibit]:
     texts = list(dict.fromkeys(one.sample.captions[0] for one in specimens))[:_QUERIES]
     cosines = finite(model.embed_texts(texts) @ model._dual.embed_pixels(_pixels(specimens)).T)
     for text, own in zip(texts, cosines, strict=True):
-        best = own.argsort(descending=True)[:SMALL_CELLS].tolist()
+        order = own.argsort(descending=True).tolist()
+        best, rank = order[:SMALL_CELLS], [text in specimens[n].sample.captions for n in order].index(True) + 1
         notes = (f"{own[n]:.2f}" + " ✓ has this caption" * (text in specimens[n].sample.captions) for n in best)
-        yield captioned(f"The best of {len(specimens)} images for “{text}”", [specimens[n] for n in best], notes)
+        title = f"The best images for “{text}”. Its own ranks {rank} of {len(specimens)}."
+        yield captioned(title, [specimens[n] for n in best], notes)
 
 
 def neighbours(model: Model, specimens: Sequence[Specimen]) -> Iterator[Exhibit]:
@@ -71,7 +73,8 @@ def boxed(model: Model, specimens: Sequence[Specimen]) -> Iterator[Exhibit]:
     found = locator.ground_each(_pixels(some), [one.size for one in some], asked, threshold=None)
     predicted = [[LabelledBox(box.phrase, box.box, box.score) for box in own] for own in found]
     threshold = locator.method.settings.threshold
-    for title, boxes in (("True boxes", truths), (f"The model's boxes that score {threshold:g}", predicted)):
+    given = "The data's boxes" + ", which are model-labelled" * any(one.sample.boxes_by_model for one in some)
+    for title, boxes in ((given, truths), (f"The model's boxes that score at least {threshold:g}", predicted)):
         yield Exhibit(title, list(map(_with_boxes, some, boxes, asked)), LARGE_SIDE)
 
 

@@ -29,8 +29,8 @@ _STYLE = (
     "table{border-collapse:collapse}td,th{padding:4px 24px 4px 0;text-align:left;border-bottom:1px solid #eee;"
     "overflow-wrap:anywhere}.charts{display:flex;flex-wrap:wrap;gap:8px 20px}.chart{width:380px;max-width:100%}"
     "svg text{font-size:11px;fill:#555}.warning{background:#fff4e0;border-left:4px solid #e69f00;padding:8px 12px}"
-    "figure,figure img{width:var(--side)}figure img{height:auto;max-height:var(--side);image-rendering:auto}"
-    "summary{margin-top:36px}"
+    "figure,figure img{width:var(--side)}figure img{height:auto;max-height:var(--side);image-rendering:auto;"
+    "object-position:left}summary{margin-top:36px}"
 )
 
 

@@ -57,8 +57,10 @@ def setting_rows(runs: Sequence[History]) -> Iterator[list[str]]:
     """All keys of one run, or those in which several differ."""
     settings = [run.settings for run in runs]
     for key in dict.fromkeys(key for own in settings for key in own):
-        cells = [_typed(own[key]) if key in own else "" for own in settings]
-        if len(runs) == 1 or len(set(cells)) > 1:
+        cells = ["" if own.get(key) in (None, {}) else _typed(own[key]) for own in settings]
+        # Other families and kinds of tower have other keys, and the row that names them says so.
+        comparable = all(key in own for own in settings) or key.endswith((".task", ".data")) or ".added." in key
+        if len(runs) == 1 or (comparable and len(set(cells)) > 1):
             yield [key, *cells]
 
 

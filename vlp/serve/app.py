@@ -80,4 +80,6 @@ async def _refuse(_request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
         detail = f"{'.'.join(map(str, problem['loc'][1:])) or 'body'}: {problem['msg']}."
+        if "UploadFile" in problem["msg"]:
+            detail = "image: send the file itself, not its name. In curl, that is -F image=@PATH."
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, 422)

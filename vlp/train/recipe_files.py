@@ -1,6 +1,7 @@
 """Recipes as YAML: the shipped ones, a user's own, and `key=value` overrides."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,8 @@ def find_recipe(name: str, beside: Path = Path()) -> Path:
         return shipped[name]
     if (path := beside / user_path(name)).is_file():
         return path
-    raise InputError(f"{name} is neither a file nor a shipped recipe.{suggestion(name, shipped)} See `vlp recipes`.")
+    like = re.sub(r"^vit-(\w)[-/]", r"clip-vit-\1", name.lower())  # As open_clip names its models.
+    raise InputError(f"{name} is neither a file nor a shipped recipe.{suggestion(like, shipped)} See `vlp recipes`.")
 
 
 def read_tree(path: Path, within: tuple[Path, ...] = ()) -> Tree:

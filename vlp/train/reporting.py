@@ -65,7 +65,8 @@ class Reporter:
         rate = values["samples_per_s"]
         summary = f"loss {values['loss']:.4f}  lr {values['lr']:.2e}  {rate:,.{2 if rate < 10 else 0}f} samples/s"
         self._bar.update(self._task, description=summary)
-        if not console.is_terminal and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
+        is_due = step == self._steps or time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES
+        if is_due and not console.is_terminal:
             self._last_line = time.monotonic()
             say(f"step {step}/{self._steps}  {summary}")
 

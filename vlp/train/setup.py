@@ -42,7 +42,12 @@ def open_sources(recipe: Recipe) -> list[Collection]:
         raise InputError("data.train is not set. Add data.train=PATH: shards, or anything that `vlp pack` takes.")
     options = Options(bare_images=isinstance(recipe.model, MaskedSettings | TeacherSettings))
     cache_bytes = round(recipe.data.cache_gb * 1e9)
-    opened = [open_collection(source.path, options, cache_bytes=cache_bytes) for source in recipe.data.sources]
+    try:
+        opened = [open_collection(source.path, options, cache_bytes=cache_bytes) for source in recipe.data.sources]
+    except InputError as error:
+        advice = " A run takes no flags, so pack the data first, and train on its shards." * (" --" in str(error))
+        advice += " Give several sources as a list: data.train=[a/,b/]." * ("::" in str(error))
+        raise InputError(f"data.train: {error}{advice}") from error
     if len(set(ranks.collect(tuple(collection.fingerprint for collection in opened)))) > 1:
         raise InputError("The ranks see different data at data.train. Every machine needs the same files.")
     return [
@@ -143,7 +148,7 @@ def announce(recipe: Recipe, method: Method, loader: Loader, accelerator: Accele
     parameters = sum(weight.numel() for weight in method.parameters())
     samples, batch_size = sum(sum(source.counts) for source in loader.stream.collections), recipe.train.batch_size
     learned = sum(weight.numel() for weight in method.parameters() if weight.requires_grad)
-    part = f"{learned / 1e6:.1f}M of " * (learned < parameters)
+    part = f"{learned / 1e6:.{1 if learned > 1e5 else 3}f}M of " * (learned < parameters)
     say(f"Training {part}{parameters / 1e6:.1f}M parameters with {launch.describe(accelerator)}.")
     say(
         f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass: "

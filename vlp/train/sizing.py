@@ -11,6 +11,7 @@ from vlp.methods.fused_settings import OBJECTIVES, FusedSettings
 from vlp.methods.image_settings import ImageSettings, MaskedSettings, TeacherSettings
 from vlp.methods.settings import LossSettings, ModelSettings
 from vlp.train.recipe import checked, left_to_the_data
+from vlp.train.reporting import say
 from vlp.train.settings import Recipe
 
 _STEPS_IN_AN_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH, _FEWEST_STEPS = 64, 16, 1024, 30
@@ -56,7 +57,10 @@ def sized(recipe: Recipe, samples: int) -> Recipe:
         size = min(max(2 ** round(math.log2(samples / _STEPS_IN_AN_EPOCH)), _SMALLEST_BATCH), _LARGEST_BATCH, samples)
         train["batch_size"] = max(2, -(-size // ranks.count()) * ranks.count())
     if "steps" in open_keys["train"]:
-        train["steps"] = max(_FEWEST_STEPS, round(recipe.train.epochs * samples / train["batch_size"]))
+        asked = round(recipe.train.epochs * samples / train["batch_size"])
+        train["steps"] = max(_FEWEST_STEPS if recipe.init else 1, asked)
+        if train["steps"] > max(1, asked):
+            say(f"train.epochs gives only {asked} steps, so the run takes {_FEWEST_STEPS}. train.steps sets fewer.")
     for key in open_keys["train"] & {"eval_every", "save_every"}:
         train[key] = -(-train["steps"] // _EVALUATIONS)
     if open_keys["optim"] and recipe.init:

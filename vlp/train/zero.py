@@ -1,5 +1,6 @@
 """The engine under DeepSpeed ZeRO 1, 2 and 3. All that we know of DeepSpeed's insides is in this file."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, update_wrapper
@@ -18,6 +19,9 @@ from vlp.methods.method import ExactScalar
 from vlp.train.engine import Engine
 from vlp.train.optimiser import start_state
 from vlp.train.stopwatch import Stopwatch
+
+# torch's notices of what DeepSpeed will have to change. Our users can do nothing about them.
+warnings.filterwarnings("ignore", r".*(all_gather_into_tensor|reduce_scatter_tensor)", FutureWarning)
 
 
 class ZeroEngine(Engine):

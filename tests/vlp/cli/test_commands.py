@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import vlp as library
+from tests.support import runs
 from tests.support.files import jpeg, write_files
 from vlp.cli import app
 
@@ -41,6 +42,11 @@ def test_classify_prints_the_librarys_scores_best_first(vlp, tiny_run, tmp_path)
         ("train clip-vit-b23", "Did you mean clip-vit-b32?"),
         ("train clip-vit-b32", "data.train is not set"),
         ("train demo data.train=nowhere", "nowhere: no such file"),
+        ("train ViT-B-16", "Did you mean clip-vit-b16?"),
+        ("train clip-vit-b32 --train-data shards/", "Coming from open_clip"),
+        ("train demo data.train=0.tar data.train=1.tar", "Put a pattern in quotes"),
+        ("train demo data.train=a::b", "as a list"),
+        ("classify RUN a.jpg --labels cat,dog", "--label cat --label dog"),
         ("pack nowhere out", "nowhere: no such file"),
         ("classify . a.jpg --label x", "is not a model"),
         ("classify RUN a.jpg", "Give labels"),
@@ -58,4 +64,19 @@ def test_timm_weights_that_cannot_be_fetched_give_a_short_message(vlp, tmp_path,
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     image = "model.image={kind: timm, name: test_resnet, pretrained: true}"
-    assert "cannot load timm's test_resnet" in vlp("train", "demo", image, f"out={tmp_path / 'run'}", status=2)
+    assert "cannot load timm's test_resnet" in vlp("train", runs.TINY, image, f"out={tmp_path / 'run'}", status=2)
+
+
+def test_a_run_that_needs_a_flag_of_pack_says_to_pack_first(vlp, tmp_path):
+    write_files(tmp_path, {"pairs.csv": "image,caption\nelsewhere.jpg,a cat"})
+    assert "pack the data first" in vlp("train", "demo", f"data.train={tmp_path}/pairs.csv", status=2)
+
+
+def test_few_epochs_from_random_weights_are_taken_as_typed(vlp, tmp_path):
+    vlp("train", runs.TINY, "train.epochs=1", f"out={tmp_path}")
+    assert runs.column(tmp_path, "step")[-1] == 96 / 16
+
+
+def test_exported_weights_are_as_readable_as_the_other_files(vlp, tiny_run, tmp_path):
+    vlp("export", tiny_run, tmp_path / "out")
+    assert len({file.stat().st_mode for file in (tmp_path / "out").iterdir()}) == 1

@@ -77,7 +77,7 @@ def test_it_has_the_curves_the_scores_from_step_0_the_skipped_data_and_the_bottl
 
 def test_each_family_shows_its_own_predictions(grounding_run, fused_run, tmp_path):
     shown = {
-        grounding_run: ["True boxes", "The model's boxes"],
+        grounding_run: ["The data's boxes", "The model's boxes"],
         fused_run: ["A masked word", "Captions", "Whether a caption matches", "Answers", "Statements about two"],
         image_runs.train(tmp_path / "mae", "mae"): ["the nearest of 23 others", "filled in"],
         image_runs.train(tmp_path / "deit", "deit"): ["Classes"],
@@ -150,7 +150,7 @@ def test_warnings_come_only_when_they_are_due(curves, keys, expected):
 def test_a_chart_keeps_its_line_inside_and_small(values):
     drawn = chart("title", [[], list(enumerate(values))])
     points = re.findall(r"([\d.-]+),([\d.-]+)", re.findall('points="(.*?)"', drawn)[1])
-    assert 0 < len(points) <= 300 and all(58 <= float(x) <= 360 and 10 <= float(y) <= 185 for x, y in points)
+    assert 0 < len(points) <= 300 and all(68 <= float(x) <= 360 and 10 <= float(y) <= 185 for x, y in points)
 
 
 def test_runs_are_compared_even_while_one_is_writing(vlp, watched, tiny_run, tmp_path):

@@ -222,7 +222,7 @@ def test_an_evaluation_that_is_added_later_scores_the_start_and_the_best_step_ag
     finetune(tmp_path, tiny_run)
     finetune(tmp_path, tiny_run, "train.steps=5", "eval.general={task: classification, data: 'scenes:classes:60'}")
     log = capsys.readouterr().err.rpartition("Resuming")[2]
-    assert "step 2, the best" in log and "on general: top1 went from 80.0% to 70.0%" in log
+    assert "step 2, the best" in log and "worse than its start: top1 went from 80.0% to 70.0%" in log
 
 
 def test_a_locked_tower_keeps_its_statistics_and_a_trained_one_its_projection(tmp_path):
