@@ -6,19 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
-from data_pipelines.errors import InputError, first_words
+from data_pipelines.errors import InputError
 from data_pipelines.sources.class_names import ClassNames
-from data_pipelines.sources.faults import MALFORMED
 from data_pipelines.sources.folders import by_lower_name, split_folder
 from data_pipelines.sources.record import Options, choose_split, refuse_split
 from data_pipelines.sources.text_files import read_text
+from data_pipelines.yaml_text import parse_yaml
 
 SUFFIXES = (".yaml", ".yml")
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_MOST_ALIASES = 8
 
 
 class Layout(NamedTuple):
@@ -27,18 +24,6 @@ class Layout(NamedTuple):
     """Folders of images, or text files that list them."""
     classes: ClassNames
     has_keypoints: bool = False
-
-
-class _Loader(yaml.SafeLoader):
-    """Each alias can double what the file unfolds to."""
-
-    _aliases = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self._aliases += self.check_event(yaml.AliasEvent)
-        if self._aliases > _MOST_ALIASES:
-            raise ValueError(f"it has more than {_MOST_ALIASES} aliases")
-        return super().compose_node(parent, index)
 
 
 def settings_in(folder: Path) -> Path | None:
@@ -118,11 +103,7 @@ def _has_key(path: Path, pattern: bytes) -> bool:
 
 
 def _settings(path: Path, options: Options) -> dict[str, Any]:
-    try:
-        settings = yaml.load(read_text(path, options.encoding), _Loader)
-        str(settings)  # Refuses here a number too long to be printed later.
-    except (yaml.YAMLError, *MALFORMED) as error:
-        raise InputError(f"{path} is not valid YAML: {first_words(error)}") from error
+    settings = parse_yaml(read_text(path, options.encoding), path)
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a YOLO data.yaml: it has no `names` and `train`.")
     return settings

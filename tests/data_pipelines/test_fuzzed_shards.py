@@ -5,16 +5,13 @@ import io
 import json
 import math
 import os
-import resource
-import signal
 import struct
 import tarfile
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from random import Random
 
 import numpy as np
-import psutil
 import pytest
 from safetensors.numpy import load, save
 
@@ -25,6 +22,7 @@ from data_pipelines.sample import Box, Query, Sample, Span, stored_runs
 from data_pipelines.shards.fields import to_members, to_sample
 from data_pipelines.shards.manifest import MANIFEST_NAME, Manifest
 from data_pipelines.shards.writer import write_manifest, write_shard
+from tests.support.caps import capped
 from tests.support.files import entries, write_tar
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
@@ -44,20 +42,6 @@ VALUES = [
     *map(json.dumps, ["", "x", "7", "²", "9" * 5000, "a\0.tar", "\ud800.tar", "../a.tar", "a" * 300 + ".tar"]),
     *("[" * depth + "]" * depth for depth in (300, 900, 100_000)),
 ]
-
-
-@contextmanager
-def capped(seconds=5, more_bytes=1 << 29):
-    limits = resource.getrlimit(resource.RLIMIT_AS)
-    handler = signal.signal(signal.SIGPROF, lambda *_: pytest.fail("It takes too long."))
-    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + more_bytes, limits[1]))
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        resource.setrlimit(resource.RLIMIT_AS, limits)
-        signal.signal(signal.SIGPROF, handler)
 
 
 def scrambled(data, random):

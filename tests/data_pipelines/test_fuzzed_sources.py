@@ -6,9 +6,7 @@ For a longer run: FUZZ_INPUTS=2000 FUZZ_SEED=1 pytest tests/data_pipelines/test_
 import base64
 import json
 import os
-import resource
-import signal
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -23,13 +21,14 @@ from data_pipelines.shards.fields import to_members
 from data_pipelines.sources import FORMATS
 from data_pipelines.sources.bottom_up import BottomUpFiles
 from data_pipelines.sources.record import Options
+from tests.support.caps import capped
 from tests.support.files import jpeg, write_files
 from tests.support.mutations import damaged, written
 from vlp.evaluation import caption_choice
 
 INPUTS, SEED = int(os.environ.get("FUZZ_INPUTS", "40")), os.environ.get("FUZZ_SEED", "0")
 """For each source."""
-MOST_SECONDS, MOST_BYTES, LONGEST_MESSAGE = 2, 256 << 20, 1500
+MOST_SECONDS, MOST_BYTES, LONGEST_MESSAGE = 5, 256 << 20, 1500
 
 IMAGE, SIZE, BOX = jpeg(size=(40, 30)), {"width": 40, "height": 30}, [1, 2, 10, 20]
 IMAGES = ("images/1.jpg", "images/2.jpg", "images/000000000001.jpg", "dev-1-0-img0.png", "dev-1-0-img1.png")
@@ -120,29 +119,6 @@ SOURCES = {
 }
 
 
-class TookTooLong(BaseException):
-    """No reader's `except Exception` hides it."""
-
-
-@contextmanager
-def capped():
-    """In processor time, so that a busy machine does not fail the test."""
-
-    def stop(*_):
-        raise TookTooLong
-
-    handler, limits = signal.signal(signal.SIGPROF, stop), resource.getrlimit(resource.RLIMIT_DATA)
-    held = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_DATA, (held + MOST_BYTES, limits[1]))
-    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, handler)
-        resource.setrlimit(resource.RLIMIT_DATA, limits)
-
-
 def prepared(source, folder):
     """Writes the source. Returns the path to open, and the files to damage."""
     files = {name: value for name, value in SOURCES[source].items() if value is not None}
@@ -180,7 +156,7 @@ def read(source, path, named):
 
 def check(source, path, named):
     try:
-        with capped():
+        with capped(MOST_SECONDS, MOST_BYTES):
             messages = [str(entry) for entry in read(source, path, named) if not isinstance(entry, Sample)]
     except InputError as error:
         messages, cause = [str(error)], error

@@ -36,11 +36,11 @@ def build(settings: ModelSettings, tokenizer: Tokenizer | None, fresh: bool) -> 
 def assemble(
     settings: ModelSettings, tokenizer: Tokenizer | None, weights: Mapping[str, Tensor], where: object
 ) -> Method:
-    with _WithoutStartingWeights():
-        method = build(settings, tokenizer, fresh=False)
     try:
+        with _WithoutStartingWeights():
+            method = build(settings, tokenizer, fresh=False)
         method.load_state_dict(weights)
-    except RuntimeError as error:
+    except (RuntimeError, OverflowError) as error:  # Also of sizes that no machine could hold.
         raise InputError(f"{where} does not fit its architecture: {first_words(error)}") from error
     return method
 

@@ -54,8 +54,9 @@ def _thinned(line: Points) -> Points:
 
 def _levels(low: float, high: float) -> list[float]:
     """A few round numbers that enclose the two."""
-    if math.isclose(low, high, rel_tol=1e-3):
-        low, high = (low - abs(low) / 2, high + abs(high) / 2) if low else (0, 1)
+    if math.isclose(low, high, rel_tol=1e-3, abs_tol=1e-30):
+        margin = abs(low) / 2 if abs(low) > 1e-30 else 1
+        low, high = low - margin, high + margin
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     gap = next(power * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (power * factor) <= 5)
     return [n * gap for n in range(math.floor(low / gap), math.ceil(high / gap) + 1)]

@@ -1,6 +1,5 @@
 """What a run's folder says of it so far."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from vlp.train.settings import Recipe
 Curve = list[tuple[int, float]]
 """Steps with their values."""
 EVAL = "eval/"
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class History:
             state = replace(state, start_scores=result.get("start_scores", {}))
         curves = _curves(folder.metrics, changed_at) if folder.metrics.exists() else {}
         for name, value in logged(state.start_scores).items():
-            curves[name] = [(0, value), *(point for point in curves.get(name, ()) if point[0])]
+            if _is_drawable(value):
+                curves[name] = [(0, value), *(point for point in curves.get(name, ()) if point[0])]
         return History(str(folder.path), recipe, state, curves, result)
 
     @property
@@ -105,13 +106,17 @@ def _curves(path: Path, changed_at: dict[str, int]) -> dict[str, Curve]:
         # A last line without its end is still being written.
         for number, text in enumerate((text for text in file if text.endswith(b"\n")), start=1):
             line = parse_json(text, f"{path}: line {number}") if text.strip() else {"step": 0}
-            if not isinstance(line, dict) or not isinstance(step := line.pop("step", None), int):
+            if not isinstance(line, dict) or not (_is_drawable(step := line.pop("step", None)) and step >= 0):
                 raise InputError(f"{path}: line {number} has no step.")
             for name, value in line.items():
                 outdated = name.startswith(EVAL) and step <= changed_at.get(evaluation_of(name), -1)
-                if isinstance(value, int | float) and math.isfinite(value) and not outdated:
+                if _is_drawable(value) and not outdated:
                     curves[name].append((step, value))
     return dict(curves)
+
+
+def _is_drawable(value: Any) -> bool:
+    return isinstance(value, int | float) and abs(value) < _LARGEST
 
 
 def _without_secrets(tree: Any) -> Any:

@@ -14,6 +14,7 @@ from vlp.report.history import EVAL, History
 from vlp.report.tables import figure_rows, score_rows, setting_rows, summary
 
 COMPARISON_MARK = '<!doctype html><meta name="generator" content="vlp report">'
+_LEAST_SCALE = 1e-30
 _CURVES = {
     "loss": "loss",
     "lr": "learning rate",
@@ -83,7 +84,7 @@ def _curves(runs: Sequence[History]) -> Iterator[str]:
     for name, title in (_CURVES | (terms if len(terms) > 1 else {})).items():
         lines = [run.curves.get(name, []) for run in runs]
         if name == "scale":
-            lines = [[(step, 1 / value) for step, value in line if value] for line in lines]
+            lines = [[(step, 1 / value) for step, value in line if value > _LEAST_SCALE] for line in lines]
         if any(lines):
             yield chart(title, lines)
 

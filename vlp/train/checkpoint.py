@@ -4,8 +4,9 @@ import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field, TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from data_pipelines.errors import InputError
@@ -21,17 +22,18 @@ from vlp.train.run_folder import RunFolder
 _STATE_NAME, _OPTIMISER_NAME = "trainer.json", "optimizer.safetensors"
 _UNMERGED_NAME = "lora.safetensors"
 _FORMAT, _VERSION = "vlp-checkpoint", 1
+Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 @dataclass
 class TrainerState:
     identity: dict[str, Any]
     """What a resumed run must share with this one, by recipe key."""
-    step: int = 0
-    updates: int = 0
+    step: Count = 0
+    updates: Count = 0
     """Steps on which the weights moved."""
-    bad_samples: int = 0
-    lost_spans: int = 0
+    bad_samples: Count = 0
+    lost_spans: Count = 0
     loss_scale: float | None = None
     start_scores: dict[str, dict[str, float]] = field(default_factory=dict)
     """At step 0, by evaluation and metric."""
@@ -85,8 +87,9 @@ def is_whole(path: Path) -> bool:
 def read_state(path: Path) -> TrainerState:
     file = path / _STATE_NAME
     try:
-        return TrainerState(**parse_versioned_json(file.read_bytes(), file, _FORMAT, _VERSION)["state"])
-    except (FileNotFoundError, KeyError, TypeError) as error:
+        stored = parse_versioned_json(file.read_bytes(), file, _FORMAT, _VERSION)
+        return TypeAdapter(TrainerState).validate_python(stored["state"])
+    except (FileNotFoundError, KeyError, ValidationError) as error:
         raise InputError(f"{file} is missing or damaged.") from error
 
 

@@ -10,6 +10,7 @@ import yaml
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import user_path
+from data_pipelines.yaml_text import parse_yaml
 
 Tree = dict[str, Any]
 
@@ -73,7 +74,7 @@ def read_tree(path: Path, within: tuple[Path, ...] = ()) -> Tree:
     """The file's keys, laid over those of the recipe that its `base` names."""
     if path.resolve() in within:
         raise InputError(f"{path} is its own base.")
-    tree = _parse(path.read_bytes(), path) or {}
+    tree = parse_yaml(path.read_bytes(), path) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
     base = tree.pop("base", None)
@@ -94,7 +95,7 @@ def apply_overrides(tree: Tree, overrides: Sequence[str]) -> None:
             if not isinstance(section, dict):
                 raise InputError(f"Cannot set {key}: {parent} is a value, not a section.")
         is_path = leaf in _PATH_KEYS and text != "null" and not text.startswith("[") and ": " not in text
-        section.update(_merged(section, {leaf: text if is_path else _parse(text, key)}, ".".join(parents)))
+        section.update(_merged(section, {leaf: text if is_path else parse_yaml(text, key)}, ".".join(parents)))
 
 
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
@@ -129,10 +130,3 @@ def _merged(base: Tree, changes: Tree, section: str = "") -> Tree:
 
 def _same_kind(old: Tree, new: Tree) -> bool:
     return new.get("kind") in (None, old.get("kind")) and new.get("method") in (None, old.get("method", "dual"))
-
-
-def _parse(text: str | bytes, where: object) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error

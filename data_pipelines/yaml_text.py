@@ -1,0 +1,34 @@
+"""YAML as plain data, of a size near that of its text."""
+
+from typing import Any
+
+import yaml
+
+from data_pipelines.errors import InputError, first_words
+
+_MOST_ALIASES, _DEEPEST = 20, 32
+
+
+class _Loader(yaml.SafeLoader):
+    """Each alias can double what the text unfolds to, and one inside its own anchor never ends."""
+
+    _aliases = _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias = self.check_event(yaml.AliasEvent)
+        self._aliases, self._depth = self._aliases + is_alias, self._depth + 1
+        if self._aliases > _MOST_ALIASES or self._depth > _DEEPEST:
+            raise ValueError(f"it has more than {_MOST_ALIASES} aliases or {_DEEPEST} levels")
+        node: Any = super().compose_node(parent, index)
+        if is_alias and node.end_mark is None:
+            raise ValueError("a part of it holds itself")
+        self._depth -= 1
+        return node
+
+
+def parse_yaml(text: str | bytes, where: object) -> Any:
+    try:
+        str(value := yaml.load(text, _Loader))  # Refuses here a number too long to be printed later.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:  # The rest are of bad tags.
+        raise InputError(f"{where} is not valid YAML: {first_words(error)}") from error
+    return value
