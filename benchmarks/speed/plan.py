@@ -57,6 +57,7 @@ def all_reduce_rate():
         seconds.append(time.perf_counter() - began)
     if torch.distributed.get_rank() == 0:
         print(tensor.nbytes / statistics.median(seconds) / 1e9)
+    torch.distributed.destroy_process_group()
 
 
 def main():

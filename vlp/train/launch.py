@@ -1,6 +1,8 @@
 """Joins the processes that `accelerate launch` started, and refuses launches that would not do what they say."""
 
+import atexit
 import os
+import time
 from argparse import Namespace
 from datetime import timedelta
 from typing import Any
@@ -25,6 +27,9 @@ def start(precision: str = "fp32", large: bool = False, **accelerator_options: A
     precision = _chosen_precision(precision, launcher, on_gpu, large)
     # On a CPU, ranks find each other only if gloo is named (ZeRO) or `cpu` is set (DDP); else each runs alone.
     backend = ("nccl" if on_gpu else "gloo") if "LOCAL_RANK" in os.environ else None
+    if backend == "gloo":
+        atexit.unregister(_let_gloo_finish)  # Once, however many runs this process makes.
+        atexit.register(_let_gloo_finish)
     accelerator = Accelerator(
         cpu=not on_gpu and not zero,
         mixed_precision="no" if precision == "fp32" else precision,
@@ -117,6 +122,11 @@ def _zero_plugin(on_gpu: bool) -> DeepSpeedPlugin:
     if plugin.zero_stage not in (1, 2, 3):
         raise InputError("DeepSpeed needs --zero_stage 1, 2 or 3. For plain DDP, launch with --multi_gpu instead.")
     return plugin
+
+
+def _let_gloo_finish() -> None:
+    """Its threads need the interpreter to free the last collective's tensors, and abort the process if it has gone."""
+    time.sleep(0.5)
 
 
 def _is_set(name: str) -> bool:
