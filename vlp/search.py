@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy
 import pyarrow
 import pyarrow.parquet
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from data_pipelines.errors import InputError, first_words
-from data_pipelines.files import atomic, parse_versioned_json, versioned_json
+from data_pipelines.files import WRONG_CONTENT, atomic, parse_versioned_json, versioned_json
 from data_pipelines.input_batches import chunks
 from data_pipelines.progress import track
 from data_pipelines.sample import BadSample, Collection, stored_runs
@@ -27,6 +30,9 @@ class Match(NamedTuple):
     score: float
     """The cosine."""
     captions: list[str]
+
+
+_MATCH = TypeAdapter(Match)
 
 
 def write_embeddings(
@@ -55,7 +61,7 @@ def write_embeddings(
                 yield pyarrow.record_batch(columns, schema=schema)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(path) as scratch, pyarrow.parquet.ParquetWriter(scratch, schema) as writer:
+    with atomic(path) as scratch, pyarrow.parquet.ParquetWriter(scratch, schema, write_page_checksum=True) as writer:
         for group in chunks(batches(), _RUNS_IN_A_ROW_GROUP):
             writer.write_table(table := pyarrow.Table.from_batches(group))
             rows += len(table)
@@ -67,30 +73,39 @@ def write_embeddings(
 class Embeddings:
     def __init__(self, path: Path) -> None:
         path.stat()  # A missing file gets the usual message.
-        try:
-            self._file = pyarrow.parquet.ParquetFile(path, pre_buffer=False)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise InputError(f"{path} cannot be read as Parquet: {first_words(error)}") from error
-        notes = parse_versioned_json(
-            (self._file.schema_arrow.metadata or {}).get(b"vlp", b"{}"), path, _FORMAT, _VERSION
-        )
-        self.model_name, self._probes, self._path = str(notes["model"]), torch.tensor(notes["probes"]), path
+        self._path = path
+        with self._reading():
+            self._file = pyarrow.parquet.ParquetFile(path, pre_buffer=False, page_checksum_verification=True)
+            stamp = (self._file.schema_arrow.metadata or {}).get(b"vlp", b"{}")
+            notes = parse_versioned_json(stamp, path, _FORMAT, _VERSION)
+            self.model_name, self._probes = str(notes["model"]), torch.from_numpy(numpy.array(notes["probes"], "f4"))
 
     def check_model(self, model: Model) -> None:
         """Another model's query would still find something, and it would mean nothing."""
         probes = _probes(model)
-        if probes.shape != self._probes.shape or (probes * self._probes).sum(1).min() < 0.998:
+        if probes.shape != self._probes.shape or not (probes * self._probes).sum(1).min() >= 0.998:
             raise InputError(f"{self._path} was made with other weights than this model has. Run `vlp embed` again.")
 
     def nearest(self, query: Tensor, count: int) -> list[Match]:
         """Exact, in one pass over the file. `query` is (D,)."""
         best: list[Match] = []
-        for batch in self._file.iter_batches(8192, columns=["key", "captions", "embedding"]):
-            scores = batch["embedding"].flatten().to_numpy().reshape(len(batch), -1) @ query.numpy()
-            for row in (-scores).argsort(kind="stable")[:count].tolist():
-                best.append(Match(batch["key"][row].as_py(), float(scores[row]), batch["captions"][row].as_py()))
-            best = sorted(best, key=lambda match: -match.score)[:count]
+        with self._reading():
+            for batch in self._file.iter_batches(8192, columns=["key", "captions", "embedding"]):
+                scores = batch["embedding"].flatten().to_numpy().reshape(len(batch), -1) @ query.numpy()
+                if not (abs(scores) < 1.01).all():
+                    raise ValueError("an embedding is not a unit vector")
+                for row in (-scores).argsort(kind="stable")[:count].tolist():
+                    found = batch["key"][row].as_py(), float(scores[row]), batch["captions"][row].as_py()
+                    best.append(_MATCH.validate_python(found))
+                best = sorted(best, key=lambda match: -match.score)[:count]
         return best
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (pyarrow.ArrowException, OSError, AttributeError, *WRONG_CONTENT) as error:
+            raise InputError(f"{self._path} is not as `vlp embed` writes it: {first_words(error)}") from error
 
 
 def _probes(model: Model) -> Tensor:

@@ -1,4 +1,4 @@
-"""A damaged file of a run gives a result or an InputError. $FUZZ_INPUTS runs more."""
+"""A damaged file that vlp stored gives a result or an InputError. $FUZZ_INPUTS runs more."""
 
 import json
 import os
@@ -7,13 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from random import Random
 
+import pyarrow.parquet
 import pytest
 import yaml
 
 import vlp
 from tests.support.caps import capped
-from tests.support.mutations import damaged
+from tests.support.mutations import damaged, written
 from vlp.cli.report import report
+from vlp.search import Embeddings
 from vlp.train.recipe import load_recipe
 
 INPUTS = int(os.environ.get("FUZZ_INPUTS", 60))
@@ -39,3 +41,25 @@ def test_a_damaged_file_is_read_or_refused(name, tmp_path, monkeypatch):
         Path(name).write_bytes(damaged(name, whole, Random(number)))
         with capped(), suppress(vlp.InputError):
             read()
+
+
+def test_damaged_embeddings_are_searched_or_refused(tmp_path):
+    first, path = Path(__file__).with_name("first"), tmp_path / "vectors.parquet"
+    model, table = vlp.load(first / "run"), pyarrow.parquet.read_table(first / "vectors.parquet")
+    query, notes = model.embed_texts("a ring")[0], json.loads(table.schema.metadata[b"vlp"])
+    whole = {"rows": table.to_pylist(), "notes": notes}
+    for row in whole["rows"]:
+        row["embedding"] = tuple(row["embedding"])  # One place to damage, so that the others get their turn.
+
+    def search(data):
+        path.write_bytes(data)
+        (stored := Embeddings(path)).check_model(model)
+        return stored.nearest(query, 2)
+
+    assert len(search(written(path.name, whole))) == 2
+    for number in range(5 * INPUTS):
+        data = damaged(path.name, whole, Random(number))
+        with capped(), suppress(vlp.InputError):
+            for match in search(data):
+                assert abs(match.score) < 1.01
+                assert all(isinstance(text, str) for text in (match.key, *match.captions))

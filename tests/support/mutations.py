@@ -57,7 +57,8 @@ def written(name, value):
         return "".join(json.dumps(row) + "\n" for row in value).encode()
     if name.endswith(".parquet"):
         table, file = pyarrow.Table.from_pylist(value["rows"]), io.BytesIO()
-        pyarrow.parquet.write_table(table.replace_schema_metadata({"huggingface": json.dumps(value["notes"])}), file)
+        notes = dict.fromkeys(("huggingface", "vlp"), json.dumps(value["notes"]))
+        pyarrow.parquet.write_table(table.replace_schema_metadata(notes), file)
         return file.getvalue()
     text = io.StringIO()
     csv.writer(text, delimiter="," if name.endswith(".csv") else "\t").writerows(value)

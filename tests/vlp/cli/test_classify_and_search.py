@@ -49,6 +49,14 @@ def test_embed_then_search_by_text_and_by_image(vlp, tiny_run, photos, tmp_path)
     assert "other weights" in vlp("search", out, "--text=a", "--model", other, status=2)
 
 
+def test_one_changed_bit_of_a_vector_is_noticed(vlp, tiny_run, photos, tmp_path):
+    vlp("embed", tiny_run, photos, out := tmp_path / "a.parquet")
+    data, vectors = bytearray(out.read_bytes()), pyarrow.parquet.read_metadata(out).row_group(0).column(3)
+    data[(vectors.dictionary_page_offset + vectors.data_page_offset) // 2] ^= 1
+    out.write_bytes(data)
+    assert "checksum" in vlp("search", out, "--text=a", status=2)
+
+
 def test_embed_never_replaces_another_table(vlp, tiny_run, photos, tmp_path):
     pyarrow.parquet.write_table(pyarrow.table({"mine": [1]}), tmp_path / "a.parquet")
     assert "not a vlp-embeddings file" in vlp("embed", tiny_run, photos, tmp_path / "a.parquet", status=2)
