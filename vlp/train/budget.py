@@ -15,6 +15,8 @@ from vlp.train.settings import Recipe
 # The rest is for what the allocator wastes, and for texts that are longer than the probe's.
 _USABLE_SHARE = 0.8
 _EMBEDDING_COPIES, _TILE_COPIES, _STEPS_OF_INPUT = 4, 7, 3
+# ZeRO-3 keeps gathered weights that it will soon need again, up to DeepSpeed's default stage3_max_live_parameters.
+_GATHERED_PARAMETERS = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Budget:
         tile = 4 * min(self.own_samples, tile_height(self.batch_size)) * self.batch_size
         loss = _EMBEDDING_COPIES * self.embeddings * self.batch_size + _TILE_COPIES * tile if self.embeddings else 0
         inputs = _STEPS_OF_INPUT * self.inputs * self.own_samples
-        return self.model_bytes(stage) + self.buffer_bytes + loss + inputs + self.activations * micro_batch_size
+        gathered = self._width * min(self.parameters, _GATHERED_PARAMETERS) if stage == 3 else 0
+        model = self.model_bytes(stage) + gathered + self.buffer_bytes
+        return model + loss + inputs + self.activations * micro_batch_size
 
     def largest_micro_batch(self, stage: int, memory: float) -> int:
         """0 if not even one sample fits."""

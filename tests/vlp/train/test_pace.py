@@ -114,6 +114,8 @@ def test_a_plan_follows_zeros_arithmetic(vlp):
     estimates = {estimate["launch"]: estimate for estimate in planned["estimates"]}
     each = {name: estimate["model_gb"] * 1e9 / planned["parameters"] for name, estimate in estimates.items()}
     assert each == pytest.approx({"ddp": 18, "zero1": 4 + 16 / 4, "zero2": 2 + 18 / 4, "zero3": 20 / 4})
+    beside = {name: estimate["memory_gb"] - estimate["model_gb"] for name, estimate in estimates.items()}
+    assert (beside["zero3"] - beside["zero2"]) * 1e9 == pytest.approx(2 * planned["parameters"])  # Gathered weights.
     assert estimates["ddp"]["traffic_gb"] * 1e9 == pytest.approx(2 * 4 * planned["parameters"] * 3 / 4, rel=0.01)
     assert estimates["zero1"]["traffic_gb"] < estimates["zero2"]["traffic_gb"] < estimates["zero3"]["traffic_gb"]
 
