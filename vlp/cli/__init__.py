@@ -1,5 +1,6 @@
 """The `vlp` command: parse, call the library, print. Commands import it late, so that `--help` answers at once."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -50,6 +51,8 @@ for command, example in (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the `vlp` command, by default with this process's arguments, and exits."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A notebook's is not.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="vlp")
     except InputError as error:

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from contextlib import redirect_stdout
 
 import pytest
 from PIL import Image
@@ -82,3 +83,11 @@ def test_filter_by_score_keeps_spans_with_their_captions(vlp, tiny_run, tmp_path
 
     expected = {phrase for sample in source for phrase in phrases(sample) if phrase[1] in passing[sample.key]}
     assert {phrase for sample in entries(tmp_path / "out") for phrase in phrases(sample)} == expected
+
+
+def test_a_caption_that_the_terminal_cannot_encode_is_escaped(vlp, tmp_path):
+    Image.new("RGB", (32, 32)).save(tmp_path / "a.jpg")
+    (tmp_path / "a.csv").write_text("image,caption\na.jpg,a café\n", encoding="utf-8")
+    with (tmp_path / "printed").open("w", encoding="ascii") as terminal, redirect_stdout(terminal):
+        vlp("inspect", tmp_path / "a.csv", "--captions")
+    assert (tmp_path / "printed").read_text() == "a caf\\xe9\n"
