@@ -1,11 +1,11 @@
 """What a detector saw in an image: a feature vector and a box for each region, and perhaps its class."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveInt
+from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
@@ -24,9 +24,9 @@ class DetectorSettings(Settings):
     """All that it takes to find the same regions in another image."""
 
     name: str
-    size: PositiveInt | None = None
+    size: Annotated[int, Field(ge=1, le=4096)] | None = None
     """The shorter side that images are resized to. By default, the detector's own."""
-    count: PositiveInt = 36
+    count: Annotated[int, Field(ge=1, le=MAX_REGIONS)] = 36
 
 
 class Regions(NamedTuple):

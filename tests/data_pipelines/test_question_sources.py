@@ -11,7 +11,7 @@ from PIL import Image
 from data_pipelines import answers
 from data_pipelines.errors import UnusableSample
 from data_pipelines.rand_augment import rand_augment
-from data_pipelines.regions import Regions
+from data_pipelines.regions import DetectorSettings, Regions
 from data_pipelines.sample import Query
 from data_pipelines.scenes.drawing import COLOURS
 from data_pipelines.sources.record import Options
@@ -241,3 +241,13 @@ def test_sugarcrepe_finds_coco_where_its_own_instructions_put_it(tmp_path):
     content = json.dumps({0: {"filename": "1.jpg", "caption": "a cat", "negative_caption": "a dog"}})
     write_files(tmp_path, {"data/swap.json": content, "data/coco/images/val2017/1.jpg": jpeg()})
     assert caption_choice.read(str(tmp_path / "data"), Options())[0].read(0, 0, 1)[0].image == jpeg()
+
+
+@pytest.mark.parametrize(("key", "limit"), [("size", 4096), ("count", 1000)])
+def test_stored_regions_cannot_ask_for_a_detector_past_the_limits(key, limit):
+    def stored(value):
+        return Regions(FEATURES, BOXES, detector=DetectorSettings.model_construct(name="a", **{key: value})).to_bytes()
+
+    assert getattr(Regions.from_bytes(stored(limit)).detector, key) == limit
+    with pytest.raises(UnusableSample, match="unreadable regions"):
+        Regions.from_bytes(stored(limit + 1))
