@@ -92,7 +92,7 @@ def home(tmp_path_factory):
 def run_in(home, command, **more):
     kept = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))}
     own = {"PYTHONPATH": str(home / "site"), "HF_HOME": str(home / "hub"), "NO_PROXY": "127.0.0.1"}
-    return runs.finish(runs.start(command, cwd=home, env=kept | runs.LOOPBACK | own | more))[0]
+    return runs.finish(runs.start(command, cwd=home, env=kept | runs.LOOPBACK | own | more))
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,9 @@ def pushed(home):
         program = "\n".join([DRIVER, *examples]).replace('revision="v1"', 'revision="1"')
         run_in(home, [sys.executable, "-c", program], HF_ENDPOINT=url, HF_TOKEN=WRITER, HF_HUB_DISABLE_XET="1")
     for words in (words for words in typed if words[0] == "accelerate"):
-        run_in(home, [*runs.launcher(), *shrunk(words[2:])])
+        _, log = run_in(home, [*runs.launcher(), *shrunk(words[2:])])
+        stage = {"out=runs/zero": 2, "out=runs/sharded": 3}[words[-1]]
+        assert f"2 processes on cpu under ZeRO-{stage}," in log
     return repositories
 
 
@@ -126,7 +128,7 @@ def test_an_objective_from_outside_gives_the_same_weights_under_zero_3(home, pus
 
 
 def test_the_wheel_has_the_command_the_recipes_and_the_presets(home):
-    recipes, presets = (run_in(home, [home / "site/bin/vlp", name]).splitlines() for name in ("recipes", "presets"))
+    recipes, presets = (run_in(home, [home / "site/bin/vlp", name])[0].splitlines() for name in ("recipes", "presets"))
     assert [line.split()[0] for line in recipes] == list(shipped_recipes())
     for line, (name, original) in zip(presets, shipped_presets().items(), strict=True):
         installed = home / "site/vlp/launch" / original.parent.name / original.name
