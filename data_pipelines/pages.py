@@ -12,12 +12,14 @@ from PIL import Image
 from data_pipelines.outputs import FileKind, page_mark, writing_file
 
 
-def write_page(path: Path, kind: FileKind, command: str, package: str, template: str, **values: Any) -> None:
-    """Renders a template of `package`'s templates/ folder to `path`, marked as the output of `vlp COMMAND`.
+def render_page(package: str, template: str, mark: str = "<!doctype html>", **values: Any) -> str:
+    """Renders a template of `package`'s templates/ folder, which extends our base.html and may import our macros."""
+    return _environment(package).get_template(template).render(mark=mark, **values)
 
-    The template extends our base.html, and may import our gallery.html.
-    """
-    html = _environment(package).get_template(template).render(mark=page_mark(command), **values)
+
+def write_page(path: Path, kind: FileKind, command: str, package: str, template: str, **values: Any) -> None:
+    """Writes a rendered page to `path`, marked as the output of `vlp COMMAND`."""
+    html = render_page(package, template, page_mark(command), **values)
     with writing_file(path, kind) as scratch:
         scratch.write_text(html, encoding="utf-8", errors="replace")
 
