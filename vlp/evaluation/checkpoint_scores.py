@@ -27,6 +27,7 @@ class ScoredCheckpoint(BaseModel):
     """A hash of how it was trained, which tells it from another checkpoint of the same step."""
     metrics: dict[str, float | None]
     intervals: dict[str, list[float | None]]
+    chance: dict[str, float] = {}
     protocol: dict[str, Any]
 
 

@@ -67,9 +67,10 @@ def _cell(metric: str, estimate: Estimate) -> str:
 def _suite_result(suite: str, results: list[Result]) -> Result:
     """Every member's metrics under its name, and the mean of their main metrics."""
     members = suites.members(suite)
-    estimates, protocols, main = {}, {}, []
+    estimates, chance, protocols, main = {}, {}, {}, []
     for member, result in zip(members, results, strict=True):
         estimates.update({f"{member.name}/{metric}": estimate for metric, estimate in result.estimates.items()})
+        chance.update({f"{member.name}/{metric}": level for metric, level in result.chance.items()})
         protocols[member.name] = result.protocol
         if len(members) > 1:
             main.append(result.estimates[member.metric])
@@ -79,4 +80,6 @@ def _suite_result(suite: str, results: list[Result]) -> Result:
         above = math.hypot(*(estimate.high - estimate.value for estimate in main)) / len(main)
         estimates["mean"] = Estimate(mean, mean - below, mean + above)
     mean_of = [f"{member.name}/{member.metric}" for member in members]
-    return Result(estimates, {"task": "suite", "data": suite, "mean_of": mean_of, **protocols})
+    if main and all(name in chance for name in mean_of):
+        chance["mean"] = sum(chance[name] for name in mean_of) / len(mean_of)
+    return Result(estimates, {"task": "suite", "data": suite, "mean_of": mean_of, **protocols}, chance=chance)

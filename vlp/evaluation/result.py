@@ -1,7 +1,7 @@
 """The result of an evaluation: its metrics, protocol and worst mistakes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -41,6 +41,8 @@ class Result:
     mistakes: Sequence[Mistake] = ()
     """The worst first."""
     confusion: Confusion | None = None
+    chance: dict[str, float] = field(default_factory=dict)
+    """The expected score of random guessing, for each metric that has one."""
 
     def __post_init__(self) -> None:
         for name in self.estimates:
@@ -57,4 +59,5 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         metrics, intervals = with_released_metrics(self.metrics), with_released_metrics(self.intervals)
-        return {"metrics": metrics, "intervals": intervals, "protocol": self.protocol}
+        chance = with_released_metrics(self.chance)
+        return {"metrics": metrics, "intervals": intervals, "chance": chance, "protocol": self.protocol}

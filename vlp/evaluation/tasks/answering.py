@@ -8,6 +8,7 @@ import torch
 
 from data_pipelines.dataset.scan import ScannedSample
 from data_pipelines.fields import answers
+from vlp.evaluation import chance
 from vlp.evaluation.evaluators.per_sample import PerSampleEvaluator
 from vlp.evaluation.intervals import proportion
 from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
@@ -73,7 +74,9 @@ def nlvr2(predictor: ClassifiesPairs, data: TaskData, workers: int) -> Result:
         ),
         "consistency": proportion(torch.tensor([all(sentence_hits) for sentence_hits in sentences.values()])),
     }
-    return Result(estimates, {**counts, "statements": len(groups)}, mistakes[:MISTAKES_SHOWN])
+    all_right = sum(chance.TWO_CHOICES ** len(sentence_hits) for sentence_hits in sentences.values()) / len(sentences)
+    levels = {"accuracy": chance.TWO_CHOICES, "consistency": all_right}
+    return Result(estimates, {**counts, "statements": len(groups)}, mistakes[:MISTAKES_SHOWN], chance=levels)
 
 
 TASKS.add("vqa", Task("questions", {Answers: vqa}, ("shuffle_images",)), __name__)

@@ -15,6 +15,7 @@ from data_pipelines.sources.folders.listing import image_folder, image_path, vis
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.text_files import read_json
 from vlp.config.evaluation import EvalSettings
+from vlp.evaluation import chance
 from vlp.evaluation.evaluators.embedding import EmbeddingEvaluator
 from vlp.evaluation.evaluators.per_sample import PerSampleEvaluator
 from vlp.evaluation.intervals import proportion
@@ -103,9 +104,8 @@ def _result(scanned: list[ScannedSample], choices: list[Choice], margins: Tensor
             estimates[f"accuracy_{kind}"] = proportion(margins[of_kind] > 0, images[of_kind])
     worst = [number for number in margins.argsort()[:MISTAKES_SHOWN].tolist() if not margins[number] > 0]
     mistakes = [Mistake(scanned[images[n]].place, f"True: {usable[n].true}\nChose: {usable[n].false}") for n in worst]
-    return Result(
-        estimates, {**counts, "choices": len(usable), "skipped_choices": len(choices) - len(usable)}, mistakes
-    )
+    protocol = {**counts, "choices": len(usable), "skipped_choices": len(choices) - len(usable)}
+    return Result(estimates, protocol, mistakes, chance=dict.fromkeys(estimates, chance.TWO_CHOICES))
 
 
 def _open(settings: EvalSettings, options: Options) -> TaskData:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset
+from vlp.evaluation import chance
 from vlp.evaluation.evaluators.embedding import EmbeddedDataset, EmbeddingEvaluator, logit_columns
 from vlp.evaluation.evaluators.per_sample import PerSampleEvaluator
 from vlp.evaluation.intervals import mean_per_class, proportion
@@ -86,6 +87,7 @@ def score(embedded: EmbeddedDataset, classes: Tensor, names: Sequence[str], imag
             for n in worst
         ],
         Confusion(names, labels, predictions),
+        {"top1": 1 / len(names), "top5": chance.recall_at(5, len(names)), "mean_per_class_recall": 1 / len(names)},
     )
 
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Sample
+from vlp.evaluation import chance
 from vlp.evaluation.evaluators.embedding import EmbeddedDataset
 from vlp.evaluation.intervals import Estimate
 from vlp.evaluation.result import Result
@@ -35,7 +36,8 @@ def score(embedded: EmbeddedDataset, classes: Tensor) -> Result:
     low, high = (means[1:].nanquantile(torch.tensor([0.025, 0.975])) - means[1:].nanmedian() + means[0]).clamp(0, 1)
     estimate = Estimate(means[0].item(), low.item(), high.item())
     protocol = {**embedded.counts, "classes": len(classes), "classes_with_images": int(present.sum())}
-    return Result({"mean_average_precision": estimate}, protocol)
+    level = chance.mean_average_precision(len(targets), targets.sum(0)[present].tolist())
+    return Result({"mean_average_precision": estimate}, protocol, chance={"mean_average_precision": level})
 
 
 def _average_precision(scores: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from data_pipelines.dataset.shuffled_images import ShuffledImages
 from data_pipelines.errors import InputError
 from data_pipelines.hashing import random_subset, stable_hash
 from vlp.encoders.tokenizer import TokenizedText
+from vlp.evaluation import chance
 from vlp.evaluation.evaluators.per_sample import PerSampleEvaluator
 from vlp.evaluation.intervals import mean, proportion
 from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
@@ -48,7 +49,7 @@ def itm(predictor: Matches, data: TaskData, workers: int) -> Result:
     estimates = {"accuracy": proportion(margins > 0, images), "loss": mean(softplus(-margins), images)}
     if unpaired := len(scanned) - len(per_image):
         counts |= {"images": len(per_image), "skipped": counts["skipped"] | {"lent an unusable image": unpaired}}
-    return Result(estimates, {**counts, "pairs": len(margins)}, mistakes)
+    return Result(estimates, {**counts, "pairs": len(margins)}, mistakes, chance={"accuracy": chance.TWO_CHOICES})
 
 
 def mlm(predictor: FillsMasks, data: TaskData, workers: int) -> Result:

@@ -8,10 +8,13 @@ from torch import Tensor
 
 from data_pipelines.dataset.scan import ScannedSample
 from data_pipelines.sample import Dataset, Sample
+from vlp.evaluation import chance
 from vlp.evaluation.evaluators.embedding import EmbeddingEvaluator
 from vlp.evaluation.intervals import Estimate, proportion
 from vlp.evaluation.ranking import best_ranks
 from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
+
+_RECALL_AT = (1, 5, 10)
 
 
 def captions_of(sample: Sample, caption_on_each_line: bool) -> Sequence[str]:
@@ -39,7 +42,15 @@ class Gallery(NamedTuple):
             Mistake(self.scanned[self.owners[n]].place, f"Ranked {to_image[n] + 1:,} for: {self.texts[n]}")
             for n in worst
         ]
-        return Result(recalls(to_image, to_text, self.owners), {**protocol, "captions": len(self.texts)}, mistakes)
+        protocol = {**protocol, "captions": len(self.texts)}
+        return Result(recalls(to_image, to_text, self.owners), protocol, mistakes, chance=self._chance())
+
+    def _chance(self) -> dict[str, float]:
+        captions_per_image = self.owners.bincount(minlength=len(self.scanned)).tolist()
+        return {
+            **{f"text_to_image_r{k}": chance.recall_at(k, len(self.scanned)) for k in _RECALL_AT},
+            **{f"image_to_text_r{k}": chance.recall_at(k, len(self.texts), captions_per_image) for k in _RECALL_AT},
+        }
 
 
 def evaluate(evaluator: EmbeddingEvaluator, dataset: Dataset, caption_on_each_line: bool) -> Result:
@@ -58,6 +69,6 @@ def both_ranks(images: Tensor, texts: Tensor, owners: Tensor, device: torch.devi
 def recalls(to_image: Tensor, to_text: Tensor, owners: Tensor) -> dict[str, Estimate]:
     """R@1, R@5 and R@10, from the ranks that `both_ranks` gives and each text's (T,) image."""
     return {
-        **{f"text_to_image_r{k}": proportion(to_image < k, owners) for k in (1, 5, 10)},
-        **{f"image_to_text_r{k}": proportion(to_text < k) for k in (1, 5, 10)},
+        **{f"text_to_image_r{k}": proportion(to_image < k, owners) for k in _RECALL_AT},
+        **{f"image_to_text_r{k}": proportion(to_text < k) for k in _RECALL_AT},
     }

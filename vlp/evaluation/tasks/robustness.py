@@ -39,7 +39,8 @@ def evaluate(evaluator: EmbeddingEvaluator, dataset: Dataset, templates: Sequenc
             corrupted[f"top1_{kind}_{level}"] = result.estimates["top1"]
     mean = wilson(sum(estimate.value for estimate in corrupted.values()) / len(corrupted), clean.protocol["images"])
     estimates = {"top1": clean.estimates["top1"], "top1_corrupted": mean, **corrupted}
-    return replace(clean, estimates=estimates, protocol={**clean.protocol, "strengths": STRENGTHS})
+    chance = dict.fromkeys(estimates, clean.chance["top1"])
+    return replace(clean, estimates=estimates, chance=chance, protocol={**clean.protocol, "strengths": STRENGTHS})
 
 
 def corrupt(image: Image.Image, kind: str, strength: float) -> Image.Image:
