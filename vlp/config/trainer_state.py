@@ -46,6 +46,10 @@ class TrainerState:
     # The rest is only for the report.
     evaluation_changed_at: dict[str, int] = field(default_factory=dict)
     """Scores up to that step were made under other settings."""
+    estimates: dict[str, list[tuple[Count, float, float, float]]] = field(default_factory=dict)
+    """The step, the value and the ends of the 95% interval of each score, by its name in metrics.jsonl."""
+    chance: dict[str, float] = field(default_factory=dict)
+    """The score of random guessing, by the same names."""
     bad_causes: dict[str, int] = field(default_factory=dict)
     bad_examples: list[str] = field(default_factory=list)
     skipped_in_evaluations: dict[str, dict[str, int]] = field(default_factory=dict)

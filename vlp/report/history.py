@@ -119,11 +119,11 @@ class History:
 
 def logged(scores: dict[str, dict[str, float]]) -> dict[str, float]:
     """Flattens scores by evaluation and metric to their names in metrics.jsonl, such as `eval/val/top1`."""
-    return {
-        f"{EVAL}{name}/{current_metric(metric)}": value
-        for name, metrics in scores.items()
-        for metric, value in metrics.items()
-    }
+    return {logged_name(name, metric): value for name, metrics in scores.items() for metric, value in metrics.items()}
+
+
+def logged_name(evaluation: str, metric: str) -> str:
+    return f"{EVAL}{evaluation}/{current_metric(metric)}"
 
 
 def evaluation_of(logged_name: str) -> str:

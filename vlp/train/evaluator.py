@@ -1,6 +1,7 @@
 """Evaluates a run's weights as they would be delivered, and chooses its result."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from vlp.hub.privacy import public_tree
 from vlp.model import Model
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
+from vlp.report.history import logged_name
 from vlp.train import setup
 from vlp.train.logs.reporting import say, say_result
 
@@ -80,11 +82,11 @@ class TrainingEvaluator:
 
     def score_start(self, weights: Weights | None) -> Scores:
         """Scores step 0. None stands for the weights that the module had when this evaluator was made."""
-        return self._scores(weights, "step 0", all_needed=True)
+        return self._scores(weights, 0, all_needed=True)
 
     def score(self, step: int, weights: Weights) -> Scores:
         """Leaves out an evaluation that fails, with a warning. It raises only if the result is chosen by that one."""
-        self._latest = scores = self._scores(self._blended(weights), f"step {step}")
+        self._latest = scores = self._scores(self._blended(weights), step)
         if self._recipe.result.keep == "best":
             best = self._best()
             is_worse = best is not None and _ranking_key(best[1]) > _ranking_key(scores)
@@ -97,7 +99,7 @@ class TrainingEvaluator:
         weights, step, scores = self._chosen(last)
         weights = self._blended(weights)
         if scores is None:  # An earlier result must not give way to one with fewer scores.
-            scores = self._scores(weights, "result", all_needed=ranks.on_first(self._folder.model.exists))
+            scores = self._scores(weights, step, "result", all_needed=ranks.on_first(self._folder.model.exists))
         self._write(self._folder.model, weights, self._provenance(step, scores) | {"start_scores": start_scores})
         for name, metrics in scores.items():
             metric, now = next(iter(metrics.items()))
@@ -135,7 +137,7 @@ class TrainingEvaluator:
         fraction = self._recipe.result.start_fraction
         if (best["evaluations"], best["recipe"]["result"]["start_fraction"]) != (self.described, fraction):
             weights = self._stored_weights(self._folder.best)
-            best["scores"] = self._scores(self._blended(weights), f"step {best['step']}")
+            best["scores"] = self._scores(self._blended(weights), best["step"])
             self._write(self._folder.best, weights, self._provenance(best["step"], best["scores"]))
         return best["step"], best["scores"]
 
@@ -156,7 +158,8 @@ class TrainingEvaluator:
             name: _interpolate(weights[name], self._start[name], self._recipe.result.start_fraction) for name in fitting
         }
 
-    def _scores(self, weights: Weights | None, when: str, all_needed: bool = False) -> Scores:
+    def _scores(self, weights: Weights | None, step: int, when: str = "", all_needed: bool = False) -> Scores:
+        when = when or f"step {step}"
         if self._copy is None:
             return {}
         if weights is not None:
@@ -168,6 +171,7 @@ class TrainingEvaluator:
                 say_result(name, when, result)
                 scores[name] = result.metrics
                 self.skipped[name] = result.protocol["skipped"]
+                self._note_for_the_report(name, step, result)
             except InputError as error:
                 failure = f"The evaluation {name} failed ({when}): {error}"
                 if all_needed:
@@ -177,6 +181,16 @@ class TrainingEvaluator:
                 self._warn(failure)
         self._copy.cpu()
         return scores
+
+    def _note_for_the_report(self, name: str, step: int, result: Result) -> None:
+        for metric, estimate in result.estimates.items():
+            key = logged_name(name, metric)
+            if all(map(math.isfinite, estimate)):
+                self._state.estimates.setdefault(key, []).append((step, *estimate))
+            if metric in result.chance:
+                self._state.chance[key] = result.chance[metric]
+            else:  # The evaluation may have had one under earlier settings.
+                self._state.chance.pop(key, None)
 
     def _result(self, name: str, module: TrainingModule) -> Result:
         with ranks.failing_together():

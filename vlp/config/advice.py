@@ -1,0 +1,22 @@
+"""Words the setting that a warning suggests: as it is typed, with its present value beside it."""
+
+import json
+
+from vlp.config.schema import Recipe
+
+_LR_DIVISOR = 3
+
+
+def change(key: str, new: object, now: object) -> str:
+    """Such as `optim.lr=0.001 (now 0.003)`."""
+    return f"{key}={_typed(new)} (now {_typed(now)})"
+
+
+def lower_lr(recipe: Recipe) -> str:
+    return change("optim.lr", float(f"{recipe.optim.lr / _LR_DIVISOR:.1g}"), recipe.optim.lr)
+
+
+def _typed(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
