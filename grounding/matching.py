@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from data_pipelines.streaming.transfer import to_device
@@ -26,6 +25,8 @@ def match(costs: Sequence[Tensor], is_box: Tensor) -> list[Tensor]:
 
     The costs go to the host in one copy: the one wait for the device that matching needs.
     """
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and runs of other families never need it.
+
     # A step that is not finite is skipped later. It must not fail here, on one rank alone.
     flat = torch.cat([is_box.flatten(), *(cost.flatten() for cost in costs)]).nan_to_num(0, 1e9, -1e9).cpu()
     host_is_box, *parts = flat.split([is_box.numel(), *(cost.numel() for cost in costs)])

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from data_pipelines.streaming.batch import Tokens
@@ -84,9 +83,7 @@ class Layout(NamedTuple):
                 longest = query.shape[0] // queries.sequences
                 starts = longest * torch.arange(queries.sequences + 1, dtype=torch.int32, device=key.device)
             window = (-1, 0) if causal else (-1, -1)
-            attended = varlen_attn(query, key, value, starts, self.offsets, longest, self.limit, window_size=window)
-            assert isinstance(attended, Tensor)
-            return attended
+            return varlen_attn(query, key, value, starts, self.offsets, longest, self.limit, window_size=window)
         mask = self.attention_mask
         if mask is None and self.grid is not None and not causal:  # Causal attention never reaches the padding.
             mask = self.grid.token_mask[:, None, None]
@@ -146,6 +143,13 @@ def working_dtype(weight: Tensor) -> torch.dtype:
     """The type that activations take: autocast's where it is on, else the weights' own (DeepSpeed casts those)."""
     device = weight.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+
+
+def varlen_attn(*arguments: Any, **options: Any) -> Any:
+    """torch's variable-length attention. Imported on first use: it loads the compiler, as slow to import as torch."""
+    from torch.nn.attention import varlen
+
+    return varlen.varlen_attn(*arguments, **options)
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool) -> Tensor:

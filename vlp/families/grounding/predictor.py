@@ -6,7 +6,6 @@ from itertools import compress, takewhile
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
 
 from data_pipelines.errors import InputError
 from grounding.boxes import cxcywh_to_xyxy
@@ -97,6 +96,8 @@ class GroundingPredictor(Predictor):
 def _detections(scored: Sequence[ScoredBoxes], phrases: Sequence[str], threshold: float) -> list[Detection]:
     xyxy, scores, indices = box_phrase_pairs(scored)
     kept = ((scores >= threshold) & (scores > 0) & (xyxy[:, 2:] > xyxy[:, :2]).all(1)).nonzero()[:, 0]
+    from torchvision.ops import batched_nms  # Slow to import, and only this needs it.
+
     kept = kept[batched_nms(xyxy[kept], scores[kept], indices[kept], _NMS_IOU)]
     rows = zip(indices[kept].tolist(), scores[kept].tolist(), xyxy[kept].tolist(), strict=True)
     return [Detection(phrases[index], score, tuple(box)) for index, score, box in rows]

@@ -32,6 +32,7 @@ class BlockCompiler:
         import torch._dynamo
         import torch._functorch.config
         import torch.fx.experimental._config
+        import torch.nn.attention.varlen  # It registers operators, which must not happen while a block is traced.
 
         self.enabled = True
         self.failure: str | None = None

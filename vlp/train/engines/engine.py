@@ -8,11 +8,12 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.autograd import Variable
+from torch.optim import AdamW
 
 from vlp import ranks
 from vlp.config.schema import OptimSettings
 from vlp.modeling.module import TrainingModule
-from vlp.train.optim.optimiser import build_optimiser, start_state
+from vlp.train.optim.optimiser import EagerAdamW, build_optimiser, start_state
 from vlp.train.profiling.stopwatch import Stopwatch
 
 
@@ -30,11 +31,13 @@ class TensorSlice(NamedTuple):
 class Engine:
     """Runs a module's backward passes and optimiser steps, in one process or under DDP."""
 
+    adamw: type[AdamW] = EagerAdamW
+
     def __init__(self, accelerator: Accelerator, module: TrainingModule, settings: OptimSettings) -> None:
         self.accelerator = accelerator
         self.module = module
         self.settings = settings
-        self.optimiser = build_optimiser(module, settings)
+        self.optimiser = build_optimiser(module, settings, self.adamw)
         groups = self.optimiser.param_groups
         self.under_muon = {weight for group in groups if group["muon"] for weight in group["params"]}
         """These have no second moment."""

@@ -32,6 +32,7 @@ warnings.filterwarnings("ignore", r".*(all_gather_into_tensor|reduce_scatter_ten
 class ZeroEngine(Engine):
     """An `Engine` whose optimiser state, gradients and weights DeepSpeed shards, according to the ZeRO stage."""
 
+    adamw = torch.optim.AdamW  # DeepSpeed warns of any subclass.
     forward: Any
 
     def prepare(self, passes: int) -> None:

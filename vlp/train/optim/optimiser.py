@@ -1,5 +1,6 @@
 """Fused AdamW and Muon: parameter groups, frozen weights, the learning rate schedule, and the EMA of the weights."""
 
+import inspect
 import math
 import re
 from collections import defaultdict
@@ -20,6 +21,14 @@ _NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
 _LAYER = re.compile(r".*?\.\d+\.")
 
 
+class EagerAdamW(AdamW):
+    """torch's AdamW without its guards for `torch.compile`. They import the compiler, as slow to import as torch."""
+
+    add_param_group = inspect.unwrap(AdamW.add_param_group)
+    zero_grad = inspect.unwrap(AdamW.zero_grad)
+    step = torch.no_grad()(inspect.unwrap(AdamW.step))
+
+
 def freeze_weights(module: nn.Module, settings: OptimSettings) -> dict[str, float]:
     """Freezes the weights that are not to be trained. Returns each other weight's learning rate multiplier."""
     tower_scales = {"image": settings.image_lr_scale, "text": settings.text_lr_scale, "head": settings.head_lr_scale}
@@ -35,7 +44,7 @@ def freeze_weights(module: nn.Module, settings: OptimSettings) -> dict[str, floa
     return lr_scales
 
 
-def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
+def build_optimiser(module: nn.Module, settings: OptimSettings, adamw: type[AdamW] = EagerAdamW) -> AdamW:
     embedding_ids = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
     parameters = dict(module.named_parameters())
     members = defaultdict(list)
@@ -49,7 +58,7 @@ def build_optimiser(module: nn.Module, settings: OptimSettings) -> AdamW:
         {"params": weights, "weight_decay": decay, "lr_scale": scale, "muon": muon}
         for (decay, scale, muon), weights in members.items()
     ]
-    optimiser = AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
+    optimiser = adamw(groups, settings.lr, settings.betas, settings.eps, fused=True)
     if settings.name == "muon":
         optimiser.register_step_pre_hook(step_matrices)
     if settings.ema:

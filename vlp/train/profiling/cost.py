@@ -73,6 +73,11 @@ class FlopCounter(TorchDispatchMode):
 
     flops = 0
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled while this counts, and torch's guard against that would import the compiler."""
+        return False
+
     def __torch_dispatch__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
         result = function(*arguments, **options or {})
         forward = 0
