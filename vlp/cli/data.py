@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from data_pipelines.tools.pack_folder import PackReport
 
 Out = Annotated[str, Argument(metavar="OUT", help="The folder for the shards, or a URL such as s3://BUCKET/FOLDER.")]
-ShardSize = Annotated[int, Option(min=1, max=1_000_000, help="Samples in a shard.")]
+ShardSize = Annotated[int, Option(min=1, max=1_000_000, help="The number of samples in each shard.")]
 
 BareImages = Annotated[
-    bool, Option("--bare-images", help="Take images with no caption or label, for self-supervision.")
+    bool, Option("--bare-images", help="Also take images that have no caption or label, for self-supervised training.")
 ]
 
 
@@ -31,31 +31,33 @@ def pack(
         str,
         Argument(
             metavar="SOURCE",
-            help="Class folders, images with .txt captions, a CSV, TSV, JSON Lines or Parquet table, a COCO, Karpathy "
-            "or Flickr file, boxes (COCO, YOLO, MDETR, ODVG, RefCOCO, Flickr30k Entities or phrases), "
-            "VQA's or NLVR2's files, shards, or "
-            "datasets:NAME.",
+            help="One of: class folders; images with .txt captions; a table (CSV, TSV, JSON Lines, Parquet, Excel); "
+            "a COCO, Karpathy or Flickr captions file; boxes (COCO, YOLO, MDETR, ODVG, RefCOCO, Flickr30k Entities, "
+            "phrases); VQA or NLVR2 files; shards; datasets:NAME.",
         ),
     ],
     out: Out,
     images: Images = None,
-    format: Annotated[str | None, Option(help="The layout of SOURCE, if it is not recognised.")] = None,
+    format: Annotated[str | None, Option(help="The format of SOURCE, such as coco. [default: detected]")] = None,
     split: Split = None,
-    subset: Annotated[str | None, Option(help="The configuration of a `datasets` data set.")] = None,
-    image_column: Annotated[str | None, Option(help="A table's column of images or their file names.")] = None,
+    subset: Annotated[str | None, Option(help="A `datasets` configuration, or a workbook's sheet.")] = None,
+    image_column: Annotated[str | None, Option(help="The table column with the images or their file names.")] = None,
     caption_column: CaptionColumns = None,
-    label_column: Annotated[str | None, Option(help="A column of class labels.")] = None,
+    label_column: Annotated[str | None, Option(help="The table column with the class labels.")] = None,
     class_names: ClassNamesFile = None,
-    encoding: Annotated[str | None, Option(help="Of text files that are not Unicode, such as cp1252.")] = None,
+    encoding: Annotated[str | None, Option(help="The encoding of non-Unicode text files, such as cp1252.")] = None,
     resize: Annotated[int | None, Option(min=1, help="Shrink images to this shorter side, in pixels.")] = None,
     regions: Annotated[
-        list[Path] | None, Option(help="A bottom-up-attention TSV file to add; repeat it for several.")
+        list[Path] | None, Option(help="Add region features from a bottom-up attention TSV file. Can be repeated.")
     ] = None,
-    region_classes: Annotated[Path | None, Option(help="The names of those regions' classes, one a line.")] = None,
+    region_classes: Annotated[Path | None, Option(help="A file with the class names of --regions, one a line.")] = None,
     bare_images: BareImages = False,
     shard_size: ShardSize = 5000,
 ) -> None:
-    """Turn images and captions into shuffled webdataset shards. If it is stopped, run it again."""
+    """Pack a data set into shuffled webdataset shards.
+
+    If it is interrupted, the same command continues it.
+    """
     folder = _shard_folder(out, source, images)
     from data_pipelines.dataset.opening import open_dataset
     from data_pipelines.sources.questions.bottom_up import BottomUpFiles
@@ -97,7 +99,7 @@ def inspect(
     images: Images = None,
     split: Split = None,
     caption_column: CaptionColumns = None,
-    captions: Annotated[bool, Option("--captions", help="Print every caption instead, one a line.")] = False,
+    captions: Annotated[bool, Option("--captions", help="Print every caption, one a line, and no statistics.")] = False,
     sheet: Annotated[
         Path | None, Option(help="Draw samples and boxes, as training sees them, to this .png, .jpg or .html file.")
     ] = None,
@@ -105,7 +107,10 @@ def inspect(
     bare_images: BareImages = False,
     as_json: AsJson = False,
 ) -> None:
-    """Count samples, bad samples and duplicates, and measure captions and images."""
+    """Check a data set, and print its statistics.
+
+    It counts usable samples, bad samples and duplicates, and measures caption lengths and image sizes.
+    """
     from data_pipelines.dataset.opening import open_dataset
     from data_pipelines.sample import Sample, stored_entries
     from data_pipelines.sources.record import Options
@@ -143,16 +148,26 @@ def filter(
     out: Out,
     images: Images = None,
     split: Split = None,
-    min_side: Annotated[int, Option(min=0, help="The least shorter side of an image, in pixels.")] = 0,
-    max_aspect: Annotated[float | None, Option(min=1, help="The most that the longer side is of the shorter.")] = None,
-    min_characters: Annotated[int, Option(min=0, help="The shortest caption to keep.")] = 0,
-    max_characters: Annotated[int | None, Option(min=1, help="The longest caption to keep.")] = None,
+    min_side: Annotated[int, Option(min=0, help="Drop images whose shorter side has fewer pixels.")] = 0,
+    max_aspect: Annotated[
+        float | None, Option(min=1, help="Drop images whose longer side divided by the shorter is above this.")
+    ] = None,
+    min_characters: Annotated[int, Option(min=0, help="Drop captions with fewer characters.")] = 0,
+    max_characters: Annotated[int | None, Option(min=1, help="Drop captions with more characters.")] = None,
     unique: Annotated[bool, Option("--unique", help="Keep only the first copy of each image file.")] = False,
-    model: Annotated[str | None, Option(help="The model that scores each image with its captions.")] = None,
-    min_score: Annotated[float | None, Option(min=-1, max=1, help="The least cosine under --model.")] = None,
+    model: Annotated[
+        str | None, Option(help="The dual encoder that scores image-caption pairs, for --min-score.")
+    ] = None,
+    min_score: Annotated[
+        float | None,
+        Option(min=-1, max=1, help="Drop captions whose cosine similarity with the image is lower. Needs --model."),
+    ] = None,
     shard_size: ShardSize = 5000,
 ) -> None:
-    """Write new shards with only the samples and captions that pass."""
+    """Filter a data set into new shards.
+
+    A sample is dropped if its image fails a rule, or if none of its captions is left.
+    """
     if (model is None) != (min_score is None):
         raise InputError("--model and --min-score go together.")
     folder = _shard_folder(out, data, images)
@@ -193,14 +208,18 @@ def label(
     images: Images = None,
     split: Split = None,
     threshold: Annotated[
-        float | None, Option(min=0, max=1, help="The least score of a box. [default: the model's own]")
+        float | None, Option(min=0, max=1, help="The minimum score of a box. [default: the model's own]")
     ] = None,
     compose: Annotated[
         bool, Option("--compose", help="Add phrases of position, size and colour, such as 'the leftmost cup'.")
     ] = False,
     shard_size: ShardSize = 5000,
 ) -> None:
-    """Write grounding shards, in which MODEL draws the boxes of the captions' words. If it is stopped, run it again."""
+    """Pseudo-label captioned images with boxes.
+
+    MODEL, a grounding model, finds boxes for the phrases of each caption. The result is shards to train grounding on.
+    If it is interrupted, the same command continues it.
+    """
     folder = _shard_folder(out, data, images)
     from data_pipelines.dataset.opening import open_dataset
     from data_pipelines.sources.record import Options
@@ -220,19 +239,26 @@ def label(
 
 def regions(
     detector: Annotated[
-        str, Argument(metavar="DETECTOR", help="A DETR of transformers, such as facebook/detr-resnet-50.")
+        str, Argument(metavar="DETECTOR", help="A transformers DETR, such as facebook/detr-resnet-50.")
     ],
     data: Data,
     out: Out,
     images: Images = None,
     split: Split = None,
-    count: Annotated[int, Option(min=1, max=1000, help="The regions to keep of each image.")] = 36,
+    count: Annotated[int, Option(min=1, max=1000, help="The number of regions to keep for each image.")] = 36,
     size: Annotated[
-        int | None, Option(min=32, max=4096, help="The shorter side that the detector sees. [default: its own]")
+        int | None,
+        Option(
+            min=32, max=4096, help="Resize the shorter side to this for the detector. [default: the detector's own]"
+        ),
     ] = None,
     shard_size: ShardSize = 5000,
 ) -> None:
-    """Write shards that also hold each image's region features, boxes and tags. If it is stopped, run it again."""
+    """Add a detector's region features to a data set.
+
+    The result is shards with each image's region features, boxes and tags, for models such as UNITER.
+    If it is interrupted, the same command continues it.
+    """
     folder = _shard_folder(out, data, images)
     import torch
 

@@ -28,17 +28,20 @@ _DRAWING = FileKind.opening_with("a picture of boxes", picture_pattern(_MARK))
 def ground(
     model: ModelName,
     images: ImageNames,
-    phrase: Annotated[list[str] | None, Option(help="What to look for; repeat it for each.")] = None,
+    phrase: Annotated[list[str] | None, Option(help="A phrase to look for. Can be repeated.")] = None,
     phrases: Annotated[Path | None, Option(help="A text file with one phrase a line.")] = None,
     threshold: Annotated[
-        float | None, Option(min=0, max=1, help="The least score of a box. [default: the model's own]")
+        float | None, Option(min=0, max=1, help="The minimum score of a box. [default: the model's own]")
     ] = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Draw each image with its boxes to DIR/NAME.boxes.jpg.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the boxes that phrases name. A file that cannot be read is named, and the status is then 2."""
+    """Find the boxes that phrases name in images.
+
+    It skips files that it cannot read, names them, and then exits with status 2.
+    """
     if not (prompts := distinct_texts(phrase, phrases)):
         raise InputError("Give phrases with --phrase, or a file of them with --phrases.")
     draw = draw and local_path(draw)

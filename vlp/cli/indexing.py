@@ -13,14 +13,18 @@ from vlp.cli.options import AsJson
 def index(
     data: Annotated[str, Argument(metavar="DATA", help="Tar shards: a folder, a pattern or a URL.")],
     to: Annotated[
-        str | None, Option(metavar="URL", help="A folder or URL for the index, if not beside the shards.")
+        str | None, Option(metavar="URL", help="The folder or URL for the index. [default: beside the shards]")
     ] = None,
-    workers: Annotated[int, Option(min=0, help="Shards that are read at once, each by a process.")] = 8,
+    workers: Annotated[int, Option(min=0, help="The number of processes. Each reads one shard at a time.")] = 8,
     rank: Annotated[int, Option(min=0, help="This machine's number, from 0.")] = 0,
-    world_size: Annotated[int, Option(min=1, help="The machines that share the work.")] = 1,
+    world_size: Annotated[int, Option(min=1, help="The number of machines that share the work.")] = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Index shards once, so that no run need read them before it starts. The same command resumes it."""
+    """Index shards, so that training starts sooner.
+
+    It reads each shard once, and stores its sample count and offsets.
+    If it is interrupted, the same command continues it.
+    """
     if rank >= world_size:
         raise InputError(f"--rank counts from 0, so it must be below --world-size, which is {world_size}.")
     from data_pipelines.tools.indexing import index_shards

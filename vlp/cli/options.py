@@ -9,22 +9,23 @@ ModelName = Annotated[
     str,
     Argument(metavar="MODEL", help="A run or model folder, a Hub name, or open_clip's ViT-B-32:TAG or ViT-B-32:FILE."),
 ]
-Data = Annotated[str, Argument(metavar="DATA", help="Shards by path or URL, or anything that `vlp pack` takes.")]
+Data = Annotated[str, Argument(metavar="DATA", help="Webdataset shards, by path or URL, or any source of `vlp pack`.")]
 ImageNames = Annotated[list[str], Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
-Split = Annotated[str | None, Option("--split", help="The split to read, where the data has several.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
-Images = Annotated[Path | None, Option("--images", help="The folder of the images that an annotation file names.")]
+Split = Annotated[str | None, Option("--split", help="The split to read, such as train, val or test.")]
+AsJson = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+Images = Annotated[Path | None, Option("--images", help="The folder that holds an annotation file's images.")]
 ClassNamesFile = Annotated[
-    Path | None, Option("--class-names", metavar="FILE", help="Names for class folders or label numbers.")
+    Path | None, Option("--class-names", metavar="FILE", help="A file of names for class folders or label numbers.")
 ]
 CaptionColumns = Annotated[
     list[str] | None,
-    Option("--caption-column", help="A table's column of captions, or a shard's member; repeat it for several."),
+    Option("--caption-column", help="The table column or shard member with the captions. Can be repeated."),
 ]
 Templates = Annotated[
     list[str] | None,
     Option(
-        "--template", help="A prompt with {} for the label; repeat it to average several. `imagenet` gives CLIP's 80."
+        "--template",
+        help="A prompt with {} for the label. Repeat it to average several. `imagenet` means CLIP's 80 templates.",
     ),
 ]
 Precision = Annotated[Literal["fp32", "bf16"], Option(help="bf16 is faster on a GPU, and less exact.")]

@@ -8,7 +8,9 @@ from typer import Argument, Option
 from data_pipelines.outputs import output_folder, writing_new_folder
 from vlp.cli.options import ModelName
 
-Format = Annotated[Literal["vlp", "transformers", "open_clip", "onnx"], Option(help="The library that is to load it.")]
+Format = Annotated[
+    Literal["vlp", "transformers", "open_clip", "onnx"], Option(help="The library that will load the model.")
+]
 
 
 def export(
@@ -16,7 +18,10 @@ def export(
     out: Annotated[Path, Argument(metavar="OUT", help="A new or empty folder.")],
     format: Format = "transformers",
 ) -> None:
-    """Write a model for another library, with its card, and check that it gives the same outputs there."""
+    """Export a model to transformers, open_clip or ONNX.
+
+    It also writes a model card, and checks that the exported model gives the same outputs.
+    """
     out = output_folder(out)
     from vlp.hub import exporting
     from vlp.hub.loading import load_module
@@ -35,9 +40,14 @@ def push(
     model: ModelName,
     repository: Annotated[str, Argument(metavar="REPO", help="OWNER/NAME on the Hugging Face Hub.")],
     format: Format = "vlp",
-    private: Annotated[bool, Option("--private", help="Make the repository private, and refuse a public one.")] = False,
+    private: Annotated[
+        bool, Option("--private", help="Create a private repository. An existing public one is refused.")
+    ] = False,
 ) -> None:
-    """Upload a model with its card. The token is that of `hf auth login`, or $HF_TOKEN."""
+    """Upload a model to the Hugging Face Hub.
+
+    It also uploads a model card. The token comes from `hf auth login` or $HF_TOKEN.
+    """
     from vlp import load
 
     print(f"Pushed to {load(model, device='cpu').push_to_hub(repository, format=format, private=private)}")

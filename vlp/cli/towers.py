@@ -14,10 +14,13 @@ _MAX_SHEET_IMAGES = 200
 
 
 def towers(
-    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Only these towers.")] = None,
+    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="List only these towers.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the towers that model.image=NAME takes, with their parameters, arithmetic and speed on this machine."""
+    """List the image encoders for model.image=NAME.
+
+    It gives each one's parameters, FLOPs and speed on this machine.
+    """
     from vlp.config.recipe_files import named_tower, named_towers
 
     for name in names or ():
@@ -37,7 +40,10 @@ def draw(
     images: ImageNames,
     sheet: Annotated[Path, Option(help="The .png, .jpg or .html file to write.")],
 ) -> None:
-    """Draw where a vision transformer attends and, for an MAE, how it fills in hidden patches."""
+    """Draw a vision transformer's attention maps.
+
+    For an MAE, it also draws the reconstruction of the masked patches.
+    """
     from data_pipelines.tools.contact_sheet import sheet_path, write_sheet
 
     if len(files := list(image_files(images))) > _MAX_SHEET_IMAGES:

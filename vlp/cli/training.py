@@ -16,12 +16,17 @@ from vlp.cli.printing import print_table
 if TYPE_CHECKING:
     from vlp.train.profiling.storage_traffic import DataTraffic
 
-RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A shipped name (see `vlp recipes`) or a YAML file.")]
-Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")]
+RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A recipe's name (see `vlp recipes`) or a YAML file.")]
+Overrides = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe keys to override, such as train.steps=100.")
+]
 
 
 def train(recipe: RecipeName, overrides: Overrides = None) -> None:
-    """Train a model. Running the same command again resumes the run."""
+    """Train a model, or resume its run.
+
+    To resume, repeat the command. `vlp recipes RECIPE` prints every key that you can set.
+    """
     _check_arguments([recipe, *(overrides or ())])
     from vlp.config.recipe import load_recipe
     from vlp.train import entry, launch
@@ -33,15 +38,24 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
 def plan(
     recipe: RecipeName,
     overrides: Overrides = None,
-    gpus: Annotated[int, Option(min=1, help="On all the machines together.")] = 1,
-    memory_gb: Annotated[float, Option(min=0.001, help="Of each GPU.")] = 80,
-    tflops: Annotated[float, Option(min=0.001, help="That each GPU sustains. A run logs it as `tflops`.")] = 300,
-    gb_per_s: Annotated[float, Option(min=0.001, help="That each GPU can send to the others.")] = 50,
-    gpus_per_machine: Annotated[int, Option(min=1, help="They share one cache of shards.")] = 8,
-    storage_gb_per_s: Annotated[float, Option(min=0.001, help="Between each machine and remote storage.")] = 1,
+    gpus: Annotated[int, Option(min=1, help="The total number of GPUs, on all machines.")] = 1,
+    memory_gb: Annotated[float, Option(min=0.001, help="The memory of each GPU, in GB.")] = 80,
+    tflops: Annotated[
+        float, Option(min=0.001, help="The TFLOP/s that each GPU sustains. A run logs this as `tflops`.")
+    ] = 300,
+    gb_per_s: Annotated[float, Option(min=0.001, help="The bandwidth from each GPU to the others, in GB/s.")] = 50,
+    gpus_per_machine: Annotated[
+        int, Option(min=1, help="The GPUs in each machine, which share one cache of shards.")
+    ] = 8,
+    storage_gb_per_s: Annotated[
+        float, Option(min=0.001, help="The bandwidth between each machine and remote storage, in GB/s.")
+    ] = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Estimate a recipe's memory, traffic and time under each ZeRO stage. It needs no GPU, and fetches no shard."""
+    """Estimate a run's memory, network traffic and time.
+
+    It compares DDP and the three ZeRO stages. It needs no GPU, and downloads no shard.
+    """
     _check_arguments([recipe, *(overrides or ())])
     from vlp.config.recipe import load_recipe
     from vlp.train.profiling.plan import Cluster, plan
@@ -89,7 +103,7 @@ def _print_traffic(source: "DataTraffic") -> None:
 
 
 def recipes(name: Annotated[str | None, Argument(metavar="[NAME]", help="The recipe to print.")] = None) -> None:
-    """List the shipped recipes, or print one in full to copy."""
+    """List the shipped recipes, or print one as YAML."""
     from vlp.config.recipe_files import find_recipe, shipped_recipes
 
     if name is None:
@@ -103,8 +117,13 @@ def recipes(name: Annotated[str | None, Argument(metavar="[NAME]", help="The rec
     print(*takewhile(lambda line: line.startswith("#"), lines), full, sep="\n", end="")
 
 
-def presets(name: Annotated[str | None, Argument(metavar="[NAME]", help="The preset to find.")] = None) -> None:
-    """List the files for accelerate's --config_file, Slurm and Kubernetes, or print the path of one."""
+def presets(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The preset whose path to print.")] = None,
+) -> None:
+    """List the launch presets, or print the path of one.
+
+    A preset is a file for accelerate's --config_file, a Slurm script or a Kubernetes manifest.
+    """
     from vlp.config.recipe_files import shipped_presets
     from vlp.config.validation import suggestion
 
@@ -118,7 +137,10 @@ def presets(name: Annotated[str | None, Argument(metavar="[NAME]", help="The pre
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """Check that the ranks of this launch compute the gradient that one process would."""
+    """Check a distributed launch before a long run.
+
+    It trains a small model for one step on all ranks, and compares the gradient with that of a single process.
+    """
     with redirect_stdout(sys.stderr):  # DeepSpeed logs to standard output.
         from vlp.train import launch
         from vlp.train.doctor import diagnose
