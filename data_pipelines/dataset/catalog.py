@@ -72,6 +72,12 @@ class Catalog:
         entries = [self._sample(*json.loads(self._file.read(first, end - first))) for first, end in pairwise(offsets)]
         return [BadSample(*map(shortened, entry)) if isinstance(entry, BadSample) else entry for entry in entries]
 
+    def stored_keys(self) -> Iterator[str | None]:
+        """The key at each position, or None for a bad row. No image is read."""
+        for start in range(0, self.counts[0], _NUMBERS_AT_ONCE):
+            offsets = self._numbers(self._offsets_start, start, min(start + _NUMBERS_AT_ONCE, self.counts[0]) + 1)
+            yield from (json.loads(self._file.read(first, end - first))[0] for first, end in pairwise(offsets))
+
     def shuffled(self) -> Iterator[tuple[int, int]]:
         """The order depends on the keys alone."""
         for start in range(0, self.counts[0], _NUMBERS_AT_ONCE):

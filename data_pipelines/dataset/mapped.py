@@ -21,6 +21,11 @@ class MappedDataset:
         self._part_starts = [0, *accumulate(self.counts)]
         """The place in stored order at which each part starts, and then the total."""
 
+    @property
+    def unmapped(self) -> Dataset:
+        """The data set under every view."""
+        return self._dataset.unmapped if isinstance(self._dataset, MappedDataset) else self._dataset
+
     def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
         entries = enumerate(self._dataset.read(part, start, stop), self._part_starts[part] + start)
         return [self._map(entry, part, place) if isinstance(entry, Sample) else entry for place, entry in entries]
