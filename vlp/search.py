@@ -1,6 +1,8 @@
 """Writes image embeddings to a Parquet file, and searches it for the nearest ones."""
 
+import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,20 +12,23 @@ import numpy
 import pyarrow
 import pyarrow.parquet
 import torch
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from torch import Tensor
 
 from data_pipelines.dataset.scan import scan
 from data_pipelines.errors import InputError, first_words
-from data_pipelines.files import WRONG_CONTENT, parse_versioned_json, versioned_json
+from data_pipelines.files import WRONG_CONTENT, parse_versioned_json, user_path, versioned_json
 from data_pipelines.images.input_batches import chunks
 from data_pipelines.outputs import FileKind, writing_file
 from data_pipelines.progress import track
 from data_pipelines.sample import BadSample, Dataset, stored_runs
+from data_pipelines.sources.record import Options
+from data_pipelines.storage.urls import shown
 from vlp.model import Model
 from vlp.modeling.abilities import EmbedsImages, EmbedsTexts, require
 
 _FORMAT, _VERSION = "vlp-embeddings", 1
+_SOURCE_KEY = "vlp-source"
 _RUNS_IN_A_ROW_GROUP = 128
 _COLUMNS = {"key": pyarrow.string(), "captions": pyarrow.list_(pyarrow.string()), "label": pyarrow.int64()}
 
@@ -40,10 +45,21 @@ class Match(NamedTuple):
 _MATCH = TypeAdapter(Match)
 
 
+class EmbeddedData(BaseModel):
+    """How to open the data that a file of embeddings was made from. Older files hold only its name."""
+
+    data: str
+    images: Path | None = None
+    split: str | None = None
+    fingerprint: int | None = None
+    skipped: list[int] = []
+    """The positions, in stored order, of the samples that have no row."""
+
+
 def write_embeddings(
-    path: Path, model: Model, model_name: str, dataset: Dataset, workers: int
+    path: Path, model: Model, model_name: str, dataset: Dataset, workers: int, options: Options | None = None
 ) -> tuple[int, list[BadSample]]:
-    """Returns the number of rows, and what was skipped."""
+    """`options` are those that `dataset` was opened with. Returns the number of rows, and what was skipped."""
     probes = _probes(model).tolist()
     width = len(probes[0])
     name = ":".join(os.path.abspath(part) if os.path.exists(part) else part for part in model_name.split(":"))
@@ -52,15 +68,19 @@ def write_embeddings(
     runs = list(stored_runs(dataset))
     rows = 0
     skipped: list[BadSample] = []
+    source = _source_of(dataset, options or Options())
 
     def batches() -> Iterator[Any]:
+        position = 0
         for run in track(scan(dataset, runs, None, workers, model.module.preprocess), "Embedding", len(runs)):
             skipped.extend(run.bad)
+            source.skipped += [n for n, entry in enumerate(run.entries, position) if isinstance(entry, BadSample)]
+            position += len(run.entries)
             if samples := [item.sample for item in run.seen]:
                 vectors = require(model.predictor, EmbedsImages).embed_pixels(run.pixels).numpy().ravel()
                 columns = [
-                    [_storable(sample.key) for sample in samples],
-                    [list(map(_storable, sample.captions)) for sample in samples],
+                    [storable(sample.key) for sample in samples],
+                    [list(map(storable, sample.captions)) for sample in samples],
                     [sample.label for sample in samples],
                     pyarrow.FixedSizeListArray.from_arrays(vectors, width),
                 ]
@@ -76,6 +96,7 @@ def write_embeddings(
             rows += len(table)
         if not rows:
             raise InputError(f"{dataset.name} has no usable image. The first of them: {skipped[0]}")
+        writer.add_key_value_metadata({_SOURCE_KEY: json.dumps(source.model_dump(), default=str)})
     return rows, skipped
 
 
@@ -84,23 +105,44 @@ class Embeddings:
 
     def __init__(self, path: Path) -> None:
         path.stat()  # A missing file gets the usual message.
-        self._path = path
+        self.path = path
         with self._reading():
             self._file = pyarrow.parquet.ParquetFile(path, pre_buffer=False, page_checksum_verification=True)
             stamp = (self._file.schema_arrow.metadata or {}).get(b"vlp", b"{}")
             metadata = parse_versioned_json(stamp, path, _FORMAT, _VERSION)
             self.model_name = str(metadata["model"])
             self._probes = torch.from_numpy(numpy.array(metadata["probes"], "f4"))
+        self._data_name = str(metadata.get("data"))
+
+    def __len__(self) -> int:
+        return self._file.metadata.num_rows
+
+    def source(self) -> EmbeddedData:
+        with self._reading():
+            stored = self._file.metadata.metadata.get(_SOURCE_KEY.encode())
+            return EmbeddedData.model_validate(json.loads(stored) if stored else {"data": self._data_name})
 
     def check_model(self, model: Model) -> None:
         """Another model's query would still find something, and it would mean nothing."""
         probes = _probes(model)
         if probes.shape != self._probes.shape or not (probes * self._probes).sum(1).min() >= 0.998:
-            raise InputError(f"{self._path} was made with other weights than this model has. Run `vlp embed` again.")
+            raise InputError(
+                f"{self.path} was made with other weights than this model has: those of {shown(self.model_name)} at "
+                "the time. Use those, or run `vlp embed` again."
+            )
+
+    def check_rows(self) -> None:
+        """Reads the whole file, so that damage shows before the first query."""
+        self.nearest(self._probes[0], 1)
 
     def nearest(self, query: Tensor, count: int) -> list[Match]:
         """Exact, in one pass over the file. `query` is (D,)."""
-        best: list[Match] = []
+        return [match for _, match in self.nearest_rows(query, count)]
+
+    def nearest_rows(self, query: Tensor, count: int) -> list[tuple[int, Match]]:
+        """As `nearest`, with each match's row number."""
+        best: list[tuple[int, Match]] = []
+        first_row = 0
         with self._reading():
             for batch in self._file.iter_batches(8192, columns=["key", "captions", "embedding"]):
                 scores = batch["embedding"].flatten().to_numpy().reshape(len(batch), -1) @ query.numpy()
@@ -108,8 +150,9 @@ class Embeddings:
                     raise ValueError("an embedding is not a unit vector")
                 for row in (-scores).argsort(kind="stable")[:count].tolist():
                     fields = batch["key"][row].as_py(), float(scores[row]), batch["captions"][row].as_py()
-                    best.append(_MATCH.validate_python(fields))
-                best = sorted(best, key=lambda match: -match.score)[:count]
+                    best.append((first_row + row, _MATCH.validate_python(fields)))
+                best = sorted(best, key=lambda numbered: -numbered[1].score)[:count]
+                first_row += len(batch)
         return best
 
     @contextmanager
@@ -117,7 +160,7 @@ class Embeddings:
         try:
             yield
         except (pyarrow.ArrowException, OSError, AttributeError, *WRONG_CONTENT) as error:
-            raise InputError(f"{self._path} is not as `vlp embed` writes it: {first_words(error)}") from error
+            raise InputError(f"{self.path} is not as `vlp embed` writes it: {first_words(error)}") from error
 
 
 def _holds_embeddings(path: Path) -> bool:
@@ -132,6 +175,17 @@ def _holds_embeddings(path: Path) -> bool:
 EMBEDDINGS = FileKind("a file of embeddings", _holds_embeddings)
 
 
+def _source_of(dataset: Dataset, options: Options) -> EmbeddedData:
+    """With absolute paths, since the server may start in another folder."""
+    has_scheme = re.match(r"[\w+-]+:", dataset.name) and not os.path.exists(dataset.name)
+    return EmbeddedData(
+        data=dataset.name if has_scheme else os.path.abspath(user_path(dataset.name)),
+        images=options.images and user_path(options.images).absolute(),
+        split=options.split,
+        fingerprint=dataset.fingerprint,
+    )
+
+
 def _probes(model: Model) -> Tensor:
     """(1 or 2, D): the embeddings of a fixed text, if the model reads any, and of a fixed image. They identify it."""
     rows, columns = torch.meshgrid(torch.arange(256), torch.arange(256), indexing="ij")
@@ -140,6 +194,6 @@ def _probes(model: Model) -> Tensor:
     return torch.cat([*texts, model.embed_images(image)])
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     """A file's name need not be valid Unicode."""
     return text.encode(errors="backslashreplace").decode()

@@ -1,9 +1,12 @@
-"""`vlp serve` in a process of its own."""
+"""`vlp serve` in a process of its own, or its application in a thread."""
 
+import socket
 import sys
+import threading
 from contextlib import contextmanager
 
 from tests.support import runs
+from vlp.serve.server import http_server
 
 
 @contextmanager
@@ -20,3 +23,17 @@ def served(model, *flags):
         process.terminate()
         _, log = process.communicate(timeout=60)
     assert "Traceback" not in log, log
+
+
+@contextmanager
+def serving(app):
+    """Yields its URL. Much faster to start than `served`."""
+    server = http_server(app)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join(60)

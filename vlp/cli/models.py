@@ -112,9 +112,10 @@ def embed(
     from vlp.search import EMBEDDINGS, write_embeddings
 
     out = output_file(out, EMBEDDINGS, [data])
-    dataset = open_dataset(data, Options(images=images, split=split, bare_images=True))
+    options = Options(images=images, split=split, bare_images=True)
+    dataset = open_dataset(data, options)
     loaded = load(model, precision=precision)
-    rows, skipped = write_embeddings(out, loaded, model, dataset, spare_workers(loaded.device))
+    rows, skipped = write_embeddings(out, loaded, model, dataset, spare_workers(loaded.device), options)
     for bad in skipped:
         console.print(one_line(f"Skipped {bad}"))
     skipped_note = f" Skipped {len(skipped):,}." if skipped else ""
@@ -153,11 +154,12 @@ def serve(
     api_key: Annotated[str | None, Option(envvar="VLP_API_KEY", help="Clients must send it as a bearer token.")] = None,
     max_queue: Annotated[int, Option(min=1, help="Requests in hand, past which the answer is 503.")] = 128,
     precision: Precision = "fp32",
+    index: Annotated[Path | None, Option(help="A file that `vlp embed` wrote with this model, to search.")] = None,
 ) -> None:
     """Serve a model over HTTP, with a page to try it on."""
     from vlp.serve.server import run
 
-    run(model, precision, host, port, api_key, max_queue)
+    run(model, precision, host, port, api_key, max_queue, index)
 
 
 def _print_predictions(files: list[str], results: "Iterable[tuple[int, list[Prediction]]]", as_json: bool) -> None:

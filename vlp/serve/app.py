@@ -1,60 +1,99 @@
-"""The application: the routes that the model can serve, its health, and the page."""
+"""The application: the routes that the model can serve, its health, and the pages."""
 
-from importlib.resources import files
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
 from data_pipelines.errors import InputError
 from vlp.model import Model
-from vlp.modeling.abilities import Grounds
+from vlp.modeling.abilities import EmbedsTexts, Grounds
+from vlp.search import Embeddings
 from vlp.serve.forms import MAX_IMAGES, MAX_PIXELS
 from vlp.serve.gate import MAX_BODY_BYTES, Gate
-from vlp.serve.routes import LIMITS, PATHS, Routes
+from vlp.serve.openapi import field_examples, mend_request_bodies
+from vlp.serve.pages import page_router
+from vlp.serve.routes import LIMITS, MAX_BOXES, PATHS, Routes
 from vlp.serve.schemas import Health, Refusal
+from vlp.serve.search_route import SearchRoute
+
+_DESCRIPTION = (
+    f"Limits for one request: {MAX_BODY_BYTES >> 20} MiB; {MAX_IMAGES} images of {MAX_PIXELS:,} pixels; "
+    f"{LIMITS}. A full queue gives 503."
+)
+_REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Refusal}, "5XX": {"model": Refusal}}
 
 
-def create_app(model: Model, api_key: str | None = None, max_queue: int = 128) -> FastAPI:
+def create_app(
+    model: Model,
+    api_key: str | None = None,
+    max_queue: int = 128,
+    name: str = "Unnamed model",
+    index: Embeddings | None = None,
+) -> FastAPI:
+    """`name` is the model's, for the pages. With an `index` that this model made, /search is served too."""
     predictor: Any = model.predictor
     served = [path for path, ability in PATHS.items() if predictor.can(ability)]
     if not served:
         raise InputError("This model has nothing to serve: it does not classify, embed, ground, caption or answer.")
+    routes = Routes(predictor)
+    router = routes.router(served)
+    if index is not None:
+        router.post("/search", response_model_exclude_none=True)(SearchRoute(index, model, routes).search)
+        served.append("/search")
     state = Health(
         abilities=list(dict.fromkeys(path.split("/")[1] for path in served)),
         score=getattr(predictor, "score_function", None),
         threshold=predictor.threshold if predictor.can(Grounds) else None,
     )
-    description = (
-        f"Limits for one request: {MAX_BODY_BYTES >> 20} MiB; {MAX_IMAGES} images of {MAX_PIXELS:,} pixels; "
-        f"{LIMITS}. A full queue gives 503."
-    )
-    app = FastAPI(title="vlp", description=description, redoc_url=None, responses={"4XX": {"model": Refusal}})
+    app = FastAPI(title="vlp", description=_DESCRIPTION, docs_url=None, redoc_url=None, responses=_REFUSALS)
     app.add_middleware(Gate, api_key=api_key, max_queue=max_queue)
-    key_dependencies = (
-        [Depends(HTTPBearer(auto_error=False))] if api_key else []
-    )  # For the docs; the gate does the check.
-    app.include_router(Routes(predictor).router(served), dependencies=key_dependencies)
+    # The dependency is for the schema alone. The gate checks the key.
+    app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))] if api_key else [])
+    app.include_router(_unserved_router(served))
 
-    async def unsupported() -> None:
-        raise HTTPException(404, f"This model cannot do that. It serves {', '.join(served)}.")
-
-    for path in PATHS.keys() - served:
-        app.post(path, include_in_schema=False)(unsupported)
-
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", response_model_exclude_none=True)
     async def health() -> Health:
+        """What this server can do. It needs no API key, and also answers HEAD."""
         return state
 
-    @app.get("/", include_in_schema=False)
-    async def page() -> HTMLResponse:
-        return HTMLResponse(files("vlp.serve").joinpath("page.html").read_bytes())
-
+    schema, examples = app.openapi(), field_examples(predictor)
+    mend_request_bodies(schema, examples)
+    app.openapi = lambda: schema  # type: ignore[method-assign]
+    settings = state.model_dump() | {
+        "needsKey": bool(api_key),
+        "readsText": predictor.can(EmbedsTexts),
+        "indexSize": None if index is None else len(index),
+        "examples": examples,
+        "maxBytes": MAX_BODY_BYTES,
+        "maxBoxes": MAX_BOXES,
+    }
+    app.include_router(page_router(name, settings, schema))
     app.add_exception_handler(InputError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse)
+    app.add_exception_handler(Exception, _internal_error)
     return app
+
+
+def _unserved_router(served: list[str]) -> APIRouter:
+    """Answers 404 on the routes that this server lacks, with the reason."""
+
+    def not_found(detail: str) -> Callable[[], Awaitable[None]]:
+        async def refuse() -> None:
+            raise HTTPException(404, detail)
+
+        return refuse
+
+    router = APIRouter(include_in_schema=False)
+    for path in PATHS.keys() - served:
+        router.post(path)(not_found(f"This model cannot do that. It serves {', '.join(served)}."))
+    if "/search" not in served:
+        router.post("/search")(not_found("This server has no index. Start it with --index and a file of `vlp embed`."))
+    return router
 
 
 async def _refuse(_request: Request, error: Exception) -> JSONResponse:
@@ -66,3 +105,8 @@ async def _refuse(_request: Request, error: Exception) -> JSONResponse:
         if "UploadFile" in problem["msg"]:
             detail = "image: send the file itself, not its name. In curl, that is -F image=@PATH."
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, 422)
+
+
+async def _internal_error(_request: Request, _error: Exception) -> JSONResponse:
+    """For a fault of ours, whose traceback uvicorn goes on to print."""
+    return JSONResponse({"detail": "The server failed on this request. Try again, or see its log for the cause."}, 500)

@@ -17,7 +17,9 @@ P = TypeVar("P")
 MAX_IMAGES, MAX_PIXELS, MAX_LINE_CHARACTERS = 16, 50_000_000, 200
 Uploads = Annotated[list[UploadFile], File(description="An image file; repeat it for several.")]
 Labels = Annotated[list[str], Form(description="One label a line, or repeat the field.")]
-Templates = Annotated[list[str] | None, Form(description="A prompt with {} for the label.")]
+Templates = Annotated[
+    list[str] | None, Form(description="A prompt with {} for the label; repeat it to average several.")
+]
 
 
 def distinct_lines(fields: list[str], most: int, noun: str) -> list[str]:
@@ -43,8 +45,10 @@ async def prepared(
 def _read(upload: UploadFile, preprocess: Callable[[Image.Image], P]) -> tuple[P, Size]:
     try:
         image = as_viewed(open_image(upload.file.read(), MAX_PIXELS))
-        return preprocess(image), image.size
+        size = image.size  # `preprocess` may shrink it in place.
+        return preprocess(image), size
     except UnusableSample as error:
         if error.cause == "too many pixels":
-            raise HTTPException(413, f"{upload.filename} has more than {MAX_PIXELS:,} pixels.") from error
-        raise InputError(f"{upload.filename}: {error}.") from error
+            remedy = "Shrink it first: 2,048 pixels on its longer side is plenty."
+            raise HTTPException(413, f"{upload.filename} has more than {MAX_PIXELS:,} pixels. {remedy}") from error
+        raise InputError(f"{upload.filename}: {error}. Choose another file, or save it again as a JPEG.") from error

@@ -10,7 +10,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_BODY_BYTES = 20 << 20
 MAX_UPLOAD_SECONDS = 60
-_TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB."
+_TOO_LARGE = (
+    f"The request is larger than {MAX_BODY_BYTES >> 20} MiB. Send fewer images at once, or shrink a large photo first: "
+    "a JPEG of 2,048 pixels on its longer side is plenty."
+)
+_NO_KEY = "This server needs its API key. Send it as `Authorization: Bearer KEY`."
+_WRONG_KEY = "The API key is wrong. Send the one that the server was started with, in --api-key or VLP_API_KEY."
 
 
 class Gate:
@@ -32,12 +37,10 @@ class Gate:
 
     def _refusal(self, headers: Headers) -> JSONResponse | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if self._api_key and not (
-            scheme.lower() == "bearer" and secrets.compare_digest(token.encode(), self._api_key.encode())
-        ):
-            return JSONResponse(
-                {"detail": "Send the API key as `Authorization: Bearer KEY`."}, 401, {"WWW-Authenticate": "Bearer"}
-            )
+        if self._api_key and not (scheme.lower() == "bearer" and token):
+            return JSONResponse({"detail": _NO_KEY}, 401, {"WWW-Authenticate": "Bearer"})
+        if self._api_key and not secrets.compare_digest(token.encode(), self._api_key.encode()):
+            return JSONResponse({"detail": _WRONG_KEY}, 401, {"WWW-Authenticate": 'Bearer error="invalid_token"'})
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return JSONResponse({"detail": _TOO_LARGE}, 413)
         if self._free_slots < 1:
@@ -55,7 +58,8 @@ def _limited(receive: Receive) -> Receive:
             async with asyncio.timeout_at(deadline):
                 message = await receive()
         except TimeoutError:
-            raise HTTPException(408, f"The body took more than {MAX_UPLOAD_SECONDS} seconds to arrive.") from None
+            detail = f"The upload took more than {MAX_UPLOAD_SECONDS} seconds. Try again, or send a smaller image."
+            raise HTTPException(408, detail, {"Connection": "close"}) from None
         if (received := received + len(message.get("body", b""))) > MAX_BODY_BYTES:
             raise HTTPException(413, _TOO_LARGE)
         return message

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import torch
-from fastapi import APIRouter, Form
+from fastapi import APIRouter, Form, Response, UploadFile
 from torch import Tensor
 
 from data_pipelines.errors import InputError
@@ -30,10 +31,12 @@ from vlp.serve.schemas import (
     Groundings,
     Texts,
 )
+from vlp.serve.thumbnails import small_jpeg
 
 T = TypeVar("T")
 MAX_LABELS, MAX_PROMPTS, MAX_MATCHED_PROMPTS, MAX_PHRASES, MAX_BOXES = 1000, 2000, 100, 100, 1000
 _IMAGES_IN_A_BATCH = 64
+_PREVIEW_SIDE = 1600
 PATHS: dict[str, type] = {
     "/classify": Classifies,
     "/embed/images": EmbedsImages,
@@ -68,6 +71,7 @@ class Routes:
         router = APIRouter()
         for path in paths:
             router.post(path)(getattr(self, path[1:].replace("/", "_")))
+        router.post("/preview", include_in_schema=False)(self.preview)
         return router
 
     async def classify(
@@ -76,7 +80,7 @@ class Routes:
         labels: Labels,
         template: Templates = None,
         multi_label: Annotated[bool, Form(description="Score each label on its own.")] = False,
-        top_k: Annotated[int | None, Form(ge=1)] = None,
+        top_k: Annotated[int | None, Form(ge=1, description="How many labels to give. By default, all.")] = None,
     ) -> Classifications:
         """Each image's labels with their scores, best first."""
         predictor = self._predictor
@@ -86,16 +90,18 @@ class Routes:
                 f"This model reads each pair anew, so it takes {MAX_MATCHED_PROMPTS} labels times templates."
             )
         if predictor.can(EmbedsTexts):  # The images of concurrent requests are embedded together.
-            arguments = await self._embedded(image), names, templates, multi_label, top_k
+            arguments = await self.image_embeddings(image), names, templates, multi_label, top_k
             return _classifications(image, await in_pool(self._model_thread, predictor.rank_labels, *arguments))
         classify = await in_pool(self._model_thread, predictor.classifier, names, templates, multi_label, top_k)
         return _classifications(image, await self._each(image, lambda prepared, _: classify([prepared])[0]))
 
     async def embed_images(self, image: Uploads) -> EmbeddingResponse:
-        return EmbeddingResponse(embeddings=(await self._embedded(image)).tolist())
+        """A unit vector for each image."""
+        return EmbeddingResponse(embeddings=(await self.image_embeddings(image)).tolist())
 
     async def embed_texts(self, body: Texts) -> EmbeddingResponse:
-        return EmbeddingResponse(embeddings=(await self._text_batcher(body.texts)).tolist())
+        """A unit vector for each text."""
+        return EmbeddingResponse(embeddings=(await self.text_embeddings(body.texts)).tolist())
 
     async def ground(
         self,
@@ -112,7 +118,12 @@ class Routes:
         results = zip(_names(image), await self._each(image, best_boxes), strict=True)
         return Groundings(results=[Grounded(image=name, boxes=boxes) for name, boxes in results])
 
-    async def caption(self, image: Uploads, beams: Annotated[int, Form(ge=1, le=MAX_BEAMS)] = 1) -> CaptionResponse:
+    async def caption(
+        self,
+        image: Uploads,
+        beams: Annotated[int, Form(ge=1, le=MAX_BEAMS, description="The width of the beam search. 1 is greedy.")] = 1,
+    ) -> CaptionResponse:
+        """A caption for each image."""
         captions = await self._each(image, lambda prepared, _: self._predictor.caption([prepared], beams)[0])
         results = zip(_names(image), captions, strict=True)
         return CaptionResponse(results=[CaptionedImage(image=name, caption=text) for name, text in results])
@@ -121,7 +132,7 @@ class Routes:
         self,
         image: Uploads,
         question: Annotated[str, Form(max_length=MAX_LINE_CHARACTERS, pattern=r"\S")],
-        top_k: Annotated[int, Form(ge=1)] = 5,
+        top_k: Annotated[int, Form(ge=1, description="How many answers to give.")] = 5,
     ) -> Classifications:
         """Each image's best answers."""
         answers = await self._each(
@@ -129,7 +140,15 @@ class Routes:
         )
         return _classifications(image, answers)
 
-    async def _embedded(self, uploads: Uploads) -> Tensor:
+    async def preview(self, image: UploadFile) -> Response:
+        """For the page: the image as the model is given it, in a format that every browser shows the same way up."""
+        (jpeg,), ((width, height),) = await prepared([image], partial(small_jpeg, side=_PREVIEW_SIDE), self._decoders)
+        return Response(jpeg, media_type="image/jpeg", headers={"Image-Size": f"{width}x{height}"})
+
+    async def text_embeddings(self, texts: Sequence[str]) -> Tensor:
+        return await self._text_batcher(texts)
+
+    async def image_embeddings(self, uploads: Uploads) -> Tensor:
         pixels, _ = await prepared(uploads, self._prepare, self._decoders)
         return await self._image_batcher(pixels)
 

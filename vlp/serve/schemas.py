@@ -19,7 +19,7 @@ class Health(BaseModel):
     """What the served model can do."""
 
     status: str = "ok"
-    abilities: list[Literal["classify", "embed", "ground", "caption", "answer"]]
+    abilities: list[Literal["classify", "embed", "ground", "caption", "answer", "search"]]
     score: str | None = Field(default=None, description="What the scores of `classify` mean: softmax or sigmoid.")
     threshold: float | None = Field(default=None, description="The one that `ground` uses unless it is given another.")
 
@@ -40,7 +40,9 @@ class Classifications(BaseModel):
 class Texts(BaseModel):
     """Texts to embed."""
 
-    texts: list[Annotated[str, Field(max_length=MAX_CHARACTERS)]] = Field(min_length=1, max_length=MAX_TEXTS)
+    texts: list[Annotated[str, Field(max_length=MAX_CHARACTERS)]] = Field(
+        min_length=1, max_length=MAX_TEXTS, description="The texts to embed."
+    )
 
 
 class EmbeddingResponse(BaseModel):
@@ -73,3 +75,19 @@ class Groundings(BaseModel):
     """A result for each image."""
 
     results: list[Grounded]
+
+
+class SearchResult(BaseModel):
+    """An image of the index."""
+
+    key: str
+    score: float = Field(description="The cosine of its embedding and the query's.")
+    captions: list[str]
+    thumbnail: str | None = Field(default=None, description="A JPEG as a data URL, if thumbnails were asked for.")
+    thumbnail_error: str | None = Field(default=None, description="Why there is no thumbnail, and what to do.")
+
+
+class SearchResponse(BaseModel):
+    """The nearest images, best first."""
+
+    results: list[SearchResult]

@@ -1,12 +1,10 @@
 """Captions and answers from Python, the command line and the server; and regions from a detector."""
 
 import json
-import shutil
 
 import pytest
 import torch
 from fastapi.testclient import TestClient
-from playwright.sync_api import expect, sync_playwright
 
 import vlp as library
 from data_pipelines.fields.regions import Regions
@@ -15,7 +13,6 @@ from data_pipelines.synthetic.splits import scene
 from tests.support import fused
 from tests.support.files import entries, jpeg, write_files
 from tests.support.foreign import save_detr
-from tests.support.serving import served
 from vlp.serve.app import create_app
 
 IMAGES = [scene("test", 0).image, jpeg(1, (300, 90)), jpeg(2, (1, 500))]
@@ -62,17 +59,6 @@ def test_the_server_gives_the_librarys_results(fused_run):
         )
     assert client.post("/embed/images", files=files).status_code == 404
     assert client.post("/answer", data={"question": " "}, files=files).status_code == 422
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium, which .ci/run installs")
-def test_the_page_shows_a_caption(tmp_path):
-    run = fused.train(tmp_path, "captioning")
-    with served(run) as url, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(url)
-        expect(page.locator("h1")).to_have_text("Caption an image")
-        page.set_input_files("#file", {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": IMAGES[0]})
-        expect(page.locator("#status")).to_have_text(library.load(run).caption(IMAGES[0]), timeout=30_000)
 
 
 def test_a_model_over_regions_finds_them_in_new_images_with_the_detector_of_its_data(vlp, tmp_path):

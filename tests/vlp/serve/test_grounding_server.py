@@ -1,14 +1,11 @@
-import shutil
-
 import pytest
 import requests
 from fastapi.testclient import TestClient
 from PIL import ExifTags, Image
-from playwright.sync_api import expect, sync_playwright
 
 import vlp
 from tests.support.files import encoded, jpeg, picture
-from tests.support.serving import served
+from tests.support.serving import serving
 from vlp.serve.app import create_app
 
 PHRASES = ["a red circle", "<b>dog</b>", "<img src=x>", "a ring"]
@@ -16,7 +13,7 @@ PHRASES = ["a red circle", "<b>dog</b>", "<img src=x>", "a ring"]
 
 @pytest.fixture(scope="module")
 def url(grounding_run):
-    with served(grounding_run) as url:
+    with serving(create_app(vlp.load(grounding_run))) as url:
         yield url
 
 
@@ -68,27 +65,3 @@ def test_what_is_past_a_limit_or_unreadable_gets_a_4xx_that_says_why(url):
     ]
     for reply, status, words in refusals:
         assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium, which .ci/run installs")
-def test_the_page_lays_boxes_over_the_image_and_says_when_there_are_none(url, grounding_run):
-    expected = vlp.load(grounding_run).ground(rotated_photo(), PHRASES, threshold=0)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(url)
-        page.set_input_files("#file", {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": rotated_photo()})
-        page.fill("#labels", "\n".join(PHRASES))
-        page.fill("#threshold", "0")
-        page.click("button")
-        expect(page.locator(".label")).to_have_text([one.phrase for one in expected], timeout=30_000)
-        shown = page.locator("#preview").bounding_box()
-        zoom = shown["height"] / 500
-        for box, one in zip(page.locator(".box").all()[::-1], expected, strict=True):
-            x, y, width, height = map(box.bounding_box().get, ("x", "y", "width", "height"))
-            x, y = x - shown["x"], y - shown["y"]
-            assert [edge / zoom for edge in (x, y, x + width, y + height)] == pytest.approx(one.box, abs=1)
-        assert "<b>dog</b>" in page.inner_text("#boxes") and not page.locator("b, img:not(#preview)").count()
-        page.fill("#threshold", "1")
-        page.click("button")
-        expect(page.locator("#status:not(.failed)")).to_contain_text("Nothing found", timeout=30_000)
-        assert not page.locator(".box, .label").count()

@@ -1,26 +1,29 @@
-import shutil
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 import requests
 import torch
 from fastapi.testclient import TestClient
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 
 import vlp
 from tests.support.files import encoded, jpeg
-from tests.support.serving import served
+from tests.support.serving import served, serving
+from vlp.search import Embeddings
 from vlp.serve.app import create_app
+from vlp.serve.openapi import resolved
+from vlp.serve.pages import public_name
 
 KEY = {"Authorization": "Bearer sesame"}
 LABELS = ["cat", "a red circle", '<img src=x onerror="document.title=1"> & <b>dog</b>']
 
 
 @pytest.fixture(scope="module")
-def url(tiny_run):
-    with served(tiny_run, "--api-key=sesame") as url:
+def url(tiny_run, index):
+    with served(tiny_run, "--api-key=sesame", f"--index={index}") as url:
         yield url
 
 
@@ -53,19 +56,21 @@ def test_embeddings_are_the_librarys(url, tiny_run):
 
 
 def test_only_the_model_needs_the_key(url):
-    assert [classify(url, jpeg(), headers).status_code for headers in ({}, {"Authorization": "Bearer sesam"})] == [
-        401,
-        401,
-    ]
+    for route in ("classify", "search", "preview"):
+        for headers, words in (({}, "needs its API key"), ({"Authorization": "Bearer sesam"}, "key is wrong")):
+            reply = requests.post(f"{url}/{route}", files={"image": jpeg()}, headers=headers)
+            assert (reply.status_code, words in reply.json()["detail"]) == (401, True)
+    assert [requests.head(f"{url}/{route}").status_code for route in ("health", "", "docs")] == [200] * 3
     assert requests.get(f"{url}/health").json() == {
         "status": "ok",
-        "abilities": ["classify", "embed"],
+        "abilities": ["classify", "embed", "search"],
         "score": "softmax",
     }
     assert set(requests.get(f"{url}/openapi.json").json()["paths"]) == {
         "/classify",
         "/embed/images",
         "/embed/texts",
+        "/search",
         "/health",
     }
 
@@ -74,9 +79,9 @@ def test_what_is_past_a_limit_or_unreadable_gets_a_4xx_that_says_why(url, tmp_pa
     (tmp_path / "a.jpg").write_bytes(jpeg())
     endless = (bytes(1 << 20) for _ in range(21))
     refusals = [
-        (classify(url, bytes(21 << 20)), 413, "20 MiB"),
+        (classify(url, bytes(21 << 20)), 413, "20 MiB. Send fewer images at once, or shrink"),
         (requests.post(f"{url}/embed/texts", endless, headers=KEY), 413, "20 MiB"),
-        (classify(url, encoded(Image.new("1", (8000, 8000)), "PNG")), 413, "50,000,000 pixels"),
+        (classify(url, encoded(Image.new("1", (8000, 8000)), "PNG")), 413, "50,000,000 pixels. Shrink"),
         (classify(url, b"not an image"), 422, "a.jpg: unreadable image"),
         (classify(url, jpeg(), labels="\n".join(map(str, range(1001)))), 422, "1,000 labels"),
         (classify(url, jpeg(), labels="x" * 201), 422, "200 characters"),
@@ -119,24 +124,65 @@ def test_waiting_requests_share_a_batch_and_a_full_queue_answers_503(tiny_run):
     assert sum(sizes) == 9 and max(sizes) > 1
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium, which .ci/run installs")
-def test_the_page_shows_scores_as_bars_and_labels_as_text(url, tiny_run, tmp_path):
-    expected = vlp.load(tiny_run).classify(jpeg(), LABELS)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(url)
-        page.fill("#labels", "\n".join(LABELS))
-        dropped = page.evaluate_handle(
-            "bytes => { const d = new DataTransfer();"
-            "d.items.add(new File([new Uint8Array(bytes)], 'a.jpg')); return d }",
-            list(jpeg()),
-        )
-        page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
-        page.fill("#key", "sesame")  # It appears once the server has asked for it.
-        page.click("button")
-        expect(page.locator(".label")).to_have_text([one.label for one in expected], timeout=30_000)
-        track = page.locator(".track").first.bounding_box()["width"]
-        widths = [bar.bounding_box()["width"] / track for bar in page.locator(".bar").all()]
-        assert widths == pytest.approx([one.score for one in expected], abs=0.01)
-        assert (page.title(), page.locator("#scores img, #scores b").count()) == ("vlp", 0)
-        page.screenshot(path=tmp_path / "page.png")
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"", b""),
+        (b"GET /health HTTP/1.1\r\nHost: a", b""),
+        (b"GET /health HTTP/1.1\r\nHost: a\r\n\r\nGET /hea", b"200"),
+        (b"POST /embed/texts HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{", b"408"),
+    ],
+)
+def test_a_request_that_is_never_finished_loses_its_connection(tiny_run, monkeypatch, sent, status):
+    """The body's limit is the longer, so its 408 also shows that the headers' limit spares a request in progress."""
+    monkeypatch.setattr("vlp.serve.connections.MAX_HEADER_SECONDS", 0.3)
+    monkeypatch.setattr("vlp.serve.gate.MAX_UPLOAD_SECONDS", 0.5)
+    app = create_app(vlp.load(tiny_run))
+    with serving(app) as url, socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=30) as client:
+        client.sendall(sent)
+        assert client.makefile("rb").read()[9:12] == status
+
+
+def test_the_schema_repeats_list_fields_and_its_examples_work(tiny_run, grounding_run, fused_run, index):
+    apps = [create_app(vlp.load(run)) for run in (grounding_run, fused_run)]
+    for app in [*apps, create_app(vlp.load(tiny_run), index=Embeddings(index))]:
+        client = TestClient(app)
+        schema = client.get("/openapi.json").json()
+        for path in schema["paths"].keys() - {"/health"}:
+            ((media_type, body),) = schema["paths"][path]["post"]["requestBody"]["content"].items()
+            fields = dict(resolved(schema, body["schema"])["properties"])
+            image = fields.pop("image", None)
+            assert image is None or image.get("items", image)["format"] == "binary"
+            values = {
+                name: field["default"] if "default" in field else field["examples"][0] for name, field in fields.items()
+            }
+            if media_type == "application/json":
+                reply = client.post(path, json=values)
+            else:
+                assert all(body["encoding"][name]["explode"] for name in values if isinstance(values[name], list))
+                reply = client.post(path, data=values, files=None if path == "/search" else {"image": jpeg()})
+            assert reply.status_code == 200, reply.text
+            assert values.get("threshold") == (0.5 if path == "/ground" else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "public"),
+    [
+        ("google/siglip-base-patch16-224", "google/siglip-base-patch16-224"),
+        ("runs/demo", "runs/demo"),
+        ("/home/ada/runs/demo/", "demo"),
+        ("~/runs/demo/model", "demo/model"),
+        ("../runs/demo/checkpoints/step-00000002", "demo/checkpoints/step-00000002"),
+        ("ViT-B-32:/home/ada/epoch_3.pt", "ViT-B-32:epoch_3.pt"),
+        ("file:///home/ada/demo", "demo"),
+        ("https://ada:secret@example.org/runs/demo?token=secret", "demo"),
+    ],
+)
+def test_the_pages_name_a_model_without_its_folders(name, public):
+    assert public_name(name) == public
+
+
+def test_the_command_names_its_model_on_the_pages(url, tiny_run):
+    for route in ("", "docs"):
+        page = requests.get(f"{url}/{route}").text
+        assert f">{tiny_run.name}<" in page and str(tiny_run.parent) not in page

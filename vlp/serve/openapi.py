@@ -1,0 +1,59 @@
+"""Mends FastAPI's OpenAPI schema, so that a form which Swagger UI or a generated client fills from it works."""
+
+from typing import Any
+
+from data_pipelines.sample import DEFAULT_TEMPLATE
+from vlp.modeling.abilities import Grounds, PredictsClasses
+
+Schema = dict[str, Any]
+
+
+def field_examples(predictor: Any) -> dict[str, Any]:
+    """A value that this model takes for each field with no default. Swagger UI would make one up, such as "string"."""
+    examples = {
+        "labels": predictor.classes[:2] if predictor.can(PredictsClasses) else ["cat", "dog"],
+        "template": [DEFAULT_TEMPLATE],
+        "top_k": 5,
+        "phrases": ["a cat", "the red cup"],
+        "question": "What colour is the bus?",
+        "text": "a dog on a beach",
+        "texts": ["a photo of a cat", "a photo of a dog"],
+    }
+    if predictor.can(Grounds):
+        examples["threshold"] = predictor.threshold
+    return examples
+
+
+def mend_request_bodies(schema: Schema, examples: dict[str, Any]) -> None:
+    """Changes `schema` in place."""
+    for operations in schema["paths"].values():
+        content = operations.get("post", {}).get("requestBody", {}).get("content", {})
+        for media_type, body in content.items():
+            fields = resolved(schema, body["schema"])["properties"]
+            for name, field in fields.items():
+                _drop_null(field)
+                if name in examples and "default" not in field:
+                    field["examples"] = [examples[name]]
+                if "contentMediaType" in (file := field.get("items", field)):
+                    file["format"] = "binary"  # Most tools know a file only by this.
+            lists = [name for name, field in fields.items() if field["type"] == "array" and not is_file(field)]
+            if lists and media_type != "application/json":  # Otherwise Swagger UI joins a list with commas.
+                body["encoding"] = {name: {"style": "form", "explode": True} for name in lists}
+
+
+def resolved(schema: Schema, node: Schema) -> Schema:
+    """The component that `node` refers to, or else `node` itself."""
+    if "allOf" in node:
+        (node,) = node["allOf"]
+    return schema["components"]["schemas"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+
+
+def is_file(field: Schema) -> bool:
+    return field.get("items", field).get("format") == "binary"
+
+
+def _drop_null(field: Schema) -> None:
+    """A form cannot send null: an optional field is left out."""
+    for option in field.pop("anyOf", []):
+        if option["type"] != "null":
+            field.update(option)

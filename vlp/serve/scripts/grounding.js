@@ -1,0 +1,42 @@
+// The results of grounding at one threshold: the boxes, and a row for each phrase, found or not.
+
+import { drawBoxes, phraseColour } from "./boxes.js";
+import { element, settings } from "./dom.js";
+import { formatScore, scoreRow } from "./scores.js";
+
+const MAX_DRAWN = 100;
+
+/** `detections` are the server's at a threshold of 0, best first. A lower box never changes NMS for a higher one. */
+export function groundingResults(detections, phrases, size, threshold) {
+  const kept = detections.filter(({ score }) => score >= threshold);
+  const isCutShort = kept.length === settings.maxBoxes;
+  const unlabelled = drawBoxes(kept.slice(0, MAX_DRAWN), phrases, size);
+  const missing = phrases.filter((phrase) => !kept.some((detection) => detection.phrase === phrase));
+  const rows = phrases.map((phrase, index) => {
+    const best = detections.find((detection) => detection.phrase === phrase);
+    const count = kept.filter((detection) => detection.phrase === phrase).length;
+    const found = count ? boxCount(count, isCutShort) : isCutShort ? "not among the best boxes" : "not found";
+    const row = scoreRow(phrase, best?.score ?? 0, best ? `${found}, best ${formatScore(best.score)}` : found);
+    row.style.setProperty("--colour", count ? phraseColour(index) : "var(--muted)");
+    return row;
+  });
+
+  const level = `${threshold.toFixed(2)} or more`;
+  const sentences = [kept.length ? `${boxCount(kept.length, isCutShort)} with a score of ${level}.` : `Nothing found: no box scores ${level}.`];
+  if (kept.length > MAX_DRAWN) sentences.push(`The best ${MAX_DRAWN} are drawn. Raise the threshold to see fewer.`);
+  else if (unlabelled) sentences.push("Where a label has no room, go by the colour, or raise the threshold.");
+  if (missing.length && !isCutShort) {
+    if (kept.length) sentences.push(`Not found: ${quoted(missing)}.`);
+    sentences.push(threshold ? "Lower the threshold, or try other words." : "Try other words.");
+  }
+  return { content: element("ol", { className: "rows" }, ...rows), message: sentences.join(" "), tone: missing.length ? "warning" : "" };
+}
+
+function boxCount(count, mayBeMore) {
+  return `${count.toLocaleString("en")}${mayBeMore ? "+" : ""} ${count === 1 ? "box" : "boxes"}`;
+}
+
+function quoted(phrases) {
+  const first = phrases.slice(0, 3).map((phrase) => `“${phrase}”`).join(", ");
+  return phrases.length > 3 ? `${first} and ${phrases.length - 3} more` : first;
+}

@@ -1,0 +1,60 @@
+// What the page can offer: for each task its words, its request, and how its results are shown.
+//
+// `fields` gives the form to post, apart from the image. `show` gives { content, message, tone }.
+
+import { element, lines, settings } from "./dom.js";
+import { groundingResults } from "./grounding.js";
+import { answerResults, labelResults } from "./scores.js";
+import { searchResults } from "./search.js";
+
+const GRID = { top_k: 24, thumbnails: true };
+
+const TASKS = [
+  {
+    name: "search", route: "search", takesImage: false,
+    tab: "Search", heading: "Search the images", button: "Search",
+    text: { label: "Describe an image", wanted: "type what to search for", example: settings.examples.text },
+    fields: (text) => ({ text, ...GRID }),
+    show: ({ results }) => searchResults(results),
+  },
+  {
+    name: "similar", route: "search", takesImage: true,
+    tab: "Search by image", heading: "Find similar images", button: "Search",
+    fields: () => GRID,
+    show: ({ results }) => searchResults(results),
+  },
+  {
+    name: "ground", route: "ground", takesImage: true, hasThreshold: true,
+    tab: "Find", heading: "Find things in an image", button: "Find",
+    text: { label: "Phrases, one a line", wanted: "type a phrase", example: settings.examples.phrases.join("\n"), isList: true },
+    fields: (text) => ({ phrases: text, threshold: 0 }), // The slider then filters with no new request.
+    show: ({ results, text, image, threshold }) => groundingResults(results[0].boxes, [...new Set(lines(text))], image, threshold),
+  },
+  {
+    name: "answer", route: "answer", takesImage: true,
+    tab: "Answer", heading: "Ask about an image", button: "Answer",
+    text: { label: "Question", wanted: "type a question", example: settings.examples.question },
+    fields: (question) => ({ question }),
+    show: ({ results }) => answerResults(results[0].predictions),
+  },
+  {
+    name: "caption", route: "caption", takesImage: true,
+    tab: "Caption", heading: "Caption an image", button: "Caption",
+    fields: () => ({}),
+    show: ({ results: [{ caption }] }) => ({
+      content: element("p", { className: "caption", dir: "auto" }, caption),
+      message: caption.trim() ? "The model's caption:" : "The model wrote an empty caption. Try another image.",
+    }),
+  },
+  {
+    name: "classify", route: "classify", takesImage: true,
+    tab: "Classify", heading: "Classify an image", button: "Classify",
+    text: { label: "Labels, one a line", wanted: "type some labels", example: settings.examples.labels.join("\n"), isList: true },
+    fields: (labels) => ({ labels }),
+    show: ({ results }) => labelResults(results[0].predictions, settings.score),
+  },
+];
+
+export const tasks = TASKS.filter(
+  ({ route, takesImage }) => settings.abilities.includes(route) && (takesImage || settings.readsText),
+);
