@@ -4,18 +4,17 @@ Published models are stood in for by small random ones in folders of their names
 """
 
 import json
-import os
 import re
-import shlex
 import subprocess
 import sys
 from string import ascii_lowercase
 
 import pytest
 
-from tests.support import foreign, runs
+from tests.support import manual, runs
 from tests.support.files import jpeg, write_files
-from tests.support.hub import WRITER, loopback_hub
+from tests.support.hub import loopback_hub
+from tests.support.manual import SHORT, SMALL_CLIP, WALKTHROUGHS, blocks, commands
 from vlp.config.recipe import load_recipe
 from vlp.config.recipe_files import shipped_presets, shipped_recipes
 from vlp.config.schema import Recipe
@@ -23,10 +22,9 @@ from vlp.config.validation import all_keys
 
 PAGES = [runs.ROOT / "README.md", *sorted((runs.ROOT / "docs").glob("*.md"))]
 EXTENDING = runs.ROOT / "docs/extending.md"
-SHORT = "train={steps: 2, batch_size: 8}", "data.workers=0"
 DEMO = "data.train=scenes:train:64", "eval={}", "optim.eps=0.001", *SHORT
 SHRUNK = {
-    "clip-vit-b32": ("model={image: {width: 24, layers: 1}, text: {width: 16, layers: 1}}", *SHORT),
+    "clip-vit-b32": (SMALL_CLIP, *SHORT),
     "finetune": SHORT,
     "owlvit": SHORT,
     "demo": DEMO,
@@ -48,15 +46,6 @@ for program, *words in json.load(open("commands.json")):
 fit, few = vlp.fit, {"train.steps": 2, "train.batch_size": 8, "eval": {}}
 vlp.fit = lambda recipe, overrides: fit(recipe, {"data.train": "scenes:train:64"} | overrides | few)
 """
-
-
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    return list(filter(None, (shlex.split(line, comments=True) for line in lines)))
 
 
 def shrunk(words):
@@ -82,20 +71,13 @@ def home(tmp_path_factory):
         (home / name).write_text("\n".join(["image,caption", *rows]))
     (script, *_), (recipe,) = blocks(EXTENDING, "python"), blocks(EXTENDING, "yaml")
     write_files(home, {"cat.jpg": jpeg(1), "desk.jpg": jpeg(2), "cyclip.py": script, "cyclip.yaml": recipe})
-    published = {
-        "siglip-base-patch16-224": foreign.transformers_model("siglip"),
-        "owlvit-base-patch32": foreign.owl("owlvit"),
-    }
-    for name, parts in published.items():
-        for part in parts[:3]:
-            part.save_pretrained(home / "google" / name)
+    manual.save_published_models(home)
     return home
 
 
-def run_in(home, command, **more):
-    kept = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "HUGGING"))}
-    own = {"PYTHONPATH": str(home / "site"), "HF_HOME": str(home / "hub"), "NO_PROXY": "127.0.0.1"}
-    return runs.finish(runs.start(command, cwd=home, env=kept | runs.LOOPBACK | own | more))
+def run_in(home, command, hub=None):
+    environment = manual.environment(home, hub) | {"PYTHONPATH": str(home / "site")}
+    return runs.finish(runs.start(command, cwd=home, env=environment))
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +89,7 @@ def pushed(home):
     examples = [block for page in PAGES if page != EXTENDING for block in blocks(page, "python")]
     with loopback_hub() as (url, repositories):  # It names revisions by number.
         program = "\n".join([DRIVER, *examples]).replace('revision="v1"', 'revision="1"')
-        run_in(home, [sys.executable, "-c", program], HF_ENDPOINT=url, HF_TOKEN=WRITER, HF_HUB_DISABLE_XET="1")
+        run_in(home, [sys.executable, "-c", program], hub=url)
     for words in (words for words in typed if words[0] == "accelerate"):
         _, log = run_in(home, [*runs.launcher(), *shrunk(words[2:])])
         stage = {"out=runs/zero": 2, "out=runs/sharded": 3}[words[-1]]
@@ -138,7 +120,9 @@ def test_the_wheel_has_the_command_the_recipes_and_the_presets(home):
         assert line.split() == [name, str(installed)] and installed.read_text() == original.read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *WALKTHROUGHS, *runs.ROOT.glob("CONTRIBUTING.md")], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.MULTILINE)
