@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 
 from data_pipelines.errors import InputError
 from data_pipelines.progress import one_line
+from vlp.cli.garbage_collection import importing_torch
 from vlp.cli.options import AsJson
 from vlp.cli.printing import print_table
 
@@ -28,10 +29,12 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
     To resume, repeat the command. `vlp recipes RECIPE` prints every key that you can set.
     """
     _check_arguments([recipe, *(overrides or ())])
-    from vlp.config.recipe import load_recipe
-    from vlp.train import entry, launch
+    with importing_torch():
+        from vlp.config.recipe import load_recipe
+        from vlp.train import entry, launch
 
-    entry.train(load_recipe(recipe, overrides or ()))
+        loaded = load_recipe(recipe, overrides or ())
+    entry.train(loaded)
     launch.leave_ranks()
 
 

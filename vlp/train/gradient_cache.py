@@ -215,7 +215,7 @@ def tiled_gradients(
     for start in rows[::height]:
         terms = module.loss_terms(outputs | inputs, slice(start, min(start + height, rows.stop)))
         loss = reduce(add, terms.values())
-        loss.backward(_nan_unless_finite(loss))
+        (loss * _nan_unless_finite(loss)).backward()
         sums = {name: term.detach() + sums[name] if sums else term.detach() for name, term in terms.items()}
     return sums, [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in inputs.values()]
 

@@ -54,7 +54,8 @@ class Engine:
 
     def prepare(self, passes: int) -> None:
         """`passes` is the number of backward passes in a step."""
-        self.forward = self.accelerator.prepare_model(self.module)
+        # To place the module itself, accelerate would import torch's DTensor and SymPy.
+        self.forward = self.accelerator.prepare_model(self.module.to(self.accelerator.device), device_placement=False)
         start_state(self.optimiser, self.trainable.values(), self.settings)
 
     def accumulating(self, last: bool) -> AbstractContextManager[object]:
