@@ -3,17 +3,38 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
-.PHONY: setup demo test lint gpu-check
+# A build of PyTorch, such as cpu or cu128. Without one, pip takes PyPI's, which has CUDA.
+TORCH ?=
+TORCH_INDEX ?= https://download.pytorch.org/whl/$(TORCH)
+# pip would compile every file, on one core. Python compiles the few that the demo imports, and `setup` the rest.
+INSTALL := $(BIN)/python -m pip install --no-compile
+# A few packages hold templates that are not valid Python.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 $(VENV)/lib >/dev/null 2>&1 || true
 
+.PHONY: install setup demo test lint gpu-check
+
+# vlp alone.
+install: $(VENV)/.vlp-installed
+
+# With the extras, and the tools that the tests need.
 setup: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+$(VENV)/.vlp-installed: pyproject.toml
+	@echo "Installing vlp into $(VENV)."
+	@[ -n "$(TORCH)" ] || command -v nvidia-smi >/dev/null || echo "This machine has no NVIDIA GPU." \
+		"To skip the 3 GB download of PyTorch's CUDA build, press Ctrl-C and add TORCH=cpu to the command."
+	$(PYTHON) -m venv --upgrade-deps $(VENV)
+	$(if $(TORCH),$(INSTALL) torch torchvision --index-url $(TORCH_INDEX))
+	$(INSTALL) --editable .
 	touch $@
 
-demo: setup
-	$(BIN)/vlp train demo out=runs/demo
+$(VENV)/.installed: $(VENV)/.vlp-installed
+	$(INSTALL) --editable ".[dev]"
+	$(COMPILE)
+	touch $@
+
+demo: install
+	PYTHONDONTWRITEBYTECODE= $(BIN)/vlp train demo out=runs/demo
 
 # Compiled first, or under PYTHONDONTWRITEBYTECODE each process that a test starts would do it again.
 test: setup
