@@ -1,15 +1,17 @@
 """Reads a run's folder: its recipe, state, logged curves and scores so far."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import parse_json
-from data_pipelines.storage.folders import download, stat_if_there
+from data_pipelines.storage.folders import download, files_under, stat_if_there
 from data_pipelines.storage.scratch import scratch_folder
-from data_pipelines.storage.urls import child, file_name, is_remote, shown
+from data_pipelines.storage.urls import child, file_name, is_remote, parent, shown
 from vlp.config.aliases import current_metric
 from vlp.config.recipe import load_recipe
 from vlp.config.recipe_files import flattened, without_secrets
@@ -17,7 +19,7 @@ from vlp.config.run_folder import CHECKPOINT_NAME, RunFolder, location_of, newes
 from vlp.config.schema import Recipe
 from vlp.config.trainer_state import STATE_NAME, TrainerState, read_state
 from vlp.config.validation import checked
-from vlp.evaluation.checkpoint_scores import score_curves
+from vlp.evaluation.checkpoint_scores import WATCHED, CheckpointScores, read_scores, scores_file
 from vlp.hub.folder import CONFIG_NAME, read_provenance
 
 Curve = list[tuple[int, float]]
@@ -37,6 +39,10 @@ class History:
     """By the names in metrics.jsonl. Values that were not finite are left out."""
     result: dict[str, Any]
     """The provenance of the run's model, once it has one."""
+    folder: Path | None = None
+    """None for a remote run."""
+    divergence: str | None = None
+    """Why the trainer is stopping the run, if it has diverged."""
 
     @staticmethod
     def read(name: Path | str) -> "History":
@@ -49,7 +55,7 @@ class History:
         with scratch_folder() as scratch:
             try:
                 history = History._read(_fetched(run, scratch))
-                return replace(history, name=shown(run), curves=history.curves | score_curves(run))
+                return replace(history, name=shown(run), folder=None)._with_watched_scores(run)
             except InputError as error:
                 raise InputError(str(error).replace(str(scratch), shown(run))) from error
 
@@ -76,12 +82,50 @@ class History:
         for name, value in logged(state.start_scores).items():
             if _is_drawable(value):
                 curves[name] = [(0, value), *(point for point in curves.get(name, ()) if point[0])]
-        curves |= score_curves(folder.location(folder.path))
-        return History(folder.shown(folder.path), recipe, state, curves, result)
+        history = History(folder.shown(folder.path), recipe, state, curves, result, folder.path)
+        return history._with_watched_scores(folder.location(folder.path))
+
+    def _with_watched_scores(self, run: str) -> "History":
+        """Adds the main metric of each `vlp eval --watch`, named `WATCHED` + `TITLE/METRIC`."""
+        curves, estimates, chance = dict(self.curves), dict(self.state.estimates), dict(self.state.chance)
+        for scores in _watched_scores(run):
+            metric, name = scores.main_metric, f"{WATCHED}{scores.title}/{scores.main_metric}"
+            for step, scored in sorted(scores.steps.items()):
+                if (value := scored.metrics.get(metric)) is None or not _is_drawable(value):
+                    continue
+                curves.setdefault(name, []).append((step, value))
+                match scored.intervals.get(metric):
+                    case [float(low), float(high)]:
+                        estimates.setdefault(name, []).append((step, value, low, high))
+                if metric in scored.chance:
+                    chance[name] = scored.chance[metric]
+        return replace(self, curves=curves, state=replace(self.state, estimates=estimates, chance=chance))
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has saved its result. A run that goes on moves an earlier one aside."""
+        return bool(self.result)
+
+    @property
+    def has_evaluations(self) -> bool:
+        return bool(self.recipe.train.eval_every and (self.recipe.eval or self.recipe.data.held_out))
 
     @property
     def step(self) -> int:
         return max([self.state.step, *(curve[-1][0] for curve in self.curves.values())])
+
+    @property
+    def samples(self) -> int:
+        return self.step * self.recipe.train.batch_size
+
+    @property
+    def last_loss(self) -> float | None:
+        return self.values("loss")[-1] if "loss" in self.curves else None
+
+    @property
+    def speed(self) -> float | None:
+        """The median of the logged samples a second."""
+        return median(self.values("samples_per_s")) if "samples_per_s" in self.curves else None
 
     @property
     def start_scores(self) -> dict[str, float]:
@@ -101,20 +145,28 @@ class History:
         return {name: value for name, (step, value) in last_points.items() if step == self.scored_step}
 
     @property
-    def main_scores(self) -> list[str]:
-        """The name of each evaluation's first metric."""
-        firsts: dict[str, str] = {}
-        for name in self.scores:
-            firsts.setdefault(evaluation_of(name), name)
-        return list(firsts.values())
-
-    @property
     def settings(self) -> dict[str, Any]:
         """The recipe's values by dotted key, without the secrets in URLs."""
         return flattened(without_secrets(self.recipe.model_dump(mode="json", exclude={"out"})))
 
     def values(self, name: str) -> list[float]:
         return [value for _, value in self.curves.get(name, ())]
+
+    def last_steps_without(self, name: str) -> list[int]:
+        """The logged steps at the run's end at which this metric was not finite."""
+        last_finite = self.curves[name][-1][0] if name in self.curves else 0
+        return [step for step, _ in self.curves.get("lr", ()) if step > last_finite]
+
+    def estimates(self, name: str) -> list[tuple[int, float, float, float]]:
+        """A score's (step, value, low, high), oldest first. Older releases did not keep them."""
+        return [estimate for estimate in self.state.estimates.get(name, ()) if all(map(_is_drawable, estimate))]
+
+    def chance(self, name: str) -> float | None:
+        return chance if _is_drawable(chance := self.state.chance.get(name)) else None
+
+    def evaluation_settings(self, evaluation: str) -> Any:
+        """With the fingerprint of its data."""
+        return self.result.get("evaluations", self.state.start_evaluations).get(evaluation)
 
 
 def logged(scores: dict[str, dict[str, float]]) -> dict[str, float]:
@@ -128,6 +180,12 @@ def logged_name(evaluation: str, metric: str) -> str:
 
 def evaluation_of(logged_name: str) -> str:
     return logged_name.removeprefix(EVAL).rpartition("/")[0]
+
+
+def _watched_scores(run: str) -> Iterator[CheckpointScores]:
+    folder = parent(scores_file(run, "any"))
+    files = [child(folder, name) for name in sorted(files_under(folder)) if name.endswith(".json")]
+    return filter(None, map(read_scores, files))
 
 
 def _fetched(run: str, scratch: Path) -> RunFolder:

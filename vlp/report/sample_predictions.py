@@ -1,6 +1,7 @@
 """Chooses the samples that a run's report shows, and runs its saved models on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from data_pipelines.errors import InputError, first_words
 from data_pipelines.images.decoding import decode
 from data_pipelines.sample import Dataset, Field, Sample
 from data_pipelines.streaming.stream import Stream
+from vlp.config.run_folder import RunFolder
 from vlp.hub.assembly import assemble
 from vlp.hub.folder import WEIGHTS_NAME, read_tensors
 from vlp.model import Model
@@ -32,23 +34,21 @@ class _Section(NamedTuple):
 class SamplePredictions:
     """The panels of the model's family, on samples of the evaluation data or else of the training data."""
 
-    def __init__(self, module: TrainingModule, evaluated: Sequence[Dataset], trained_on: Sequence[Dataset]) -> None:
+    def __init__(self, module: TrainingModule, evaluated: Iterable[Dataset], trained_on: Iterable[Dataset]) -> None:
         """Reads the samples now, and once: by the time a run stops, its data may be out of reach."""
         family = family_of(module.settings)
         self._module = module
         self._sections: list[_Section] = []
         predictor = family.predictor(module)
         sources = [source for source in family.panels if predictor.can(source.ability)]
-        for field in dict.fromkeys(source.field for source in sources):
-            suitable = (dataset for dataset in (*evaluated, *trained_on) if not field or has_field(dataset, field))
-            if dataset := next(suitable, None):
-                origin = f"From {dataset.name}, which the run {'trains' if dataset in trained_on else 'evaluates'} on."
-                try:
-                    samples = _read_samples(dataset, field, predictor.sample_preparer())
-                    field_sources = [source for source in sources if source.field == field]
-                    self._sections.append(_Section(origin, samples, field_sources))
-                except InputError as error:
-                    self._sections.append(_Section(f"No samples to show: {error}", [], []))
+        fields = list(dict.fromkeys(source.field for source in sources))
+        for field, (dataset, use) in _first_with_fields(fields, evaluated, trained_on).items():
+            try:
+                samples = _read_samples(dataset, field, predictor.sample_preparer())
+                origin = f"The samples are from {dataset.name}, which the run {use} on."
+                self._sections.append(_Section(origin, samples, [each for each in sources if each.field == field]))
+            except InputError as error:
+                self._sections.append(_Section(f"No samples to show: {error}", [], []))
 
     def panels(self, folder: Path, device: torch.device, precision: str) -> list[Panel]:
         """Loads the model saved in `folder`, and draws its predictions."""
@@ -63,6 +63,24 @@ class SamplePredictions:
         except Exception as error:  # Such as a GPU with no room for this copy. That must not stop the run.
             panels.append(Panel(f"The predictions could not be drawn: {first_words(error)}"))
         return panels
+
+
+def newest_weights(folder: RunFolder) -> Path | None:
+    """The folder of the run's result, or else of its newest checkpoint."""
+    return next((path for path in (folder.model, *reversed(folder.checkpoints())) if path.exists()), None)
+
+
+def _first_with_fields(
+    fields: Sequence[Field | None], evaluated: Iterable[Dataset], trained_on: Iterable[Dataset]
+) -> dict[Field | None, tuple[Dataset, str]]:
+    """The first data set that has each field, and what the run does on it. It takes no more of them than it must."""
+    candidates = chain(zip(evaluated, repeat("evaluates")), zip(trained_on, repeat("trains")))
+    chosen: dict[Field | None, tuple[Dataset, str]] = {}
+    while len(chosen) < len(fields) and (candidate := next(candidates, None)):
+        for field in fields:
+            if field not in chosen and (not field or has_field(candidate[0], field)):
+                chosen[field] = candidate
+    return {field: chosen[field] for field in fields if field in chosen}
 
 
 def _read_samples(dataset: Dataset, field: Field | None, to_input: Callable[[Sample], Any]) -> list[PanelSample]:

@@ -8,6 +8,7 @@ from itertools import islice
 from data_pipelines.progress import console, one_line
 from data_pipelines.sample import BadSample, count_by_cause
 from vlp import ranks
+from vlp.config.advice import change, lower_lr
 from vlp.config.schema import Recipe
 from vlp.config.trainer_state import TrainerState
 from vlp.train.logs.reporting import say
@@ -45,9 +46,10 @@ class BadSamples:
         total = len(self._recent) * self._batch_size
         if bad <= self._limit * max(total, _MIN_SAMPLES):
             return None
+        higher_limit = min(1.0, float(f"{2 * bad / total:.1g}"))
         return (
-            f"{bad:,} of the last {total:,} samples were bad, past data.max_bad_fraction={self._limit} "
-            f"(so far: {self.summary()}). Mend the data (`vlp inspect` helps) or raise the limit, and run again."
+            f"{bad:,} of the last {total:,} samples were bad (so far: {self.summary()}). Mend the data (`vlp inspect` "
+            f"helps), or allow them with {change('data.max_bad_fraction', higher_limit, self._limit)}, and run again."
         )
 
     def summary(self) -> str:
@@ -70,8 +72,11 @@ class BadSamples:
 class SkippedSteps:
     """Counts consecutive steps with a non-finite gradient, and says when the run has diverged."""
 
-    def __init__(self, last_step: int, fp16: bool) -> None:
-        self._last_step = last_step
+    def __init__(self, recipe: Recipe, fp16: bool) -> None:
+        self._last_step = recipe.train.steps
+        self._remedy = lower_lr(recipe)
+        if fp16:
+            self._remedy += f" or {change('train.precision', 'fp32', 'fp16')}"
         self._limit = _MAX_SKIPS_IN_FP16 if fp16 else _MAX_SKIPS
         self.in_a_row = 0
 
@@ -79,11 +84,16 @@ class SkippedSteps:
         self.in_a_row = 0 if math.isfinite(gradient_norm) else self.in_a_row + 1
         culprit = "gradient" if math.isfinite(loss) else "loss"
         if self.in_a_row:
-            say(f"Warning: step {step:,} was skipped, because its {culprit} is not finite.")
+            remedy = f" If that keeps happening, try {self._remedy}." if self.in_a_row == 1 else ""
+            say(f"Warning: step {step:,} was skipped, because its {culprit} is not finite.{remedy}")
         if self.in_a_row < self._limit and not (step == self._last_step and self.in_a_row > 1 and culprit == "loss"):
             return None
+        return f"The {culprit} was not finite for {self.in_a_row} steps in a row, up to step {step:,}."
+
+    @property
+    def advice(self) -> str:
+        """For a run that has diverged."""
         return (
-            f"The {culprit} was not finite for {self.in_a_row} steps in a row, up to step {step:,}. Lower optim.lr or "
-            "use a wider train.precision, and run again. If its first step fails too, the newest checkpoint had "
-            "already diverged: delete that one."
+            f"Run again with {self._remedy}. If its first step fails too, the newest checkpoint had already diverged: "
+            "delete that one."
         )

@@ -17,6 +17,7 @@ from data_pipelines.streaming.slots import padded_micro_batch_slots
 from data_pipelines.streaming.stream import Stream
 from data_pipelines.streaming.workers import spare_workers
 from vlp import ranks
+from vlp.config.advice import change
 from vlp.config.model import ModelSettings
 from vlp.config.recipe import with_model
 from vlp.config.schema import Recipe
@@ -174,7 +175,8 @@ def cautions(recipe: Recipe, module: TrainingModule, loader: Loader) -> Iterator
             "the training process; for workers, pass DataLoader(data, batch_size=None, num_workers=N)."
         )
     elif samples < loader.stream.batch_size:
-        yield f"Every batch repeats samples. Set train.batch_size to {samples:,} or less."
+        smaller = change("train.batch_size", max(2, samples), loader.stream.batch_size)
+        yield f"Every batch repeats samples, since the data has only {samples:,}. Try {smaller}."
     if ranks.is_first():
         yield from mixing_warnings(
             loader.stream, loader.first_step, range(loader.slots[0].start, loader.slots[-1].stop)
@@ -184,9 +186,20 @@ def cautions(recipe: Recipe, module: TrainingModule, loader: Loader) -> Iterator
             yield (
                 f"The model has live BatchNorm, which sees one micro-batch of every rank: 1/{len(loader.slots)} of the "
                 "batch at a time. The result depends on the number of ranks and on train.micro_batch_size."
+                f"{_norm_advice(recipe, loader)}"
             )
     elif any(norm.training for norm in batch_norms(module.train())):
         yield (
             f"The model has live BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result depends on "
-            "the number of ranks and on train.micro_batch_size."
+            f"the number of ranks and on train.micro_batch_size.{_norm_advice(recipe, loader)}"
         )
+
+
+def _norm_advice(recipe: Recipe, loader: Loader) -> str:
+    """The setting that lets BatchNorm see more of the batch."""
+    if len(loader.slots) > 1:
+        larger = change("train.micro_batch_size", sum(map(len, loader.slots)), len(loader.slots[0]))
+        return f" If memory allows, try {larger}."
+    if (synced := recipe.train.sync_batch_norm) is True:
+        return ""
+    return f" With {change('train.sync_batch_norm', True, synced)}, several ranks act as one."

@@ -16,6 +16,7 @@ from data_pipelines.streaming.batch import Batch
 from data_pipelines.streaming.worker_pool import WorkerLost
 from data_pipelines.streaming.workers import leave_cores_to
 from vlp import ranks
+from vlp.config.advice import change
 from vlp.config.schema import Recipe
 from vlp.encoders.attention import padded_attention
 from vlp.hub.checkpoints.remote import local_model
@@ -120,7 +121,7 @@ class Trainer:
             if self.state.step >= recipe.train.steps:
                 say("That was the last step, so nothing is trained. To train again, give the run another `out`.")
         self._bad_samples = BadSamples(recipe, self.state)
-        self._skipped_steps = SkippedSteps(recipe.train.steps, fp16=launch.precision_of(accelerator) == "fp16")
+        self._skipped_steps = SkippedSteps(recipe, fp16=launch.precision_of(accelerator) == "fp16")
         self._interruption = Interruption()
         self._saver = Saver(self.folder, self.engine, self.module, self.state, recipe.train)
         self._restarted_loader_at = -math.inf
@@ -192,10 +193,16 @@ class Trainer:
                     if self._is_finished:
                         return
                     if self._lost_worker:
-                        self._warn(f"{self._lost_worker} The workers were started again after step {step:,}.")
+                        self._warn_of_lost_worker(step)
                         self._lost_worker, self._restarted_loader_at = None, step
                         self.loader.failures.clear()
                         return
+
+    def _warn_of_lost_worker(self, step: int) -> None:
+        fewer = change("data.workers", self.loader.workers // 2, self.loader.workers)
+        self._warn(
+            f"{self._lost_worker} The workers were started again after step {step:,}. To run fewer, set {fewer}."
+        )
 
     def _can_retry_step(self) -> bool:
         """Other ranks would be left inside a collective, and DeepSpeed cannot take back a part of a step."""
@@ -211,7 +218,8 @@ class Trainer:
                 f"{event}. Run the same command to go on from the last checkpoint, with micro-batches of {smaller:,}."
             )
         self.engine.optimiser.zero_grad()
-        self._warn(f"{event}, and was run again with {smaller:,}.")
+        setting = change("train.micro_batch_size", smaller, "auto")
+        self._warn(f"{event}, and was run again with {smaller:,}. To start at that size, set {setting}.")
 
     def _warn(self, warning: str) -> None:
         """In the terminal and in the report."""
@@ -288,8 +296,8 @@ class Trainer:
         if problem := self._skipped_steps.problem_after(step, values["loss"], values["grad_norm"]):
             self._saver.wait()
             self._note_for_the_report()
-            self._report.update(self._trained, self.state)
-            raise InputError(problem)
+            self._report.update(self._trained, self.state, divergence=problem)
+            raise InputError(f"{problem} {self._skipped_steps.advice}")
 
     def _call_back(self) -> None:
         try:

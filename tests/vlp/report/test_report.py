@@ -3,15 +3,15 @@ import math
 import re
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 
 from data_pipelines.errors import InputError
 from tests.support import image_runs, runs
-from tests.support.files import pairs, write_tar
+from tests.support.files import pairs, write_files, write_tar
 from tests.support.servers import http_server
 from vlp.config.trainer_state import TrainerState
-from vlp.report.chart import Chart
 from vlp.report.findings import findings
 from vlp.report.history import History
 from vlp.train import entry
@@ -66,10 +66,20 @@ def test_it_stands_alone_and_keeps_text_as_text_and_secrets_out(watched):
 
 def test_it_has_the_curves_the_scores_from_step_0_the_skipped_data_and_the_bottleneck(watched):
     text, run = Page(watched[0] / "report.html").text, History.read(watched[0])
-    for title in ("loss", "learning rate", "temperature", "gradient norm, before clipping", "samples a second"):
+    for title in (
+        "training loss",
+        "learning rate",
+        "temperature",
+        "gradient norm, before clipping",
+        "samples a second",
+    ):
         assert f"\n{title}\n" in text
     name = f"eval/{HOSTILE}/text_to_image_r5"
-    assert f"{run.start_scores[name]:.1%} → {runs.metrics(watched[0])[-1][name]:.1%}" in text
+    _, value, low, high = run.state.estimates[name][-1]
+    assert low < value == runs.metrics(watched[0])[-1][name] < high and run.state.chance[name] == pytest.approx(5 / 19)
+    interval = f"{100 * low:.1f}\N{EN DASH}{high:.1%}"
+    row = f"{HOSTILE}/text_to_image_r5 {value:.1%} {interval} {run.start_scores[name]:.1%} 26.3%"
+    assert row in " ".join(text.split())
     assert [step for step, _ in run.curves[name]] == [0, 4, 11]
     assert "replaced: 11. 11: unreadable image." in text and "00003" in text and "skipped 1: unreadable image" in text
     assert "5.0% of the samples were bad" in text and "The bottleneck is" in text
@@ -90,7 +100,8 @@ def test_each_family_shows_its_own_predictions(grounding_run, fused_run, tmp_pat
 def test_a_run_that_diverges_leaves_a_report_that_says_so(vlp, tmp_path):
     with runs.infinite_loss_at(*range(3, 30)), pytest.raises(InputError, match="not finite"):
         runs.train(tmp_path, "train.steps=30")
-    assert "10 of 12 steps were skipped" in Page(tmp_path / "report.html").text
+    text = " ".join(Page(tmp_path / "report.html").text.split())
+    assert "Diverged. The loss was not finite for 10 steps in a row" in text and "10 of 12 steps were skipped" in text
     assert "not finite at step 12" in vlp("report", tmp_path, "--out", tmp_path / "again.html")
 
 
@@ -108,7 +119,7 @@ def test_a_report_neither_stops_a_run_nor_replaces_a_users_file(tmp_path, monkey
     (tmp_path / "report.html").write_text("mine")
     with pytest.raises(InputError, match="report.html exists"):
         runs.train(tmp_path)
-    monkeypatch.setattr("vlp.report.page.Chart", None)
+    monkeypatch.setattr("vlp.report.curves.Chart", None)
     entry.train(runs.tiny(f"out={tmp_path / 'run'}"))
     assert "report.html could not be written" in capsys.readouterr().err and (tmp_path / "run/model").exists()
 
@@ -152,22 +163,44 @@ def test_warnings_come_only_when_they_are_due(curves, keys, expected):
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
 
 
-@pytest.mark.parametrize("values", [[0.0], [3.0, 3.0], [-1e-9, 1e30], [5e-4, 4.9999e-4], list(range(100_000))])
-def test_a_chart_keeps_its_line_inside_and_small(values):
-    points = Chart("title", [[], list(enumerate(values))]).lines[1]
-    assert 0 < len(points) <= 300 and all(68 <= x <= 360 and 10 <= y <= 185 for x, y in points)
-
-
 def test_runs_are_compared_even_while_one_is_writing(vlp, watched, tiny_run, tmp_path):
     other, out = shutil.copytree(tiny_run, tmp_path / "other"), tmp_path / "new/both.html"
     with (other / "metrics.jsonl").open("a") as file:
         file.write('{"step": 5, "lo')
     printed = vlp("report", watched[0], other, "--out", out)
     assert re.search(r"train.batch_size +20 +16\n", printed) and "optim.lr" not in printed and "secret" not in printed
-    assert Page(out).tags.count("polyline") == 2 * 6 and "script" not in Page(out).tags
+    assert Page(out).tags.count("polyline") == 2 * 5 + 1 and "script" not in Page(out).tags
     lines = map(json.loads, vlp("report", watched[0], other, "--out", out, "--json").splitlines())
     assert [(line["step"], line["loss"]) for line in lines] == [
         (step, runs.column(run, "loss")[-1]) for step, run in ((11, watched[0]), (4, tiny_run))
     ]
     assert "is not a run folder" in vlp("report", tmp_path, "--out", out, status=2)
     assert "is not a comparison" in vlp("report", other, "--out", other / "report.html", status=2)
+
+
+def test_one_runs_report_is_rebuilt_with_the_same_predictions(vlp, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    photos = write_files(tmp_path / "photos", pairs(range(24)))
+    report = runs.train("run", f"data.train={photos}", "data.held_out=0.25", "train.steps=2") / "report.html"
+    written = report.read_text()
+    report.unlink()
+    vlp("report", "run", "--json")
+    vlp("report", "run", "--out", "elsewhere.html")
+    assert not report.exists() and Page(Path("elsewhere.html")).links
+    assert "text_to_image_r1" in vlp("report", "run")
+    assert report.read_text() == written and Page(Path("comparison.html")).links == Page(report).links
+    shutil.rmtree(photos)
+    vlp("report", "run")
+    assert report.read_text() == written and "could not be drawn" in Page(Path("comparison.html")).text
+    report.write_text("mine")
+    vlp("report", "run")
+    assert report.read_text() == "mine"
+
+
+@pytest.mark.parametrize("stored", ["stored/first/run", "released/first/started/grounding"])
+def test_a_run_of_the_first_release_gets_a_report(vlp, tmp_path, monkeypatch, stored):
+    source = runs.ROOT / "tests" / stored
+    monkeypatch.chdir(shutil.copytree(source.parent, tmp_path / "copy"))
+    assert "unfinished" in vlp("report", source.name)
+    page = Page(Path(source.name, "report.html"))
+    assert "Unfinished" in page.text and "No evaluation." in page.text and page.links

@@ -70,13 +70,13 @@ def times(*changed, ranks=8, steps=200):
 
 
 def test_a_clearly_slow_rank_is_named_with_its_host():
-    assert slowest_rank(times({"compute": 180}, {"compute": 150})).startswith(
+    assert slowest_rank(times({"compute": 180}, {"compute": 150}), 4).startswith(
         "The slowest rank is 6, on node-1: in the last 200 steps it computed for 900 ms a step, where the others' "
         "median is 500 ms. 1 more rank is slow too."
     )
-    assert "is 1, on node-0: in the last 200 steps it waited for data for 400 ms" in slowest_rank(
-        times({"data": 80}, ranks=2)
-    )
+    waiting = slowest_rank(times({"data": 80}, ranks=2), 4)
+    assert "is 1, on node-0: in the last 200 steps it waited for data for 400 ms" in waiting
+    assert waiting.endswith("try data.workers=8 (now 4).")
 
 
 @pytest.mark.parametrize(
@@ -91,4 +91,4 @@ def test_a_clearly_slow_rank_is_named_with_its_host():
     ],
 )
 def test_a_small_fair_or_shared_delay_names_no_rank(measured):
-    assert slowest_rank(measured) is None
+    assert slowest_rank(measured, 4) is None

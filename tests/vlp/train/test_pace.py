@@ -36,7 +36,7 @@ def test_auto_takes_the_micro_batch_that_fits(tmp_path, tiny_run):
 @pytest.mark.parametrize(
     ("slowed", "share", "advice"),
     [
-        ((Loader, "_micro_batch"), "data_fraction", "The bottleneck is the data. Raise data.workers (now 0)"),
+        ((Loader, "_micro_batch"), "data_fraction", "The bottleneck is the data. Try data.workers=1 (now 0)"),
         ((DualEncoder, "batch_loss"), "compute_fraction", "The bottleneck is computing. Micro-batches run twice"),
     ],
 )
@@ -55,11 +55,27 @@ def test_a_run_names_its_bottleneck(tmp_path, capsys, monkeypatch, slowed, share
 @pytest.mark.parametrize(
     ("keys", "workers", "shares", "advice"),
     [
-        ((), 0, (0.42, 0), "the data. Raise data.workers (now 0)"),
-        ((), 3, (0.15, 0), "the data. Raise data.workers (now 3)"),
-        ((), 7, (0.42, 0), "the data. Its 7 workers have all the spare cores. Give the job more CPU cores"),
-        ((), 0, (0.02, 0.4), "communication. Raise train.batch_size."),
-        (("train.micro_batch_size=auto",), 0, (0.02, 0), "computing. Try train.reduced.image_size"),
+        ((), 0, (0.42, 0), "the data. Try data.workers=1 (now 0)"),
+        ((), 3, (0.15, 0), "the data. Try data.workers=6 (now 3)"),
+        (
+            (),
+            7,
+            (0.42, 0),
+            "the data. With data.workers=7, all the spare cores are in use. Give the job more CPU cores",
+        ),
+        ((), 0, (0.02, 0.4), "communication. Try train.batch_size=32 (now 16)."),
+        (
+            ("train.micro_batch_size=auto",),
+            0,
+            (0.02, 0),
+            "computing. Try smaller images for most of the run: train.reduced.image_size=16 (now 24).",
+        ),
+        (
+            (),
+            0,
+            (0.02, 0),
+            "computing. Micro-batches run twice. If memory allows, try train.micro_batch_size=16 (now 8).",
+        ),
     ],
 )
 def test_the_advice_is_something_that_would_help(tmp_path, monkeypatch, keys, workers, shares, advice):

@@ -5,6 +5,7 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset
+from vlp.config.advice import change, lower_lr
 from vlp.config.model import ModelSettings
 from vlp.config.schema import Recipe
 from vlp.encoders.tokenizer import Tokenizer
@@ -49,9 +50,16 @@ class _SelfSupervisedFamily(Family):
 
     def warnings(self, recipe: Recipe, recent: Mapping[str, float]) -> Iterator[str]:
         if (spread := recent.get("spread", 1)) < _COLLAPSED_SPREAD:
-            yield f"The tower has collapsed: all images get nearly one vector (spread {spread:.3f}). Lower optim.lr."
-        if recent.get("teacher_entropy", 0) > _UNIFORM_ENTROPY:
-            yield "The teacher says the same of every image. Lower model.objective.teacher_temperature."
+            yield (
+                f"The tower has collapsed: all images get nearly one vector (spread {spread:.3f}). "
+                f"Try {lower_lr(recipe)}."
+            )
+        if (entropy := recent.get("teacher_entropy", 0)) > _UNIFORM_ENTROPY:
+            now = recipe.model.model_dump()["objective"]["teacher_temperature"]
+            yield (
+                f"The teacher says the same of every image: its entropy is {entropy:.1%} of the most possible. "
+                f"Try {change('model.objective.teacher_temperature', now / 2, now)}."
+            )
 
 
 @register_family("masked_image")

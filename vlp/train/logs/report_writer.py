@@ -17,7 +17,7 @@ from vlp.modeling.panels import Panel
 from vlp.report.findings import findings
 from vlp.report.history import History
 from vlp.report.page import write_run_report
-from vlp.report.sample_predictions import SamplePredictions
+from vlp.report.sample_predictions import SamplePredictions, newest_weights
 from vlp.train.evaluator import evaluation_precision
 from vlp.train.logs.reporting import say
 
@@ -40,12 +40,12 @@ class ReportWriter:
         self._panels = [Panel("Predictions are drawn after each evaluation, once an hour, and when the run ends.")]
         self._drawn_at = time.monotonic()
 
-    def update(self, recipe: Recipe, state: TrainerState) -> None:
+    def update(self, recipe: Recipe, state: TrainerState, divergence: str | None = None) -> None:
         """With the predictions of the result, or else of the newest checkpoint. All ranks must call this."""
 
         def draw_and_write() -> None:
             self._draw()
-            self.write(recipe, state)
+            self.write(recipe, state, divergence)
 
         ranks.on_first(draw_and_write)
 
@@ -54,11 +54,11 @@ class ReportWriter:
         if ranks.on_first(lambda: time.monotonic() > self._drawn_at + _SECONDS_BETWEEN_PREDICTIONS):
             ranks.on_first(self._draw)
 
-    def write(self, recipe: Recipe, state: TrainerState) -> None:
+    def write(self, recipe: Recipe, state: TrainerState, divergence: str | None = None) -> None:
         """With the predictions drawn last, so it runs no model and suits any thread. Prints the report's warnings."""
         folder = self._folder
         try:
-            history = _up_to(state.step, History.of(folder, recipe, state))
+            history = replace(_up_to(state.step, History.of(folder, recipe, state)), divergence=divergence)
             write_run_report(folder.report, history, self._panels)
             folder.publish(folder.report)
             warnings = findings(history)
@@ -70,7 +70,7 @@ class ReportWriter:
     def _draw(self) -> None:
         assert self._predictions
         folder, self._panels = self._folder, []
-        if newest := next((path for path in (folder.model, *reversed(folder.checkpoints())) if path.exists()), None):
+        if newest := newest_weights(folder):
             try:
                 with folder.reading(newest) as local:
                     self._panels = self._predictions.panels(local, self._device, self._precision)

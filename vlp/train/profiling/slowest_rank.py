@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
+from vlp.config.advice import change
 from vlp.report.findings import SLOWEST_RANK
 
 _MIN_STEPS = 20
@@ -27,8 +28,8 @@ class RankTimes(NamedTuple):
     compute: float
 
 
-def slowest_rank(times: Sequence[RankTimes]) -> str | None:
-    """A warning, or None. `times` are in the order of the ranks."""
+def slowest_rank(times: Sequence[RankTimes], workers: int) -> str | None:
+    """A warning, or None. `times` are in the order of the ranks, and each rank has so many loader `workers`."""
     if len(times) < 2 or times[0].steps < _MIN_STEPS:
         return None
     delays = [(delay, rank, part) for part in _ADVICE for delay, rank in _delays(times, part)]
@@ -42,9 +43,11 @@ def slowest_rank(times: Sequence[RankTimes]) -> str | None:
     doing = "waited for data" if part == "data" else "computed"
     others = len({rank for _, rank, _ in delays}) - 1
     also = f" {others:,} more {'rank is' if others == 1 else 'ranks are'} slow too." if others else ""
+    more_workers = change("data.workers", max(1, 2 * workers), workers)
+    setting = f" If it has cores to spare, try {more_workers}." if part == "data" else ""
     return (
         f"{SLOWEST_RANK} {rank}, on {slow.host}: in the last {slow.steps:,} steps it {doing} for {own:,.0f} ms a step, "
-        f"where the others' median is {usual:,.0f} ms.{also} {_ADVICE[part]}"
+        f"where the others' median is {usual:,.0f} ms.{also} {_ADVICE[part]}{setting}"
     )
 
 

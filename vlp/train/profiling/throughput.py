@@ -8,6 +8,7 @@ from accelerate import Accelerator
 from data_pipelines.streaming.loader import Loader
 from data_pipelines.streaming.workers import available_cores
 from vlp import ranks
+from vlp.config.advice import change
 from vlp.config.schema import Recipe
 from vlp.modeling.module import GlobalBatchLossModule, TrainingModule
 from vlp.train import launch
@@ -20,6 +21,8 @@ from vlp.train.readout import Readout
 _WARM_UP_STEPS, _STEPS_TO_MEASURE = 5, 50
 _RECENT_STEPS = 200  # A rank that turns slow late in a long launch would be lost in the launch's mean.
 _MUCH_WAITING, _MUCH_COMMUNICATION = 0.1, 0.25
+_REDUCED_SIDE, _CONVOLUTIONAL_STRIDE = 0.7, 32  # That side halves the pixels.
+_CACHE_GB = 100
 
 
 class Throughput:
@@ -82,7 +85,7 @@ class Throughput:
         split = "{:.0%} waiting for data, {:.0%} computing, {:.0%} communicating".format(*fractions)
         use = f"{slowest['mfu']:.0%} of the device's matrix rate; {slowest['peak_memory_gb']:.1f} GB at the peak"
         speed = f"{slowest['samples_per_s']:,.1f} samples a second: {split}; {use}."
-        return "\n".join(filter(None, [speed, self._bottleneck(slowest), slowest_rank(times)]))
+        return "\n".join(filter(None, [speed, self._bottleneck(slowest), slowest_rank(times, self.loader.workers)]))
 
     def _recent_times(self) -> RankTimes:
         seconds, data, communication = (
@@ -106,33 +109,61 @@ class Throughput:
         }
 
     def _bottleneck(self, figures: dict[str, float]) -> str:
-        train, on_gpu = self._recipe.train, self._device.type == "cuda"
-        can_grow = len(self.loader.slots) > 1 and train.micro_batch_size != "auto"
         if figures["data_fraction"] > _MUCH_WAITING:
             return f"The bottleneck is the data. {self._data_advice()}"
         if figures["communication_fraction"] > _MUCH_COMMUNICATION:
-            if self._stage < 2:
-                return "The bottleneck is communication. Raise train.batch_size."
-            if len(self.loader.slots) > 1 and not can_grow:  # These stages send in every micro-batch.
-                return "The bottleneck is communication. If memory allows, lower the ZeRO stage to 1."
-            key = "micro_batch_size" if can_grow else "batch_size"
-            return f"The bottleneck is communication. Raise train.{key}, or lower the ZeRO stage."
-        can_reduce = self._can_reduce and not self._recipe.reduced_steps
-        remedies = {
-            "Set train.precision=bf16.": self._precision == "fp32" and hardware.has_fast_bf16(self._device),
-            "Set train.compile=true.": on_gpu and not train.compile,
-            "If memory allows, set train.activation_checkpointing=false.": train.activation_checkpointing,
-            "Micro-batches run twice: if memory allows, raise train.micro_batch_size.": self._replays and can_grow,
-            "Try train.reduced.image_size, which shrinks the images for most of the run.": can_reduce,
-            "Only a smaller model or more devices would help.": True,
-        }
-        return f"The bottleneck is computing. {next(remedy for remedy, applies in remedies.items() if applies)}"
+            return f"The bottleneck is communication. {self._communication_advice()}"
+        return f"The bottleneck is computing. {self._compute_advice()}"
 
     def _data_advice(self) -> str:
-        workers = self.loader.workers
+        workers, cache_gb = self.loader.workers, self._recipe.data.cache_gb
+        more, spare_cores = max(1, 2 * workers), available_cores() - 1
         if any(dataset.reads_at_once > 1 for dataset in self.loader.stream.datasets):
-            return f"Raise data.workers (now {workers}), or set data.cache_gb."
-        more = f"Raise data.workers (now {workers})"
-        if workers and workers >= available_cores() - 1:
-            more = f"Its {workers} workers have all the spare cores. Give the job more CPU cores"
-        return f"{more}, or store smaller images with `vlp pack --resize`."
+            cache = change("data.cache_gb", max(_CACHE_GB, 2 * cache_gb), cache_gb)
+            return f"Try {change('data.workers', more, workers)}, or keep more on disk with {cache}."
+        remedy = f"Try {change('data.workers', min(more, max(1, spare_cores)), workers)}"
+        if workers and workers >= spare_cores:
+            remedy = f"With data.workers={workers}, all the spare cores are in use. Give the job more CPU cores"
+        return f"{remedy}, or store smaller images with `vlp pack --resize`."
+
+    def _communication_advice(self) -> str:
+        size = self._recipe.train.batch_size
+        larger_batch = change("train.batch_size", 2 * size, size)
+        if self._stage < 2:
+            return f"Try {larger_batch}."
+        lower_stage = f"ZeRO stage 1 (now {self._stage})"  # The higher stages send in every micro-batch.
+        if len(self.loader.slots) == 1:
+            return f"If memory allows, try {larger_batch}, or {lower_stage}."
+        larger = self._larger_micro_batch()
+        return f"If memory allows, try {f'{larger}, or ' if larger else ''}{lower_stage}."
+
+    def _compute_advice(self) -> str:
+        train = self._recipe.train
+        if self._precision == "fp32" and hardware.has_fast_bf16(self._device):
+            return f"Try {change('train.precision', 'bf16', 'fp32')}."
+        if self._device.type == "cuda" and not train.compile:
+            return f"Try {change('train.compile', True, False)}."
+        if train.activation_checkpointing:
+            return f"If memory allows, try {change('train.activation_checkpointing', False, True)}."
+        if self._replays and (larger := self._larger_micro_batch()):
+            return f"Micro-batches run twice. If memory allows, try {larger}."
+        if smaller := self._smaller_images():
+            return f"Try smaller images for most of the run: {smaller}."
+        return "Only a smaller model or more devices would help."
+
+    def _larger_micro_batch(self) -> str | None:
+        size, slots = self._recipe.train.micro_batch_size, self.loader.slots
+        if len(slots) == 1 or size == "auto":
+            return None
+        # Only with one micro-batch does nothing run twice.
+        return change("train.micro_batch_size", sum(map(len, slots)), len(slots[0]))
+
+    def _smaller_images(self) -> str | None:
+        model = self._recipe.model
+        if not self._can_reduce or self._recipe.reduced_steps or model.preprocess.resize == "patches":
+            return None
+        stride = getattr(model.image, "patch_size", None) or _CONVOLUTIONAL_STRIDE
+        side = round(_REDUCED_SIDE * model.preprocess.size / stride) * stride
+        if not 0 < side < model.preprocess.size:
+            return None
+        return change("train.reduced.image_size", side, model.preprocess.size)
