@@ -61,14 +61,14 @@ def create_app(
         """What this server can do. It needs no API key, and also answers HEAD."""
         return state
 
-    schema, examples = app.openapi(), field_examples(predictor)
-    mend_request_bodies(schema, examples)
+    schema = app.openapi()
+    mend_request_bodies(schema, predictor)
     app.openapi = lambda: schema  # type: ignore[method-assign]
     settings = state.model_dump() | {
         "needsKey": bool(api_key),
         "readsText": predictor.can(EmbedsTexts),
         "indexSize": None if index is None else len(index),
-        "examples": examples,
+        "examples": field_examples(predictor),
         "maxBytes": MAX_BODY_BYTES,
         "maxBoxes": MAX_BOXES,
     }

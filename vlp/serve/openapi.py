@@ -3,7 +3,7 @@
 from typing import Any
 
 from data_pipelines.sample import DEFAULT_TEMPLATE
-from vlp.modeling.abilities import Grounds, PredictsClasses
+from vlp.modeling.abilities import EmbedsTexts, Grounds, PredictsClasses
 
 Schema = dict[str, Any]
 
@@ -24,12 +24,15 @@ def field_examples(predictor: Any) -> dict[str, Any]:
     return examples
 
 
-def mend_request_bodies(schema: Schema, examples: dict[str, Any]) -> None:
+def mend_request_bodies(schema: Schema, predictor: Any) -> None:
     """Changes `schema` in place."""
+    examples = field_examples(predictor)
     for operations in schema["paths"].values():
         content = operations.get("post", {}).get("requestBody", {}).get("content", {})
         for media_type, body in content.items():
             fields = resolved(schema, body["schema"])["properties"]
+            if not predictor.can(EmbedsTexts):  # Such a model searches by image alone.
+                fields.pop("text", None)
             for name, field in fields.items():
                 _drop_null(field)
                 if name in examples and "default" not in field:

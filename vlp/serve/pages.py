@@ -22,7 +22,7 @@ _INSIDE_A_RUN = re.compile(r"model|checkpoints|step-\d+")
 
 def page_router(name: str, settings: dict[str, Any], schema: Schema) -> APIRouter:
     """`settings` go to the page's script, which so needs no request to start."""
-    values = {"model_name": public_name(name), "settings": settings}
+    values: dict[str, Any] = {"model_name": public_name(name), "settings": settings}
     try_page = render_page("vlp.serve", "try.html", **values)
     docs_page = render_page(
         "vlp.serve",

@@ -101,3 +101,12 @@ def test_an_index_that_the_model_did_not_make_stops_the_command(vlp, grounding_r
     assert "other weights" in vlp("serve", STORED / "run", "--index", index, "--port=0", status=2)
     assert "cannot embed" in vlp("serve", grounding_run, "--index", index, "--port=0", status=2)
     assert "No such file" in vlp("serve", grounding_run, "--index", "gone.parquet", status=2)
+
+
+def test_a_model_with_no_text_encoder_searches_by_image_alone(vlp, tmp_path):
+    dino = STORED.parents[1] / "released/first/started/dino"
+    vlp("embed", dino, write_files(tmp_path / "photos", {"1.jpg": jpeg(1)}), index := tmp_path / "a.parquet")
+    client = client_of(dino, index)
+    assert shows(nearest(client, 1), 1)
+    assert "cannot embed texts" in client.post("/search", data={"text": "a ring"}).json()["detail"]
+    assert 'name="image"' in client.get("/docs").text and 'name="text"' not in client.get("/docs").text
