@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+MIN_IOU = 0.5
+"""The least IoU with a true box at which a predicted one counts as right."""
 _TINY = 1e-12
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from data_pipelines.errors import InputError
+from data_pipelines.fields.box_drawing import Font, font_of
 from data_pipelines.outputs import (
     FileKind,
     PathName,
@@ -19,9 +20,10 @@ from data_pipelines.outputs import (
     writing_file,
 )
 from data_pipelines.pages import write_page
+from data_pipelines.progress import one_line
 
-_MAX_WIDTH, _CELL_SIDE, _GAP = 1920, 224, 8
-_CAPTION_LINES, _LINE_HEIGHT, _CHARACTER_WIDTH = 3, 15, 6.2
+_MAX_WIDTH, _CELL_SIDE, _GAP = 1960, 224, 8
+_CAPTION_LINES, _MIN_FONT_SIZE = 3, 12
 
 _MARK = "Contact sheet"
 _SHEET = FileKind.opening_with(
@@ -42,15 +44,17 @@ def sheet_path(path: Path, inputs: Iterable[PathName] = ()) -> Path:
     return output_file(path, _SHEET, inputs)
 
 
-def as_cell(image: Image.Image, side: int) -> Image.Image:
+def _as_cell(image: Image.Image, side: int) -> Image.Image:
     """Enlarged without smoothing, to show how few pixels a small model gets."""
-    return image.resize((side, side), Image.Resampling.NEAREST if image.width < side else Image.Resampling.LANCZOS)
+    zoom = side / max(image.size)
+    size = max(1, round(image.width * zoom)), max(1, round(image.height * zoom))
+    return image.resize(size, Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.LANCZOS)
 
 
-def write_sheet(path: Path, images: Sequence[Captioned], side: int = _CELL_SIDE) -> None:
-    """The path's suffix chooses the format. `side` is that of a cell, in pixels."""
+def write_sheet(path: Path, images: Sequence[Captioned], side: int = _CELL_SIDE, title: str = "Samples") -> None:
+    """The path's suffix chooses the format. `side` is that of a cell, in pixels. Only a page has a `title`."""
     if path.suffix.lower() == ".html":
-        write_page(path, _SHEET, "sheet", "data_pipelines", "contact_sheet.html", images=images, side=side)
+        write_page(path, _SHEET, "sheet", "data_pipelines", "contact_sheet.html", images=images, side=side, title=title)
         return
     with writing_file(path, _SHEET) as scratch:
         if path.suffix.lower() == ".png":
@@ -62,15 +66,30 @@ def write_sheet(path: Path, images: Sequence[Captioned], side: int = _CELL_SIDE)
 
 
 def _draw_grid(images: Sequence[Captioned], side: int) -> Image.Image:
-    step_x, step_y = side + _GAP, side + _CAPTION_LINES * _LINE_HEIGHT + 2 * _GAP
+    font_size = max(_MIN_FONT_SIZE, side // 32)
+    font, line_height = font_of(font_size), font_size + 3
+    captions = [_wrapped(caption, font, side) for _, caption in images]
+    step_x, step_y = side + _GAP, side + max(map(len, captions)) * line_height + 2 * _GAP
     columns = min(len(images), _MAX_WIDTH // step_x)
     rows = math.ceil(len(images) / columns)
     sheet = Image.new("RGB", (columns * step_x + _GAP, rows * step_y + _GAP), "white")
     pen = ImageDraw.Draw(sheet)
-    for number, (image, caption) in enumerate(images):
+    for number, ((image, _), lines) in enumerate(zip(images, captions, strict=True)):
         x, y = number % columns * step_x + _GAP, number // columns * step_y + _GAP
-        sheet.paste(as_cell(image, side), (x, y))
-        lines = textwrap.wrap(caption[:500], int(side / _CHARACTER_WIDTH), max_lines=_CAPTION_LINES, placeholder=" ...")
+        cell = _as_cell(image, side)
+        sheet.paste(cell, (x, y))
         for line, text in enumerate(lines):
-            pen.text((x, y + side + 3 + line * _LINE_HEIGHT), text, "black", font_size=12)
+            pen.text((x, y + cell.height + 3 + line * line_height), text, "black", font)
     return sheet
+
+
+def _wrapped(caption: str, font: Font, width: int) -> list[str]:
+    """Each of the caption's first few lines, wrapped to a few lines of at most `width` pixels."""
+    wrapped = []
+    for line in caption.split("\n")[:_CAPTION_LINES]:
+        for characters in range(width // 5, 4, -2):
+            pieces = textwrap.wrap(one_line(line[:500]), characters, max_lines=_CAPTION_LINES, placeholder=" ...")
+            if all(font.getlength(piece) <= width for piece in pieces):
+                break
+        wrapped += pieces
+    return wrapped

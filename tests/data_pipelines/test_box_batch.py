@@ -12,7 +12,7 @@ from data_pipelines.transforms.augment import Augment
 from data_pipelines.transforms.preprocess import Preprocess
 from grounding.prompts import random_prompt
 from tests.support.files import encoded
-from vlp.families.grounding.collator import _safe_augment, box_example
+from vlp.families.grounding.collator import box_example, safe_augment
 
 SIZE = 96
 
@@ -79,7 +79,7 @@ def test_words_for_a_place_stop_crops_but_not_flips():
 )
 def test_only_whole_words_of_position_hold_augmentation_back(kept, texts):
     for text in texts:
-        augment = _safe_augment(Augment(crop_area=0.2, flip=True), text)
+        augment = safe_augment(Augment(crop_area=0.2, flip=True), text)
         assert (augment.crop_area < 1, augment.flip) == ("crop" in kept, "flip" in kept), text
 
 

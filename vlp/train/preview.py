@@ -24,14 +24,15 @@ def draw_preview(path: Path, dataset: Dataset, recipe_name: str | None) -> None:
     recipe = load_recipe(recipe_name or _DEFAULT_RECIPE)
     count = min(_SAMPLES, sum(dataset.counts))
     stream = Stream([(dataset, 1)], recipe.seed, count)
+    title = f"{count:,} of the {sum(dataset.counts):,} samples of {dataset.name}"
     families = [family_of(recipe.model)] if recipe_name else FAMILIES.all().values()
     for family in families:
         if preview := family.preview(recipe if recipe_name else None, dataset):
             draw, side = preview
-            return write_sheet(path, stream.read(1, range(count), draw)[0], side)
+            return write_sheet(path, stream.read(1, range(count), draw)[0], side, title)
     shows_text = recipe.model.tokenizer_settings if recipe_name else any(has_field(dataset, field) for field in _TEXTS)
     draw = partial(_with_caption if shows_text else _with_key, recipe.model.preprocess, recipe.data.augment)
-    write_sheet(path, stream.read(1, range(count), draw)[0])
+    write_sheet(path, stream.read(1, range(count), draw)[0], title=title)
 
 
 def _with_key(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:
@@ -43,6 +44,6 @@ def _with_caption(preprocess: Preprocess, augment: Augment, sample: Sample, rand
         sample.require("captions")
     image = preprocess.to_image(augment(sample.image, preprocess, random))
     if sample.captions:
-        return image, random_caption(sample, random)
+        return image, f"{sample.key}\n{random_caption(sample, random)}"
     query = random.choice(sample.queries)
-    return image, f"{query.text} {query.answers[0]}"
+    return image, f"{sample.key}\n{query.text} {query.answers[0]}"

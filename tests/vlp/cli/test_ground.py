@@ -119,7 +119,7 @@ def test_eval_scores_a_grounding_model_and_reports(vlp, grounding_run, instances
 @pytest.mark.parametrize("recipe", [(), ("--recipe", GROUNDING)], ids=["no recipe", "cropped and mirrored"])
 def test_the_contact_sheet_draws_each_box_around_its_object(vlp, instances, tmp_path, recipe):
     vlp("inspect", instances, "--sheet", tmp_path / "sheet.png", *recipe)
-    cell = np.asarray(Image.open(tmp_path / "sheet.png"), int)[8:368, 8:368]
+    cell = np.asarray(Image.open(tmp_path / "sheet.png"), int)[8 : 8 + (480 if recipe else 240), 8:488]
     coloured, black = np.ptp(cell, axis=2) > 100, cell.max(2) < 100
     black[: black.sum(1).argmax() - 1] = False  # The label's lettering.
     for axis in (0, 1):
@@ -127,7 +127,7 @@ def test_the_contact_sheet_draws_each_box_around_its_object(vlp, instances, tmp_
         assert abs(frame[-1] - slab[-1]) < 12
     assert abs(coloured.any(0).argmax() - black.any(0).argmax()) < 12
     vlp("inspect", instances, "--sheet", tmp_path / "sheet.html", *recipe)
-    assert ">&lt;b&gt;slab&lt;/b&gt;</figcaption>" in (tmp_path / "sheet.html").read_text()
+    assert ">a.png\n1 box: &lt;b&gt;slab&lt;/b&gt;</figcaption>" in (tmp_path / "sheet.html").read_text()
 
 
 def test_recipes_are_listed_in_columns(vlp, tmp_path, monkeypatch):

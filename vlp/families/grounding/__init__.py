@@ -6,16 +6,17 @@ from random import Random
 from typing import Any, cast
 
 from data_pipelines.dataset.opening import has_field, has_only_labels, require_field
+from data_pipelines.fields.box_drawing import PAGE_SIDE
 from data_pipelines.sample import Dataset, Sample
 from data_pipelines.tools.contact_sheet import Captioned
-from data_pipelines.transforms.augment import Augment
-from data_pipelines.transforms.preprocess import Preprocess
+from vlp.config.advice import change
 from vlp.config.schema import Recipe
 from vlp.families.grounding import owlvit
 from vlp.families.grounding.detr_layout import start_from_detr, takes_detrs_backbone
 from vlp.families.grounding.model import GroundingModel
-from vlp.families.grounding.panels import PREVIEW_SIDE, box_panels, preview_sample
+from vlp.families.grounding.panels import box_panels
 from vlp.families.grounding.predictor import GroundingPredictor
+from vlp.families.grounding.preview import augmented_sample, stored_sample
 from vlp.families.grounding.settings import GroundingLoss, GroundingSettings
 from vlp.modeling.abilities import Grounds
 from vlp.modeling.family import Family, register_family
@@ -48,7 +49,11 @@ class GroundingFamily(Family):
 
     def warnings(self, recipe: Recipe, recent: Mapping[str, float]) -> Iterator[str]:
         if lost := recent.get("lost_spans"):
-            advice = "Shorten them." if recipe.init else "Raise model.tokenizer.length, or lower model.phrases."
+            model = cast(GroundingSettings, recipe.model)
+            length = model.tokenizer.length
+            advice = f"The model of `init` reads {length} tokens. Shorten the captions."
+            if not recipe.init:
+                advice = f"Try {change('model.tokenizer.length', 2 * length, length)}."
             yield f"{lost:,.0f} phrases lost their boxes to the token limit. {advice}"
 
     def preview(
@@ -56,8 +61,5 @@ class GroundingFamily(Family):
     ) -> tuple[Callable[[Sample, Random], Captioned], int] | None:
         if recipe:
             require_field(dataset, "boxes", "a grounding recipe")
-            return partial(preview_sample, cast(GroundingSettings, recipe.model), recipe.data.augment), PREVIEW_SIDE
-        if not has_field(dataset, "boxes"):
-            return None
-        settings = GroundingSettings(preprocess=Preprocess(size=PREVIEW_SIDE, resize="squash"))
-        return partial(preview_sample, settings, Augment()), PREVIEW_SIDE
+            return partial(augmented_sample, recipe.model.preprocess, recipe.data.augment), PAGE_SIDE
+        return (stored_sample, PAGE_SIDE) if has_field(dataset, "boxes") else None

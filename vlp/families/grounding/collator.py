@@ -56,13 +56,13 @@ def box_example(sample: Sample, random: Random, preprocess: Preprocess, augment:
         raise UnusableSample("no phrase", "no box has words or a class, and no phrase is absent")
     indices = sorted({index for of_phrase in labelled_prompt.box_indices for index in of_phrase})
     xyxy = [clipped((sample.boxes or ())[index].xyxy, *size) for index in indices]
-    pixels, moved = _safe_augment(augment, labelled_prompt.prompt.text).with_boxes(image, xyxy, preprocess, random)
+    pixels, moved = safe_augment(augment, labelled_prompt.prompt.text).with_boxes(image, xyxy, preprocess, random)
     return BoxExample(
         sample.key, pixels, labelled_prompt, dict(zip(indices, moved, strict=True)), random.getrandbits(62)
     )
 
 
-def _safe_augment(augment: Augment, text: str) -> Augment:
+def safe_augment(augment: Augment, text: str) -> Augment:
     """Without what would make `text` untrue: a flip falsifies "left", and a crop "leftmost"."""
     sided = may_name_side(text)
     placed = sided or may_name_place(text)

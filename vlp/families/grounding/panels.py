@@ -1,65 +1,66 @@
-"""Draws boxes: the data's and the model's in a run's report, and a training sample in `vlp inspect`."""
+"""The panel of a grounding run's report: each phrase's best box, beside the true one."""
 
 from collections.abc import Iterator, Sequence
-from random import Random
 
-from PIL import Image, ImageOps
+import torch
 
-from data_pipelines.fields.box_drawing import LabelledBox, draw_boxes
-from data_pipelines.sample import Sample
-from data_pipelines.tools.contact_sheet import Captioned, as_cell
-from data_pipelines.transforms.augment import Augment
-from vlp.families.grounding.collator import box_example
-from vlp.families.grounding.settings import GroundingSettings
+from data_pipelines.fields.box_drawing import PAGE_SIDE, page_picture, predicted_box, true_box
+from data_pipelines.fields.boxes import box_names, clipped
+from data_pipelines.tools.contact_sheet import Captioned
+from grounding.boxes import MIN_IOU, iou
 from vlp.modeling.abilities import Grounds
-from vlp.modeling.panels import LARGE_CELLS, LARGE_SIDE, Panel, PanelSample, pixels_of
+from vlp.modeling.panels import Panel, PanelSample, pixels_of
+from vlp.modeling.predictions import Detection
 
-PREVIEW_SIDE = 360  # Labels need room.
-_PHRASES = 3
+_IMAGES, _PHRASES_PER_IMAGE = 4, 2
 
 
 def box_panels(predictor: Grounds, samples: Sequence[PanelSample]) -> Iterator[Panel]:
-    samples = samples[:LARGE_CELLS]
-    true_boxes = [list(_true_boxes(item.sample)) for item in samples]
-    phrases = [
-        predictor.fitting([*list(dict.fromkeys(box.phrase for box in boxes))[:_PHRASES], *item.sample.absent[:1]])
-        for item, boxes in zip(samples, true_boxes, strict=True)
-    ]
-    detections = predictor.ground(pixels_of(samples), [item.size for item in samples], phrases, threshold=None)
-    predicted = [[LabelledBox(box.phrase, box.box, box.score) for box in of_image] for of_image in detections]
-    data_title = "The data's boxes"
-    if any(item.sample.boxes_by_model for item in samples):
-        data_title += ", which are model-labelled"
-    model_title = f"The model's boxes that score at least {predictor.threshold:g}"
-    for title, boxes in ((data_title, true_boxes), (model_title, predicted)):
-        yield Panel(title, list(map(_with_boxes, samples, boxes, phrases)), LARGE_SIDE)
+    """A picture for each phrase. Its best box is drawn at any score: early in a run, none passes the threshold."""
+    samples = samples[:_IMAGES]
+    targets = [_boxes_by_phrase(item) for item in samples]
+    phrases = [predictor.fitting(list(of_image))[:_PHRASES_PER_IMAGE] for of_image in targets]
+    for item, of_image in zip(samples, phrases, strict=True):
+        if absent := predictor.fitting(item.sample.absent[:1]):
+            of_image += absent
+            break
+    detections = predictor.ground(pixels_of(samples), [item.size for item in samples], phrases, threshold=0)
+    pictures = []
+    for item, asked, true_boxes, best_first in zip(samples, phrases, targets, detections, strict=True):
+        for phrase in asked:
+            best = next((detection for detection in best_first if detection.phrase == phrase), None)
+            pictures.append(_picture(item, phrase, true_boxes.get(phrase, []), best, predictor.threshold))
+    origin = ", which are model-labelled," if any(item.sample.boxes_by_model for item in samples) else ""
+    yield Panel(
+        f"The data's boxes{origin} are green and dashed. The model's best box for each phrase is pink, with its score. "
+        f"It is right if its IoU with a true box is at least {MIN_IOU:g}."
+    )
+    yield Panel("The model's boxes", pictures, PAGE_SIDE)
 
 
-def preview_sample(model: GroundingSettings, augment: Augment, sample: Sample, random: Random) -> Captioned:
-    """The caption is the whole text that the model is asked, so it also holds the phrases that have no box."""
-    example = box_example(sample, random, model.preprocess, augment, model.phrases)
-    (text, spans), box_indices = example.labelled_prompt
-    boxes = [
-        LabelledBox(text[start:end], [edge * PREVIEW_SIDE for edge in example.xyxy[index]])
-        for (start, end), indices in zip(spans, box_indices, strict=True)
-        for index in indices
-    ]
-    image = as_cell(Image.fromarray(example.image.numpy()), PREVIEW_SIDE)
-    return draw_boxes(image, boxes, least_side=PREVIEW_SIDE), text
+def _boxes_by_phrase(item: PanelSample) -> dict[str, list[Sequence[float]]]:
+    boxes: dict[str, list[Sequence[float]]] = {}
+    for box in item.sample.boxes or ():
+        if not box.crowd:
+            for phrase in box_names(item.sample, box):
+                boxes.setdefault(phrase, []).append(clipped(box.xyxy, *item.size))
+    return boxes
 
 
-def _true_boxes(sample: Sample) -> Iterator[LabelledBox]:
-    for box in (box for box in sample.boxes or () if not box.crowd):
-        yield from (LabelledBox(sample.captions[caption][start:end], box.xyxy) for caption, start, end in box.spans)
-        if box.label is not None and sample.classes:
-            yield LabelledBox(sample.classes[box.label], box.xyxy)
+def _picture(
+    item: PanelSample, phrase: str, targets: Sequence[Sequence[float]], best: Detection | None, threshold: float
+) -> Captioned:
+    boxes = [predicted_box("", best.box, best.score)] if best else []
+    boxes += [true_box("true", xyxy) for xyxy in targets]
+    return page_picture(item.thumbnails[0], boxes, item.size), f"“{phrase}”\n{_outcome(targets, best, threshold)}"
 
 
-def _with_boxes(item: PanelSample, boxes: Sequence[LabelledBox], phrases: Sequence[str]) -> Captioned:
-    image = ImageOps.contain(item.thumbnails[0], (LARGE_SIDE, LARGE_SIDE))
-    zoom = image.width / item.size[0]
-    scaled = [box._replace(xyxy=[zoom * edge for edge in box.xyxy]) for box in boxes if box.phrase in phrases]
-    note = f"Asked for: {'; '.join(phrases)}"
-    if not scaled:
-        note += "\nNo box."
-    return draw_boxes(image, scaled, phrases, least_side=1), note
+def _outcome(targets: Sequence[Sequence[float]], best: Detection | None, threshold: float) -> str:
+    if best is None:
+        return "All the model's boxes are empty, or score 0."
+    passes = best.score >= threshold
+    score = f"{best.score:.3g}" + ("" if passes else f", under the threshold of {threshold:g}")
+    if not targets:
+        return f"{'Wrong' if passes else 'Right'}: it is absent, and the best box scores {score}."
+    overlap = float(iou(torch.tensor([best.box]), torch.tensor(targets).float()).max())
+    return f"{'Right' if overlap >= MIN_IOU else 'Wrong'} box: IoU {overlap:.2f}. It scores {score}."

@@ -1,0 +1,66 @@
+"""Draws a sample with all its boxes, for `vlp inspect --sheet`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+
+from data_pipelines.fields.box_drawing import LabelledBox, page_picture
+from data_pipelines.fields.boxes import box_names, check_boxes, clipped, scaled
+from data_pipelines.images.decoding import as_viewed, open_image, upright_size
+from data_pipelines.sample import Box, Sample
+from data_pipelines.tools.contact_sheet import Captioned
+from data_pipelines.transforms.augment import Augment
+from data_pipelines.transforms.preprocess import Preprocess
+from vlp.families.grounding.collator import safe_augment
+
+_MAX_ABSENT_CLASSES_NAMED = 8
+
+
+def stored_sample(sample: Sample, _: Random) -> Captioned:
+    """The whole image, in its own shape."""
+    boxes = _checked_boxes(sample)
+    return page_picture(as_viewed(open_image(sample.image)), _labelled(sample, boxes)), _caption(sample)
+
+
+def augmented_sample(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:
+    """The model's input, after a crop and flip that leave all the sample's phrases true."""
+    boxes = _checked_boxes(sample)
+    phrases = [name for box in boxes for name in box_names(sample, box)]
+    augment = safe_augment(augment, ". ".join([*sample.captions, *phrases, *sample.absent]))
+    pixels, moved = augment.with_boxes(open_image(sample.image), [box.xyxy for box in boxes], preprocess, random)
+    image = preprocess.to_image(pixels)
+    boxes = scaled((box._replace(xyxy=xyxy) for box, xyxy in zip(boxes, moved, strict=True)), *image.size)
+    return page_picture(image, _labelled(sample, boxes)), _caption(sample)
+
+
+def _checked_boxes(sample: Sample) -> Sequence[Box]:
+    sample.require("boxes")
+    size = upright_size(open_image(sample.image))
+    check_boxes(sample, *size)
+    return [box._replace(xyxy=clipped(box.xyxy, *size)) for box in sample.boxes or ()]
+
+
+def _labelled(sample: Sample, boxes: Sequence[Box]) -> list[LabelledBox]:
+    """A box has its first name, and the caption has the others. The largest come first, as they get the labels."""
+    by_size = sorted(boxes, key=lambda box: (box.xyxy[0] - box.xyxy[2]) * (box.xyxy[3] - box.xyxy[1]))
+    return [LabelledBox(_names(sample, box)[0], box.xyxy, dashed=box.crowd) for box in by_size]
+
+
+def _names(sample: Sample, box: Box) -> list[str]:
+    return [f"{name} (crowd)" if box.crowd else name for name in box_names(sample, box) or ["(no name)"]]
+
+
+def _caption(sample: Sample) -> str:
+    """The file's name, what the boxes hold, and what is absent, each on its own line."""
+    boxes = sample.boxes or ()
+    counts = Counter(" / ".join(_names(sample, box)) for box in boxes)
+    listed = "; ".join(f"{names} ({count})" if count > 1 else names for names, count in counts.most_common())
+    noun = ("model-labelled " if sample.boxes_by_model else "") + ("box" if len(boxes) == 1 else "boxes")
+    lines = [sample.key, f"{len(boxes)} {noun}: {listed}" if boxes else "No box."]
+    present = {sample.classes[box.label] for box in boxes if box.label is not None}
+    absent_classes = [name for name in sample.classes if name not in present]
+    if len(absent_classes) > _MAX_ABSENT_CLASSES_NAMED:
+        absent_classes = [f"{'the other' if present else 'all'} {len(absent_classes):,} classes"]
+    if absent := [*sample.absent, *absent_classes]:
+        lines.append(f"Absent: {'; '.join(absent)}")
+    return "\n".join(lines)
