@@ -70,7 +70,7 @@ def eval(
     from data_pipelines.streaming.workers import spare_workers
     from vlp import load
     from vlp.evaluation.comparison import Comparison
-    from vlp.evaluation.report import EVALUATION_REPORT
+    from vlp.evaluation.report.page import EVALUATION_REPORT
     from vlp.evaluation.watching import Watcher, watched_run
     from vlp.modeling.abilities import EmbedsTexts, Matches, first_ability
 
@@ -138,7 +138,7 @@ def _follow(watcher: "Watcher", as_json: bool, prints: bool) -> None:
 
 def _show(scored: "list[ModelScores]", as_json: bool, report: Path | None) -> None:
     from vlp.evaluation.comparison import table
-    from vlp.evaluation.report import write_report
+    from vlp.evaluation.report.page import write_report
 
     if as_json:
         for scores in scored:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
+from data_pipelines.fields.box_drawing import LabelledBox
 from vlp.config.aliases import with_released_metrics
 from vlp.config.metrics import higher_is_better
+from vlp.evaluation.confusion import Confusion
 from vlp.evaluation.intervals import Estimate
 
 MISTAKES_SHOWN = 24
@@ -19,16 +19,9 @@ class Mistake(NamedTuple):
     place: tuple[int, int]
     """The image's (part, position) in its data set."""
     note: str
-
-
-class Confusion(NamedTuple):
-    """Each image's true and predicted class, for a confusion matrix."""
-
-    names: Sequence[str]
-    labels: Tensor
-    """(N,)"""
-    predictions: Tensor
-    """(N,)"""
+    boxes: Sequence[LabelledBox] = ()
+    """The true and predicted boxes that show it."""
+    heading: str = "The worst mistakes"
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,7 @@ class Result:
     protocol: dict[str, Any]
     """What was counted, and how."""
     mistakes: Sequence[Mistake] = ()
-    """The worst first."""
+    """In the order in which a report shows them."""
     confusion: Confusion | None = None
     chance: dict[str, float] = field(default_factory=dict)
     """The expected score of random guessing, for each metric that has one."""
@@ -52,6 +45,11 @@ class Result:
     def metrics(self) -> dict[str, float]:
         """Fractions, but for `loss` and `cider`."""
         return {name: estimate.value for name, estimate in self.estimates.items()}
+
+    @property
+    def main_metric(self) -> str:
+        """A suite's mean, or else the first."""
+        return "mean" if "mean" in self.estimates else next(iter(self.estimates))
 
     @property
     def intervals(self) -> dict[str, list[float]]:

@@ -73,8 +73,7 @@ class Watcher:
         scored = self._comparison.run(shown(checkpoint), model, spare_workers(model.device))
         if earlier:  # The run went back, so its later scores are of steps that it has given up.
             self._scores.steps = {number: kept for number, kept in self._scores.steps.items() if number < step}
-        metrics = scored.result.metrics
-        self._scores.main_metric = "mean" if "mean" in metrics else next(iter(metrics))
+        self._scores.main_metric = scored.result.main_metric
         self._scores.steps[step] = ScoredCheckpoint(training=training, **scored.result.to_json())
         ranks.on_first(lambda: write_scores(self.file, self._scores))
         return scored

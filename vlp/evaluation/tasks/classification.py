@@ -9,11 +9,12 @@ from torch import Tensor
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset
 from vlp.evaluation import chance
+from vlp.evaluation.confusion import Confusion
 from vlp.evaluation.evaluators.embedding import EmbeddedDataset, EmbeddingEvaluator, logit_columns
 from vlp.evaluation.evaluators.per_sample import PerSampleEvaluator
 from vlp.evaluation.intervals import mean_per_class, proportion
 from vlp.evaluation.ranking import best_matches, best_ranks
-from vlp.evaluation.result import MISTAKES_SHOWN, Confusion, Mistake, Result
+from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
 from vlp.evaluation.task import Task, TaskData, TaskScorer
 from vlp.evaluation.tasks import multi_label
 from vlp.modeling.abilities import Ability, EmbedsTexts, Matches, PredictsClasses, require
@@ -74,7 +75,12 @@ def score(embedded: EmbeddedDataset, classes: Tensor, names: Sequence[str], imag
     firsts, earlier_duplicates = _duplicate_classes(names, classes)
     label_ranks = best_ranks(images, firsts[labels], classes, firsts, embedded.device) + earlier_duplicates[labels]
     predictions, margins = best_matches(images, classes, labels, embedded.device)
-    worst = [number for number in margins.argsort(descending=True)[:MISTAKES_SHOWN].tolist() if margins[number] > 0]
+    confusion = Confusion(names, labels, predictions)
+    notes = {
+        image: f"Is: {names[int(labels[image])]}\nTaken for: {names[int(predictions[image])]}"
+        for image in confusion.examples(margins, MISTAKES_SHOWN)
+    }
+    heading = "The most confident mistakes of these pairs"
     return Result(
         {
             "top1": proportion(label_ranks < 1),
@@ -82,11 +88,8 @@ def score(embedded: EmbeddedDataset, classes: Tensor, names: Sequence[str], imag
             "mean_per_class_recall": mean_per_class(label_ranks < 1, labels),
         },
         {**embedded.counts, "classes": len(names)},
-        [
-            Mistake(embedded.scanned[n].place, f"Is: {names[int(labels[n])]}\nTaken for: {names[int(predictions[n])]}")
-            for n in worst
-        ],
-        Confusion(names, labels, predictions),
+        [Mistake(embedded.scanned[image].place, note, heading=heading) for image, note in notes.items()],
+        confusion,
         {"top1": 1 / len(names), "top5": chance.recall_at(5, len(names)), "mean_per_class_recall": 1 / len(names)},
     )
 

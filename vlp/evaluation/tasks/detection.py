@@ -10,6 +10,7 @@ from vlp.evaluation.evaluators.grounding import GroundingEvaluator
 from vlp.evaluation.intervals import Estimate, proportion
 from vlp.evaluation.result import Result
 from vlp.evaluation.task import Task, TaskData
+from vlp.evaluation.tasks.box_mistakes import DetectionMistakes, WorstMistakes
 from vlp.modeling.abilities import Grounds
 from vlp.modeling.predictions import ScoredBoxes, box_phrase_pairs
 from vlp.registry import TASKS
@@ -23,6 +24,7 @@ def evaluate(predictor: Grounds, data: TaskData, workers: int) -> Result:
     if not dataset.classes:
         raise no_classes
     prompts = predictor.split(dataset.classes)
+    worst = WorstMistakes()
 
     def score(item: ScannedSample, predictions: list[ScoredBoxes]) -> tuple[ImageDetections, list[bool]]:
         """The image's detections and, for each class that is absent from it, whether one passes the threshold."""
@@ -31,11 +33,13 @@ def evaluate(predictor: Grounds, data: TaskData, workers: int) -> Result:
         if any(box.label is None for box in targets):
             raise no_classes
         best = scores.topk(min(MOST_DETECTIONS, int((scores > 0).sum()))).indices
-        detections = torch.column_stack([xyxy[best], scores[best], labels[best]]).numpy()
+        detections = torch.column_stack([xyxy[best], scores[best], labels[best]])
+        for severity, mistake in DetectionMistakes(item, dataset.classes, detections, predictor.threshold).worst():
+            worst.add(severity, mistake)
         predicted = set(labels[scores >= predictor.threshold].tolist())
         present = {box.label for box in targets}
         false_positives = [label in predicted for label in range(len(dataset.classes)) if label not in present]
-        return ImageDetections(targets, detections), false_positives
+        return ImageDetections(targets, detections.numpy()), false_positives
 
     outputs, counts = GroundingEvaluator(predictor, workers).map_samples(dataset, lambda _: prompts, score)
     per_image = [detected for detected, _ in outputs]
@@ -56,7 +60,7 @@ def evaluate(predictor: Grounds, data: TaskData, workers: int) -> Result:
         "texts": len(prompts),
         "threshold": predictor.threshold,
     }
-    return Result(estimates, counts | protocol)
+    return Result(estimates, counts | protocol, worst.of_all_ranks())
 
 
 def _bootstrap_interval(value: float, resampled: np.ndarray) -> Estimate:

@@ -9,28 +9,26 @@ from torch import Tensor
 from data_pipelines.dataset.scan import ScannedSample
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset, Sample
-from grounding.boxes import enclosing, generalised_iou, iou
+from grounding.boxes import MIN_IOU, enclosing, generalised_iou, iou
 from grounding.prompts import LabelledPrompt, Prompt, caption_prompts
 from vlp.evaluation.evaluators.grounding import GroundingEvaluator, true_boxes
 from vlp.evaluation.intervals import Estimate, proportion
-from vlp.evaluation.result import MISTAKES_SHOWN, Mistake, Result
+from vlp.evaluation.result import Result
 from vlp.evaluation.task import Task, TaskData
+from vlp.evaluation.tasks.box_mistakes import WorstMistakes, phrase_mistake
 from vlp.modeling.abilities import Grounds
 from vlp.modeling.predictions import ScoredBoxes
 from vlp.registry import TASKS
 
-_MIN_IOU = 0.5
 _RECALL_AT = (1, 5, 10)
 
 
 class PhraseOutcome(NamedTuple):
     """How the model did on one phrase."""
 
-    place: tuple[int, int]
-    phrase: str
     best_score: float
     hits: dict[str, bool]
-    """Empty for an absent phrase."""
+    """The main metric first. Empty for an absent phrase."""
 
 
 def referring_expressions(predictor: Grounds, data: TaskData, workers: int) -> Result:
@@ -46,7 +44,7 @@ def referring_expressions(predictor: Grounds, data: TaskData, workers: int) -> R
 
     def hits(ranked: Tensor, targets: Tensor) -> dict[str, bool]:
         overlaps = {"acc50": iou, "acc50_giou": generalised_iou}
-        return {name: bool((overlap(ranked[:1], targets) >= _MIN_IOU).any()) for name, overlap in overlaps.items()}
+        return {name: bool((overlap(ranked[:1], targets) >= MIN_IOU).any()) for name, overlap in overlaps.items()}
 
     return _evaluate(
         GroundingEvaluator(predictor, workers),
@@ -64,7 +62,7 @@ def sentence_phrases(predictor: Grounds, data: TaskData, workers: int) -> Result
         protocols = {"any_box": targets, "merged_box": enclosing(targets, torch.ones(len(targets), dtype=torch.bool))}
         overlaps = {name: iou(ranked[:, None], boxes) for name, boxes in protocols.items()}
         return {
-            f"{name}_r{k}": bool((ious[:k] >= _MIN_IOU).any()) for name, ious in overlaps.items() for k in _RECALL_AT
+            f"{name}_r{k}": bool((ious[:k] >= MIN_IOU).any()) for name, ious in overlaps.items() for k in _RECALL_AT
         }
 
     return _evaluate(
@@ -83,6 +81,7 @@ def _evaluate(
 
     `lack` says in the error what a data set without any labelled prompt is missing.
     """
+    worst = WorstMistakes()
 
     def all_prompts(sample: Sample) -> list[LabelledPrompt]:
         return [*labelled_prompts(sample), *(LabelledPrompt(Prompt.of([phrase]), [[]]) for phrase in sample.absent)]
@@ -96,8 +95,12 @@ def _evaluate(
         for ((text, spans), named), (xyxy, scores) in zip(all_prompts(item.sample), predictions, strict=True):
             for (start, end), numbers, phrase_scores in zip(spans, named, scores.T, strict=True):
                 best = phrase_scores.topk(min(max(_RECALL_AT), int((phrase_scores > 0).sum()))).indices
-                phrase_hits = hits(xyxy[best], true_boxes(item, numbers)) if numbers else {}
-                outcomes.append(PhraseOutcome(item.place, text[start:end], float(phrase_scores.max()), phrase_hits))
+                targets, best_score = true_boxes(item, numbers), float(phrase_scores.max())
+                phrase_hits = hits(xyxy[best], targets) if numbers else {}
+                outcomes.append(PhraseOutcome(best_score, phrase_hits))
+                is_right = next(iter(phrase_hits.values())) if numbers else best_score < evaluator.threshold
+                if not is_right:
+                    worst.add(best_score, phrase_mistake(item, text[start:end], targets, xyxy[best[:1]], best_score))
         return outcomes, len(item.sample.captions) - len(labelled_prompts(item.sample))
 
     outputs, counts = evaluator.map_samples(dataset, prompts_of, score)
@@ -111,9 +114,6 @@ def _evaluate(
     if absent:
         false_boxes = [(image, outcome.best_score >= evaluator.threshold) for image, outcome in absent]
         estimates["false_boxes"] = _hit_rate(false_boxes)
-    missed = [outcome for _, outcome in present if not outcome.hits[metrics[0]]]
-    missed.sort(key=lambda outcome: -outcome.best_score)
-    mistakes = [Mistake(outcome.place, f"Missed: {outcome.phrase}") for outcome in missed[:MISTAKES_SHOWN]]
     protocol = {
         **counts,
         "phrases": len(present),
@@ -122,7 +122,7 @@ def _evaluate(
         "phrases_past_the_token_limit": sum(outcome.best_score == 0 for _, outcome in phrases),
         "threshold": evaluator.threshold,
     }
-    return Result(estimates, protocol, mistakes)
+    return Result(estimates, protocol, worst.of_all_ranks())
 
 
 def _hit_rate(outcomes: Sequence[tuple[int, bool]]) -> Estimate:

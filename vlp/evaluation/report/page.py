@@ -1,0 +1,106 @@
+"""Writes an evaluation's report: the verdict, the scores, the confusions and the worst mistakes, in one HTML file."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageOps
+
+from data_pipelines.fields.box_drawing import PAGE_SIDE, PREDICTED_COLOUR, TRUE_COLOUR, page_picture
+from data_pipelines.images.decoding import decode
+from data_pipelines.outputs import FileKind, page_mark
+from data_pipelines.pages import write_page
+from data_pipelines.sample import Dataset, Sample
+from data_pipelines.tools.contact_sheet import Captioned
+from vlp.config.metrics import is_fraction, shown_score
+from vlp.evaluation.comparison import ModelScores
+from vlp.evaluation.confusion import Confusion
+from vlp.evaluation.report.verdict import meaning, verdict
+from vlp.evaluation.result import Mistake, Result
+
+EVALUATION_REPORT = FileKind.opening_with(
+    "an evaluation's report",
+    re.escape(page_mark("eval")).encode(),
+    # Older pages have no mark.
+    rb'<!doctype html><meta charset="utf-8"><title>[^<]*</title><style>[^<]*\.scores tr\{border-bottom',
+)
+_MAX_CLASSES = 30
+_THUMBNAIL, _GAP = (224, 224), 8
+
+
+def write_report(path: Path, scored: Sequence[ModelScores]) -> None:
+    first = scored[0].result
+    values = {
+        "scored": scored,
+        "first": first,
+        "verdict": verdict(scored),
+        "meaning": meaning(first),
+        "sections": [_section(scores.model, *part) for scores in scored for part in scores.parts],
+        "box_colours": {"true": TRUE_COLOUR, "predicted": PREDICTED_COLOUR},
+        "shown_score": shown_score,
+        "is_fraction": is_fraction,
+    }
+    write_page(path, EVALUATION_REPORT, "eval", "vlp.evaluation", "report.html", **values)
+
+
+def _section(model: str, dataset: Dataset, result: Result) -> dict[str, Any]:
+    groups = [(heading, list(group)) for heading, group in groupby(result.mistakes, lambda mistake: mistake.heading)]
+    return {
+        "model": model,
+        "dataset": dataset.name,
+        "protocol": json.dumps(result.protocol, indent=1, ensure_ascii=False),
+        "threshold": result.protocol.get("threshold"),
+        "pairs": _confused_pairs(result.confusion) if result.confusion else None,
+        "matrix": _confusion_matrix(result.confusion) if result.confusion else None,
+        "has_boxes": any(mistake.boxes for mistake in result.mistakes),
+        "galleries": [(heading, _pictures(dataset, mistakes)) for heading, mistakes in groups],
+    }
+
+
+def _confused_pairs(confusion: Confusion) -> list[dict[str, Any]]:
+    sizes = confusion.labels.bincount().tolist()
+    return [
+        {
+            "label": confusion.names[label],
+            "prediction": confusion.names[prediction],
+            "count": len(images),
+            "of": sizes[label],
+        }
+        for label, prediction, images in confusion.largest_pairs()
+    ]
+
+
+def _confusion_matrix(confusion: Confusion) -> dict[str, Any]:
+    shown, counts = confusion.matrix(_MAX_CLASSES)
+    return {
+        "class_count": len(confusion.names),
+        "names": [confusion.names[label] for label in shown],
+        "counts": counts[:, shown].tolist(),
+        "fractions": (counts / counts.sum(1, keepdim=True).clamp(min=1))[:, shown].tolist(),
+    }
+
+
+def _pictures(dataset: Dataset, mistakes: Iterable[Mistake]) -> Iterator[Captioned]:
+    """Read only as the page is rendered, so that one gallery is in memory at a time."""
+    for (part, position), note, boxes, _ in mistakes:
+        (sample,) = dataset.read(part, position, position + 1)
+        if isinstance(sample, Sample):
+            image = decode(sample.image)
+            if boxes:
+                image = page_picture(image, boxes)
+            elif sample.second:
+                image = _side_by_side(image, decode(sample.second.image))
+            else:
+                image.thumbnail(_THUMBNAIL)
+            yield image, f"{note}\n{sample.key}"
+
+
+def _side_by_side(left: Image.Image, right: Image.Image) -> Image.Image:
+    side = PAGE_SIDE // 2 - _GAP // 2
+    pair = Image.new("RGB", (PAGE_SIDE, side), "grey")
+    for image, x in ((left, 0), (right, side + _GAP)):
+        pair.paste(ImageOps.pad(image, (side, side), color="grey"), (x, 0))
+    return pair

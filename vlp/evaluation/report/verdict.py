@@ -1,0 +1,116 @@
+"""Says in plain words what a score measures, and how it compares with chance and with other models."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from vlp.config.metrics import higher_is_better, shown_score, signed_score
+from vlp.evaluation.comparison import ModelScores
+from vlp.evaluation.result import Result
+
+_MEANINGS = {
+    "top1": "the fraction of images that get the right class",
+    "mean_average_precision": "how well each class's images are ranked above the others",
+    "text_to_image_r1": "the fraction of captions that rank their own image first",
+    "acc50": "the fraction of expressions whose best box has an IoU of at least 0.5",
+    "any_box_r1": "the fraction of phrases whose best box has an IoU of at least 0.5",
+    "ap": "COCO's average precision, over IoU thresholds from 0.5 to 0.95",
+    "bleu1": "the fraction of the written words that a true caption also has, less a penalty for brevity",
+}
+_NAMES_LISTED = 3
+
+
+class Conclusion(NamedTuple):
+    """A sentence for the top of the page."""
+
+    tone: Literal["good", "warning", "bad", "neutral"]
+    text: str
+    command: str = ""
+    """Something to type, which ends the text."""
+
+
+def meaning(result: Result) -> str:
+    """Of the main metric."""
+    metric = result.main_metric
+    if result.protocol["task"] == "suite" and metric == "mean":
+        return f"the mean over {len(result.protocol['mean_of'])} data sets"
+    direction = "higher is better" if higher_is_better(metric) else "lower is better"
+    return _MEANINGS.get(metric.rpartition("/")[2], direction)
+
+
+def verdict(scored: Sequence[ModelScores]) -> Conclusion:
+    """On the main metric: the order of the models, then how they stand against guessing."""
+    against_guessing = _against_guessing(scored)
+    if len(scored) > 1:
+        return against_guessing._replace(text=f"{_ranking(scored)} {against_guessing.text}".strip())
+    if against_guessing.text:
+        return against_guessing
+    result = scored[0].result
+    _, low, high = (shown_score(result.main_metric, number) for number in result.estimates[result.main_metric])
+    text = f"On data like this, expect {low} to {high}. This metric has no chance level. For a baseline, add"
+    return Conclusion("neutral", text, "--compare MODEL")
+
+
+def _ranking(scored: Sequence[ModelScores]) -> str:
+    metric = scored[0].result.main_metric
+    best, second, *_ = sorted(scored, key=lambda scores: -signed_score(metric, scores.result.metrics[metric]))
+    first, other = best.result.estimates[metric], second.result.estimates[metric]
+    if first.value == other.value:
+        return "The best two models tie."
+    if first.low <= other.high and other.low <= first.high:
+        return f"{best.model} leads, but its interval overlaps the next model's, so the lead may be luck."
+    return f"{best.model} is clearly the best."
+
+
+def _against_guessing(scored: Sequence[ModelScores]) -> Conclusion:
+    """Its text is empty if the main metric has no chance level."""
+    result = scored[0].result
+    metric = result.main_metric
+    if metric not in result.chance:
+        return Conclusion("neutral", "")
+    chance = result.chance[metric]
+    if chance == 1:
+        return Conclusion("warning", "Every guess is right on this data, so the score says nothing. Use more data.")
+
+    def subject(names: Sequence[str]) -> str:
+        if len(names) == len(scored):
+            return "The model is" if len(scored) == 1 else "Every model is"
+        return f"{_listed(names)} {'is' if len(names) == 1 else 'are'}"
+
+    estimates = [(scores.model, scores.result.estimates[metric]) for scores in scored]
+    if names := [model for model, estimate in estimates if estimate.high < chance]:
+        text = f"{subject(names)} worse than guessing. Check the data's labels with"
+        return Conclusion("bad", text, "vlp inspect DATA --sheet a.html")
+    if names := [model for model, estimate in estimates if estimate.low <= chance]:
+        return Conclusion(
+            "warning", f"{subject(names)} not clearly better than guessing: chance is within the interval."
+        )
+    if result.confusion and metric == "top1":
+        sizes = result.confusion.labels.bincount()
+        majority, largest = float(sizes.max() / sizes.sum()), result.confusion.names[int(sizes.argmax())]
+        if names := [model for model, estimate in estimates if estimate.low <= majority]:
+            return Conclusion(
+                "warning",
+                f"{subject(names)} not clearly better than always answering “{largest}”, which scores {majority:.1%}. "
+                "The classes differ in size, so look at mean_per_class_recall.",
+            )
+    above = f"{subject([model for model, _ in estimates])} clearly better than guessing"
+    if metric == "mean" and (weak := _data_sets_at_chance(scored)):
+        return Conclusion(
+            "warning", f"{above} on the mean, but {'not' if len(scored) == 1 else 'some are not'} on {weak}."
+        )
+    return Conclusion("good", f"{above}.")
+
+
+def _data_sets_at_chance(scored: Sequence[ModelScores]) -> str:
+    """The members of a suite on which some model is not clearly above chance."""
+    names = [
+        metric.rpartition("/")[0]
+        for metric in scored[0].result.protocol["mean_of"]
+        if any(scores.result.estimates[metric].low <= scores.result.chance[metric] for scores in scored)
+    ]
+    return _listed(names)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_LISTED
+    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
