@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from data_pipelines.fields.box_drawing import LabelledBox, draw_boxes
+from data_pipelines.fields.label_layout import LabelLayout
 
 
 def drawn(size, *boxes, **options):
@@ -49,6 +50,23 @@ def test_two_phrases_for_one_box_do_not_hide_each_other():
     cup, mug = (LabelledBox(phrase, (200, 100, 300, 200)) for phrase in ("cup", "mug"))
     apart = sum(lettering(drawn((500, 300), box)).sum() for box in (cup, mug))
     assert lettering(drawn((500, 300), cup, mug)).sum() == pytest.approx(apart, rel=0.1)
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (200, 100), (490, 290)])
+def test_many_labels_of_one_place_are_all_whole(corner):
+    boxes = [LabelledBox(f"thing {n}", (*corner, corner[0] + 10, corner[1] + 10)) for n in range(20)]
+    apart = sum(lettering(drawn((500, 300), box)).sum() for box in boxes)
+    assert lettering(drawn((500, 300), *boxes)).sum() == pytest.approx(apart, rel=0.03)
+
+
+def test_on_a_crowded_picture_labels_are_left_out_and_never_overlap():
+    corners = np.random.default_rng(0).integers(180, size=(300, 2)).tolist()
+    frames = [(x, y, x + 20, y + 20) for x, y in corners]
+    layout, covered = LabelLayout((200, 200), frames), np.zeros((200, 200), int)
+    places = [layout.place(frame, 50, 16) for frame in frames]
+    for left, top, right, bottom in filter(None, places):
+        covered[top:bottom, left:right] += 1
+    assert None in places and covered.max() == 1 and covered.sum() == 50 * 16 * sum(map(bool, places)) > 20_000
 
 
 @pytest.mark.parametrize("phrase", ["", "two\nlines\0\x1b", "\udcff", "猫 قطة 🐈", "W" * 2_000_000], ids=len)

@@ -68,6 +68,8 @@ def test_a_suite_uses_each_sets_own_prompts_and_layout(evaluate, root, vlp, tiny
         (alone["metrics"]["top1"] + suite["metrics"]["vtab-cifar100/top1"]) / 2
     )
     assert all(low <= suite["metrics"][name] <= high > low for name, (low, high) in suite["intervals"].items())
+    assert suite["chance"]["mean"] == pytest.approx((1 / len(NAMES) + 1 / len(NAMES[::5])) / 2)
+    assert alone["chance"]["top5"] == pytest.approx(5 / len(NAMES))
     assert evaluate("suite", "flickr30k")["protocol"]["flickr30k"]["captions"] == 270
     assert "wds_imagenet1k_test is not there" in vlp("eval", tiny_run, "suite", "datacomp", status=2)
     assert len({member.data for member in suites.members("datacomp")}) == 31
