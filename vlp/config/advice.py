@@ -4,7 +4,7 @@ import json
 
 from vlp.config.schema import Recipe
 
-_LR_DIVISOR = 3
+_LR_DIVISOR, _HIGHEST_SUGGESTED_LR = 3, 0.01
 
 
 def change(key: str, new: object, now: object) -> str:
@@ -13,7 +13,8 @@ def change(key: str, new: object, now: object) -> str:
 
 
 def lower_lr(recipe: Recipe) -> str:
-    return change("optim.lr", float(f"{recipe.optim.lr / _LR_DIVISOR:.1g}"), recipe.optim.lr)
+    lower = min(recipe.optim.lr / _LR_DIVISOR, _HIGHEST_SUGGESTED_LR)
+    return change("optim.lr", float(f"{lower:.1g}"), recipe.optim.lr)
 
 
 def _typed(value: object) -> str:

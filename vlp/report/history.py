@@ -119,6 +119,11 @@ class History:
         return self.step * self.recipe.train.batch_size
 
     @property
+    def bad_samples(self) -> float:
+        """The logs may be ahead of the newest checkpoint."""
+        return max([self.state.bad_samples, *self.values("bad_samples")])
+
+    @property
     def last_loss(self) -> float | None:
         return self.values("loss")[-1] if "loss" in self.curves else None
 

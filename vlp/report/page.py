@@ -62,9 +62,9 @@ def write_comparison(path: Path, runs: Sequence[History]) -> None:
 
 def _skipped_data(run: History) -> Iterator[str]:
     state = run.state
-    if state.bad_samples:
+    if run.bad_samples:
         causes = "".join(f" {count:,}: {cause}." for cause, count in Counter(state.bad_causes).most_common())
-        yield f"Bad samples that training replaced: {state.bad_samples:,}.{causes}"
+        yield f"Bad samples that training replaced: {run.bad_samples:,}.{causes}"
     yield from (f"For example, {example}" for example in state.bad_examples)
     for name, skipped in state.skipped_in_evaluations.items():
         yield from (f"The evaluation {name} skipped {count:,}: {cause}." for cause, count in skipped.items())

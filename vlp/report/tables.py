@@ -28,7 +28,7 @@ def summary(run: History) -> dict[str, Any]:
         "samples": run.samples,
         "loss": run.last_loss,
         "samples_per_s": run.speed,
-        "bad_samples": max([run.state.bad_samples, *run.values("bad_samples")]),
+        "bad_samples": run.bad_samples,
         "scored_step": run.scored_step,
         "scores": with_released_metrics(run.scores),
         "start_scores": with_released_metrics(run.start_scores),

@@ -100,7 +100,7 @@ LOWER_LR = "optim.lr=0.0003"
     [
         ({"loss": STUCK}, (), {}, [LOWER_LR]),
         ({"loss": [5] * 5}, ("optim.lr=1e-4",), {}, ["optim.lr=3e-05"]),
-        ({"loss": [2.8, 1, 1, 2, 9]}, (), {}, [LOWER_LR]),
+        ({"loss": [2.8, 1, 1, 2, 9]}, ("optim.lr=5",), {}, ["optim.lr=0.01"]),
         ({"loss": [2] * 10 + [1] * 30 + [3] + [1] * 9}, (), {}, [LOWER_LR, "optim.betas=[0.9,0.95]"]),
         ({"spread": [0.001] * 5}, DINO, {}, [LOWER_LR]),
         ({"teacher_entropy": [1] * 5}, DINO, {}, ["model.objective.teacher_temperature=0.02"]),
