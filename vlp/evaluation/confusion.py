@@ -32,7 +32,8 @@ class Confusion(NamedTuple):
         pair_ids = self.labels * len(self.names) + self.predictions
         confused, counts = pair_ids[self.labels != self.predictions].unique(return_counts=True)
         largest = confused[counts.argsort(descending=True, stable=True)[:_PAIRS_SHOWN]].tolist()
-        return [ConfusedPair(*divmod(pair, len(self.names)), (pair_ids == pair).nonzero()[:, 0]) for pair in largest]
+        classes = len(self.names)
+        return [ConfusedPair(pair // classes, pair % classes, (pair_ids == pair).nonzero()[:, 0]) for pair in largest]
 
     def examples(self, margins: Tensor, count: int) -> list[int]:
         """Up to `count` images, spread evenly over the largest pairs and in their order.

@@ -165,8 +165,10 @@ def test_confused_pairs_are_ranked_and_pictured_and_the_matrix_has_a_legend(brow
         assert all_right.evaluate(colour) == swatch.evaluate(colour) != page.locator("body").evaluate(colour)
         assert min(page.locator(".swatch, #verdict").evaluate_all(CONTRASTS)) >= 4.5
         scroller = page.locator(".scroll:has(.matrix)")
-        scroller.press("ArrowRight")
-        page.wait_for_function("element => element.scrollLeft > 0", arg=scroller.element_handle())
+        assert scroller.evaluate("element => element.scrollWidth > element.clientWidth") == (screen == "phone")
+        if screen == "phone":
+            scroller.press("ArrowRight")
+            page.wait_for_function("element => element.scrollLeft > 0", arg=scroller.element_handle())
 
 
 @pytest.mark.parametrize("name", ["refexp", "panel"])

@@ -48,7 +48,7 @@ def phrase_mistake(item: ScannedSample, phrase: str, targets: Tensor, best: Tens
     elif not len(targets):
         outcome = f"It is absent, but a box scores {score:.2f}."
     else:
-        outcome = f"The best box scores {score:.2f}, and has an IoU of {iou(best, targets).max():.2f}."
+        outcome = f"The best box scores {score:.2f}, and has an IoU of {iou(best, targets).max():.3g}."
     return Mistake(item.place, f"“{phrase}”\n{outcome}", boxes, WRONG if len(targets) else FALSE)
 
 
@@ -98,12 +98,12 @@ class DetectionMistakes:
             (same_class & fits & ~passes, "Its box scores {score:.3g}, under the threshold."),
             (~same_class & fits & passes, "Taken for: {name}."),
             (same_class & fits & passes, "The box on it counts for another one."),
-            (same_class & (ious >= _NEARBY_IOU), "The best box near it has an IoU of only {iou:.2f}."),
+            (same_class & (ious >= _NEARBY_IOU), "The best box near it has an IoU of only {iou:.3g}."),
         ]
         for candidates, cause in causes:
             if candidates.any():
                 detection = int(candidates.nonzero()[0])
-                name, score = self._names[self._labels[detection]], self._scores[detection]
+                name, score = self._name(self._labels[detection]), self._scores[detection]
                 cause = cause.format(name=name, score=score, iou=ious[detection])
                 return self._mistake(MISSED, self._true_labels[target], cause, detection, target)
         return self._mistake(MISSED, self._true_labels[target], "No box of this class is near it.", None, target)
@@ -113,22 +113,25 @@ class DetectionMistakes:
         causes = [
             (same_class & (ious >= MIN_IOU), "It is a second box on the same object."),
             (~same_class & (ious >= MIN_IOU), "The true class is: {name}."),
-            (same_class & (ious >= _NEARBY_IOU), "Its IoU with the true box is only {iou:.2f}."),
+            (same_class & (ious >= _NEARBY_IOU), "Its IoU with the true box is only {iou:.3g}."),
         ]
         for candidates, cause in causes:
             if candidates.any():
                 target = int((ious * candidates).argmax())
-                cause = cause.format(name=self._names[self._true_labels[target]], iou=ious[target])
+                cause = cause.format(name=self._name(self._true_labels[target]), iou=ious[target])
                 return self._mistake(FALSE, self._labels[detection], cause, detection, target)
         return self._mistake(FALSE, self._labels[detection], "No true box of this class is near it.", detection, None)
 
     def _mistake(self, heading: str, label: Tensor, cause: str, detection: int | None, target: int | None) -> Mistake:
         boxes = []
         if detection is not None:
-            name, score = self._names[self._labels[detection]], float(self._scores[detection])
+            name, score = self._name(self._labels[detection]), float(self._scores[detection])
             boxes.append(predicted_box(name, self._xyxy[detection].tolist(), score))
         if target is not None:
-            boxes.append(true_box(self._names[self._true_labels[target]], self._true_xyxy[target].tolist()))
-        title = f"{'Missed' if heading == MISSED else 'False'}: {self._names[label]}"
+            boxes.append(true_box(self._name(self._true_labels[target]), self._true_xyxy[target].tolist()))
+        title = f"{'Missed' if heading == MISSED else 'False'}: {self._name(label)}"
         totals = f"{len(self._missed)} of {int((~self._is_crowd).sum())} missed, {len(self._false)} false"
         return Mistake(self._item.place, f"{title}. {cause}\nIn the whole image: {totals}.", boxes, heading)
+
+    def _name(self, label: Tensor) -> str:
+        return self._names[int(label)]

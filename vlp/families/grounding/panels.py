@@ -63,4 +63,4 @@ def _outcome(targets: Sequence[Sequence[float]], best: Detection | None, thresho
     if not targets:
         return f"{'Wrong' if passes else 'Right'}: it is absent, and the best box scores {score}."
     overlap = float(iou(torch.tensor([best.box]), torch.tensor(targets).float()).max())
-    return f"{'Right' if overlap >= MIN_IOU else 'Wrong'} box: IoU {overlap:.2f}. It scores {score}."
+    return f"{'Right' if overlap >= MIN_IOU else 'Wrong'} box: IoU {overlap:.3g}. It scores {score}."
