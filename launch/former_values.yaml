@@ -1,5 +1,17 @@
 # What the shipped recipes held in earlier releases. A run that started with such a value resumes with it.
 data2vec: {model.image.layer_scale: null, optim.warmup: 0.05}
+demo:
+  model.image.positions: learned
+  data.augment.crop_area: 0.9
+  train.steps: 3200
+  train.save_every: 500
+  train.eval_every: 1000
+  optim.name: adamw
+  optim.lr: 0.002
+  optim.betas: [0.9, 0.98]
+  optim.weight_decay: 0.05
+  optim.warmup: 0.1
+  optim.schedule: cosine
 lxmert: {optim.betas: [0.9, 0.98], optim.warmup: 0.1}
 oscar: &oscar {optim.betas: [0.9, 0.98], optim.eps: 1.0e-6, optim.warmup: 0.1, optim.clip_norm: 1}
 transvg: {optim.clip_norm: 0.1}

@@ -22,7 +22,7 @@ from vlp.config.validation import all_keys
 
 PAGES = [runs.ROOT / "README.md", *sorted((runs.ROOT / "docs").glob("*.md"))]
 EXTENDING = runs.ROOT / "docs/extending.md"
-DEMO = "data.train=scenes:train:64", "eval={}", "optim.eps=0.001", *SHORT
+DEMO = "data.train=scenes:train:64", "eval={}", "optim={name: adamw, eps: 0.001}", *SHORT
 SHRUNK = {
     "clip-vit-b32": (SMALL_CLIP, *SHORT),
     "finetune": SHORT,

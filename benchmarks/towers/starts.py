@@ -40,6 +40,7 @@ def main():
         keys = (
             f"data={{train: '{train}', workers: 0, augment: {{crop_area: 1}}}}",
             *("model.preprocess.size=28", "train.steps=100", "eval={}"),
+            "optim={name: adamw, lr: 0.002, betas: [0.9, 0.98], weight_decay: 0.05, warmup: 0.1, schedule: cosine}",
             f"eval.test={{task: classification, data: '{test}'}}",
         )
         compare("clip", "demo", keys, [f"data.train={train}", "train.steps=1500"], "eval/test/top1", options.work)

@@ -26,8 +26,8 @@ def started_with(out: str) -> Tree:
         return {}
 
 
-def former_values(recipe_file: Path, out: str) -> Tree:
+def former_values(recipe: Path | Tree, out: str) -> Tree:
     """Those values of the run in `out` that came from an earlier release of its shipped recipe."""
-    former = yaml.safe_load((LAUNCH_FOLDER / "former_values.yaml").read_bytes()).get(shipped_base(recipe_file), {})
+    former = yaml.safe_load((LAUNCH_FOLDER / "former_values.yaml").read_bytes()).get(shipped_base(recipe), {})
     started = started_with(out) if former else {}
     return {key: value for key, value in former.items() if key in started and started[key] == value}

@@ -19,6 +19,7 @@ from vlp.config.recipe_files import (
     flattened,
     parse_overrides,
     read_tree,
+    shipped_base,
     with_base,
 )
 from vlp.config.schema import Recipe
@@ -46,8 +47,10 @@ def load_recipe(source: str | Tree, overrides: Sequence[str] | Tree = ()) -> Rec
     apply_overrides(users_tree, changes)
     recipe = checked(Recipe, tree)
     users_keys = flattened(users_tree)
-    if path and recipe.data.sources and (former := _kept_from_the_start(path, recipe.out, flattened(tree), users_keys)):
-        note(f"{source} has been corrected since {shown(recipe.out)} started, which keeps {' '.join(former)}.")
+    given = path or cast(Tree, source)
+    if recipe.data.sources and (former := _kept_from_the_start(given, recipe.out, flattened(tree), users_keys)):
+        kept = " ".join(f"{key}={_as_typed(value)}" for key, value in former.items())
+        note(f"{shipped_base(given)} has changed since {shown(recipe.out)} started, so the run keeps {kept}.")
         apply_overrides(tree, parse_overrides(former))
         recipe = checked(Recipe, tree)
     return _with_open_normalisation(recipe, users_keys)
@@ -66,13 +69,13 @@ def _refuse_ignored_overrides(tree: Tree, keys: Sequence[str]) -> None:
         raise InputError(f"{ignored[0]} cannot apply: with `init_image`, the tower is that of the model it names.")
 
 
-def _kept_from_the_start(path: Path, out: str, keys: Tree, users_keys: Tree) -> list[str]:
-    """Overrides for the values that the run started with, where its shipped recipe has changed. The user's win."""
-    return [
-        f"{key}={json.dumps(value, separators=(',', ':'))}"
-        for key, value in former_values(path, out).items()
-        if key in keys and key not in users_keys
-    ]
+def _kept_from_the_start(recipe: Path | Tree, out: str, keys: Tree, users_keys: Tree) -> Tree:
+    """The values that the run started with, where its shipped recipe has changed. The user's own keys win."""
+    return {key: value for key, value in former_values(recipe, out).items() if key in keys and key not in users_keys}
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def _with_open_normalisation(recipe: Recipe, users_keys: Tree) -> Recipe:

@@ -96,12 +96,13 @@ def with_base(tree: Tree, folder: Path, within: tuple[Path, ...] = (), shipped: 
     return _merged(below, tree)
 
 
-def shipped_base(path: Path) -> str | None:
-    """The name of the first shipped recipe among a file that `read_tree` accepts and its bases."""
-    if path in shipped_recipes().values():
-        return path.stem
-    base = (parse_yaml(path.read_bytes(), path) or {}).get("base")
-    return None if base is None else shipped_base(find_recipe(str(base), path.parent))
+def shipped_base(recipe: Path | Tree, folder: Path = Path()) -> str | None:
+    """The name of the first shipped recipe among a valid recipe, as a file or its contents, and its bases."""
+    if isinstance(recipe, dict):
+        return None if recipe.get("base") is None else shipped_base(find_recipe(str(recipe["base"]), folder))
+    if recipe in shipped_recipes().values():
+        return recipe.stem
+    return shipped_base(parse_yaml(recipe.read_bytes(), recipe) or {}, recipe.parent)
 
 
 def parse_overrides(overrides: Sequence[str] | Tree) -> list[tuple[str, Any]]:

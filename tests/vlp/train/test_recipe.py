@@ -1,13 +1,16 @@
 import re
 
 import pytest
+import yaml
 
 from data_pipelines.errors import InputError
 from tests.support import image_runs, runs
 from vlp.config.recipe import load_recipe, to_yaml
-from vlp.config.recipe_files import flattened, shipped_recipes
+from vlp.config.recipe_files import LAUNCH_FOLDER, flattened, shipped_recipes
 from vlp.config.schema import Recipe
 from vlp.config.validation import all_keys
+
+FORMER = yaml.safe_load((LAUNCH_FOLDER / "former_values.yaml").read_text())
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -97,3 +100,13 @@ def test_former_values_hold_through_a_base_and_yield_to_the_user(tmp_path):
     (tmp_path / "checkpoints/step-00001000").mkdir(parents=True)
     resumed = load_recipe(str(tmp_path / "mine.yaml"), ["optim.lr=0.00002"])
     assert (resumed.train.steps, resumed.optim) == (1_000_000, former.optim.model_copy(update={"lr": 2e-5}))
+
+
+@pytest.mark.parametrize("name", FORMER)
+def test_every_former_value_comes_back_by_name_and_as_the_base_of_a_dict(tmp_path, name):
+    keys = {"out": str(tmp_path), "data.train": "shards"}
+    started = load_recipe(name, keys | FORMER[name])
+    assert started != load_recipe(name, keys)
+    (tmp_path / "recipe.yaml").write_text(to_yaml(started))
+    (tmp_path / "checkpoints/step-00000001").mkdir(parents=True)
+    assert load_recipe(name, keys) == load_recipe({"base": name}, keys) == started
