@@ -188,7 +188,7 @@ def cautions(recipe: Recipe, module: TrainingModule, loader: Loader) -> Iterator
                 "batch at a time. The result depends on the number of ranks and on train.micro_batch_size."
                 f"{_norm_advice(recipe, loader)}"
             )
-    elif any(norm.training for norm in batch_norms(module.train())):
+    elif any(norm.training for norm in batch_norms(module.train())) and len(loader.slots[0]) < loader.stream.batch_size:
         yield (
             f"The model has live BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result depends on "
             f"the number of ranks and on train.micro_batch_size.{_norm_advice(recipe, loader)}"
