@@ -44,14 +44,19 @@ def predicted_box(phrase: str, xyxy: Sequence[float], score: float) -> LabelledB
     return LabelledBox(phrase, xyxy, score, PREDICTED_COLOUR)
 
 
-def page_picture(image: Image.Image, boxes: Sequence[LabelledBox], size: tuple[int, int] | None = None) -> Image.Image:
-    """The image at `PAGE_SIDE` with its boxes, which are in pixels of `size` if the image is a smaller copy."""
+def page_picture(
+    image: Image.Image, boxes: Sequence[LabelledBox], size: tuple[int, int] | None = None, phrases: Sequence[str] = ()
+) -> Image.Image:
+    """The image at `PAGE_SIDE` with its boxes, which are in pixels of `size` if the image is a smaller copy.
+
+    `phrases` is as for `draw_boxes`.
+    """
     width, height = size or image.size
     zoom = PAGE_SIDE / max(width, height)
     resampling = Image.Resampling.NEAREST if max(image.size) * 3 <= PAGE_SIDE else Image.Resampling.LANCZOS
     image = image.resize((max(1, round(width * zoom)), max(1, round(height * zoom))), resampling)
     scaled = [box._replace(xyxy=[edge * zoom for edge in box.xyxy]) for box in boxes]
-    return draw_boxes(image, scaled, least_side=1, font_size=_PAGE_FONT_SIZE)
+    return draw_boxes(image, scaled, phrases, least_side=1, font_size=_PAGE_FONT_SIZE)
 
 
 def draw_boxes(

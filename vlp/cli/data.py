@@ -101,7 +101,8 @@ def inspect(
     caption_column: CaptionColumns = None,
     captions: Annotated[bool, Option("--captions", help="Print every caption, one a line, and no statistics.")] = False,
     sheet: Annotated[
-        Path | None, Option(help="Draw samples and boxes, as training sees them, to this .png, .jpg or .html file.")
+        Path | None,
+        Option(help="Draw samples, with their captions or boxes, to this .png, .jpg or .html file."),
     ] = None,
     recipe: Annotated[str | None, Option(help="The recipe whose image size and augmentation --sheet shows.")] = None,
     bare_images: BareImages = False,

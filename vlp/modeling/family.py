@@ -113,7 +113,7 @@ class Family:
     def preview(
         self, recipe: Recipe | None, dataset: Dataset
     ) -> tuple[Callable[[Sample, Random], Captioned], int] | None:
-        """For `vlp inspect --sheet`: a function that draws a sample as training sees it, and the side of a cell.
+        """For `vlp inspect --sheet`: a function that draws a sample with its annotations, and the side of a cell.
 
         None leaves the drawing to the command. With no recipe, every family is asked whether the data is its kind.
         """

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from random import Random
 
+from PIL import Image
+
 from data_pipelines.fields.box_drawing import LabelledBox, page_picture
 from data_pipelines.fields.boxes import box_names, check_boxes, clipped, scaled
 from data_pipelines.images.decoding import as_viewed, open_image, upright_size
@@ -14,12 +16,13 @@ from data_pipelines.transforms.preprocess import Preprocess
 from vlp.families.grounding.collator import safe_augment
 
 _MAX_ABSENT_CLASSES_NAMED = 8
+_MAX_CLASSES_WITH_OWN_COLOURS = 8
 
 
 def stored_sample(sample: Sample, _: Random) -> Captioned:
     """The whole image, in its own shape."""
     boxes = _checked_boxes(sample)
-    return page_picture(as_viewed(open_image(sample.image)), _labelled(sample, boxes)), _caption(sample)
+    return _picture(as_viewed(open_image(sample.image)), sample, boxes), _caption(sample)
 
 
 def augmented_sample(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:
@@ -30,7 +33,7 @@ def augmented_sample(preprocess: Preprocess, augment: Augment, sample: Sample, r
     pixels, moved = augment.with_boxes(open_image(sample.image), [box.xyxy for box in boxes], preprocess, random)
     image = preprocess.to_image(pixels)
     boxes = scaled((box._replace(xyxy=xyxy) for box, xyxy in zip(boxes, moved, strict=True)), *image.size)
-    return page_picture(image, _labelled(sample, boxes)), _caption(sample)
+    return _picture(image, sample, boxes), _caption(sample)
 
 
 def _checked_boxes(sample: Sample) -> Sequence[Box]:
@@ -38,6 +41,12 @@ def _checked_boxes(sample: Sample) -> Sequence[Box]:
     size = upright_size(open_image(sample.image))
     check_boxes(sample, *size)
     return [box._replace(xyxy=clipped(box.xyxy, *size)) for box in sample.boxes or ()]
+
+
+def _picture(image: Image.Image, sample: Sample, boxes: Sequence[Box]) -> Image.Image:
+    """A class has one colour on the whole sheet, unless there are too many to tell their colours apart."""
+    classes = sample.classes if len(sample.classes) <= _MAX_CLASSES_WITH_OWN_COLOURS else ()
+    return page_picture(image, _labelled(sample, boxes), phrases=classes)
 
 
 def _labelled(sample: Sample, boxes: Sequence[Box]) -> list[LabelledBox]:
