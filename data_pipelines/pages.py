@@ -4,12 +4,27 @@ import base64
 import io
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from data_pipelines.outputs import FileKind, page_mark, writing_file
+
+Tone = Literal["good", "warning", "bad", "neutral"]
+
+
+class Verdict(NamedTuple):
+    """The line that opens a report: a conclusion in a few words, and the sentences that support it."""
+
+    tone: Tone
+    label: str
+    evidence: str
+    command: str = ""
+    """Something to type, which ends the evidence."""
+
+    def __str__(self) -> str:
+        return f"{self.label}. {self.evidence} {self.command}".strip()
 
 
 def render_page(package: str, template: str, mark: str = "<!doctype html>", **values: Any) -> str:

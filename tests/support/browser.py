@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import contextmanager
+from functools import cache
 
 from playwright.sync_api import sync_playwright
 
@@ -28,6 +29,22 @@ def opened(browser, url, screen="desktop", theme="light"):
     finally:
         page.close()
     assert errors == []
+
+
+@contextmanager
+def viewer():
+    """Yields a function that shows a page with no script. It keeps a tab for each screen, as one is slow to open."""
+    with chromium() as browser:
+        tab = cache(lambda screen: browser.new_page(viewport=SCREENS[screen], is_mobile=screen == "phone"))
+
+        def view(url, screen="desktop", theme="light"):
+            page = tab(screen)
+            page.emulate_media(color_scheme=theme)
+            page.goto(url)
+            assert page.evaluate("[document.scripts.length, scrollY]") == [0, 0]
+            return page
+
+        yield view
 
 
 def scrolls_sideways(page):

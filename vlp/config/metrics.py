@@ -60,3 +60,8 @@ def is_fraction(name: str) -> bool:
 
 def shown_score(metric: str, value: float) -> str:
     return f"{value:.1%}" if is_fraction(metric) else f"{value:.3f}"
+
+
+def shown_interval(metric: str, low: float, high: float) -> str:
+    """To stand beside the score, which has the percent sign."""
+    return " to ".join(shown_score(metric, end).removesuffix("%") for end in (low, high))

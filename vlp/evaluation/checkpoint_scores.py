@@ -68,12 +68,8 @@ def write_scores(file: str, scores: CheckpointScores) -> None:
         raise InputError(f"Cannot write {shown(file)}, which keeps the scores: {error.strerror or error}.") from error
 
 
-def score_curves(run: str) -> dict[str, list[tuple[int, float]]]:
-    """The main metric of each evaluation by step, named `WATCHED` + `TITLE/METRIC`."""
-    folder, curves = child(run, _FOLDER_NAME), {}
+def all_checkpoint_scores(run: str) -> list[CheckpointScores]:
+    """Those of each of the run's evaluations, in the order of their files' names."""
+    folder = child(run, _FOLDER_NAME)
     files = [child(folder, name) for name in sorted(files_under(folder)) if name.endswith(".json")]
-    for scores in filter(None, map(read_scores, files)):
-        values = sorted((step, scored.metrics.get(scores.main_metric)) for step, scored in scores.steps.items())
-        if curve := [(step, value) for step, value in values if value is not None]:
-            curves[f"{WATCHED}{scores.title}/{scores.main_metric}"] = curve
-    return curves
+    return list(filter(None, map(read_scores, files)))

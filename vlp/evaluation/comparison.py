@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset
 from vlp.config.evaluation import EvalSettings
-from vlp.config.metrics import shown_score
+from vlp.config.metrics import shown_interval, shown_score
 from vlp.config.validation import checked
 from vlp.evaluation import suites
 from vlp.evaluation.evaluation import Evaluation
@@ -60,8 +60,7 @@ def table(scored: Sequence[ModelScores]) -> Iterator[list[str]]:
 
 
 def _cell(metric: str, estimate: Estimate) -> str:
-    value, low, high = (shown_score(metric, number) for number in estimate)
-    return f"{value} ({low.removesuffix('%')} to {high.removesuffix('%')})"
+    return f"{shown_score(metric, estimate.value)} ({shown_interval(metric, estimate.low, estimate.high)})"
 
 
 def _suite_result(suite: str, results: list[Result]) -> Result:

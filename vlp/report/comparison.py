@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from data_pipelines.pages import Verdict
 from vlp.report.bottleneck import Bottleneck, bottleneck
 from vlp.report.findings import all_warnings
 from vlp.report.history import EVAL, History
 from vlp.report.scores import ScoreCurve, all_scores, main_scores
-from vlp.report.verdict import RunVerdict, verdict
+from vlp.report.verdict import verdict
 
 
 class ComparedRun(NamedTuple):
@@ -16,11 +17,15 @@ class ComparedRun(NamedTuple):
     name: str
     """Without the folder that holds all the runs."""
     history: History
-    verdict: RunVerdict
+    verdict: Verdict
     scores: dict[str, ScoreCurve]
     """By their titles."""
     bottleneck: Bottleneck | None
     warnings: list[str]
+
+    def score_outside(self, titles: Sequence[str]) -> ScoreCurve | None:
+        """Its first score, if it has none of those that `titles` names."""
+        return None if self.scores.keys() & titles else next(iter(self.scores.values()), None)
 
 
 def shared_folder(runs: Sequence[History]) -> str:
@@ -52,16 +57,21 @@ def main_titles(runs: Sequence[History]) -> list[str]:
     return sorted(dict.fromkeys(titles), key=titles.count, reverse=True)
 
 
-def leader(rows: Sequence[ComparedRun], titles: Sequence[str]) -> RunVerdict:
+def shared_titles(rows: Sequence[ComparedRun], titles: Sequence[str]) -> list[str]:
+    """Those of `titles` that at least two runs have."""
+    return [title for title in titles if sum(title in row.scores for row in rows) > 1]
+
+
+def leader(rows: Sequence[ComparedRun], titles: Sequence[str]) -> Verdict:
     """By the first of the scores that `titles` names. Runs that were scored on different data are not ranked."""
     scored = [(row, row.scores[titles[0]]) for row in rows if titles and titles[0] in row.scores]
     if len(scored) < 2 or not scored[0][1].has_direction:
-        return RunVerdict("neutral", "No ranking", "No two of these runs have a score that can be compared.")
+        return Verdict("neutral", "No ranking", "No two of these runs have a score that can be compared.")
     curve = scored[0][1]
     settings = [row.history.evaluation_settings(curve.evaluation) for row, _ in scored if curve.name.startswith(EVAL)]
     if any(other != settings[0] for other in settings):
         reason = f"The runs' evaluations named {curve.evaluation} differ in their data or settings."
-        return RunVerdict("warning", "No ranking", reason)
+        return Verdict("warning", "No ranking", reason)
     ranked = sorted(((row, curve.result) for row, curve in scored), key=lambda pair: pair[1].signed, reverse=True)
     (first, best), (second, next_best) = ranked[:2]
     evidence = (
@@ -70,8 +80,8 @@ def leader(rows: Sequence[ComparedRun], titles: Sequence[str]) -> RunVerdict:
     if len(ranked) > 2:
         evidence += f", the best two of {len(ranked)}"
     if best.clearly_beats(next_best):
-        return RunVerdict("good", f"{first.name} leads", f"{evidence}.")
-    return RunVerdict("neutral", "No clear leader", f"{evidence}. That is too close to tell them apart.")
+        return Verdict("good", f"{first.name} leads", f"{evidence}.")
+    return Verdict("neutral", "No clear leader", f"{evidence}. That is too close to tell them apart.")
 
 
 def _named(row: ComparedRun) -> str:

@@ -1,7 +1,6 @@
 """Reads a run's folder: its recipe, state, logged curves and scores so far."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -9,9 +8,9 @@ from typing import Any
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import parse_json
-from data_pipelines.storage.folders import download, files_under, stat_if_there
+from data_pipelines.storage.folders import download, stat_if_there
 from data_pipelines.storage.scratch import scratch_folder
-from data_pipelines.storage.urls import child, file_name, is_remote, parent, shown
+from data_pipelines.storage.urls import child, file_name, is_remote, shown
 from vlp.config.aliases import current_metric
 from vlp.config.recipe import load_recipe
 from vlp.config.recipe_files import flattened, without_secrets
@@ -19,7 +18,7 @@ from vlp.config.run_folder import CHECKPOINT_NAME, RunFolder, location_of, newes
 from vlp.config.schema import Recipe
 from vlp.config.trainer_state import STATE_NAME, TrainerState, read_state
 from vlp.config.validation import checked
-from vlp.evaluation.checkpoint_scores import WATCHED, CheckpointScores, read_scores, scores_file
+from vlp.evaluation.checkpoint_scores import WATCHED, all_checkpoint_scores
 from vlp.hub.folder import CONFIG_NAME, read_provenance
 
 Curve = list[tuple[int, float]]
@@ -88,7 +87,7 @@ class History:
     def _with_watched_scores(self, run: str) -> "History":
         """Adds the main metric of each `vlp eval --watch`, named `WATCHED` + `TITLE/METRIC`."""
         curves, estimates, chance = dict(self.curves), dict(self.state.estimates), dict(self.state.chance)
-        for scores in _watched_scores(run):
+        for scores in all_checkpoint_scores(run):
             metric, name = scores.main_metric, f"{WATCHED}{scores.title}/{scores.main_metric}"
             for step, scored in sorted(scores.steps.items()):
                 if (value := scored.metrics.get(metric)) is None or not _is_drawable(value):
@@ -185,12 +184,6 @@ def logged_name(evaluation: str, metric: str) -> str:
 
 def evaluation_of(logged_name: str) -> str:
     return logged_name.removeprefix(EVAL).rpartition("/")[0]
-
-
-def _watched_scores(run: str) -> Iterator[CheckpointScores]:
-    folder = parent(scores_file(run, "any"))
-    files = [child(folder, name) for name in sorted(files_under(folder)) if name.endswith(".json")]
-    return filter(None, map(read_scores, files))
 
 
 def _fetched(run: str, scratch: Path) -> RunFolder:

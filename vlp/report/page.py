@@ -12,7 +12,7 @@ from vlp.config.run_folder import RUN_REPORT
 from vlp.modeling.family import family_of
 from vlp.modeling.panels import Panel
 from vlp.report.bottleneck import bottleneck
-from vlp.report.comparison import compared, leader, main_titles, shared_folder
+from vlp.report.comparison import compared, leader, main_titles, shared_folder, shared_titles
 from vlp.report.curves import result_charts, training_charts
 from vlp.report.findings import all_warnings
 from vlp.report.history import History
@@ -22,6 +22,7 @@ from vlp.report.verdict import verdict
 
 COMPARISON = FileKind.opening_with("a comparison", re.escape(page_mark("report")).encode())
 _COMMANDS = {RUN_REPORT: "train", COMPARISON: "report"}
+_SCORE_COLUMNS = 2
 
 
 def write_run_report(path: Path, run: History, panels: Sequence[Panel], kind: FileKind = RUN_REPORT) -> None:
@@ -46,11 +47,13 @@ def write_run_report(path: Path, run: History, panels: Sequence[Panel], kind: Fi
 
 def write_comparison(path: Path, runs: Sequence[History]) -> None:
     rows, titles = compared(runs), main_titles(runs)
+    columns = shared_titles(rows, titles)[:_SCORE_COLUMNS]
     values = {
         "folder": shared_folder(runs),
         "rows": rows,
         "leader": leader(rows, titles),
-        "main_titles": titles,
+        "columns": columns,
+        "other_scores": [row.score_outside(columns) for row in rows],
         "all_titles": list(dict.fromkeys(title for row in rows for title in row.scores)),
         "result_charts": list(result_charts(runs)),
         "training_charts": list(training_charts(runs)),

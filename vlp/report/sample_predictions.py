@@ -52,7 +52,7 @@ class SamplePredictions:
 
     def panels(self, folder: Path, device: torch.device, precision: str) -> list[Panel]:
         """Loads the model saved in `folder`, and draws its predictions."""
-        panels = [Panel(f"By the weights in {folder.name}/.")]
+        panels = [Panel(f"These come from the weights in {folder.name}/.")]
         try:
             module = assemble(
                 self._module.settings, self._module.tokenizer, read_tensors(folder / WEIGHTS_NAME), folder

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vlp.config.metrics import is_declared, shown_score, signed_score
+from vlp.config.metrics import is_declared, is_fraction, shown_interval, shown_score, signed_score
 from vlp.evaluation.checkpoint_scores import WATCHED
 from vlp.report.history import EVAL, History
 
@@ -24,10 +24,7 @@ class Score:
 
     @property
     def shown_interval(self) -> str:
-        if not self.interval:
-            return ""
-        low, high = (shown_score(self.metric, end) for end in self.interval)
-        return f"{low.removesuffix('%')}\N{EN DASH}{high}"
+        return shown_interval(self.metric, *self.interval) if self.interval else ""
 
     @property
     def signed(self) -> float:
@@ -74,6 +71,11 @@ class ScoreCurve:
     def has_direction(self) -> bool:
         """Not so for the metric of a plugin that is not installed here."""
         return is_declared(self.metric)
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether guessing scores 100%, as it does with one class."""
+        return self.chance is not None and self.chance.value == 1 and is_fraction(self.metric)
 
     @property
     def peak(self) -> Score | None:

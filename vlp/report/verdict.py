@@ -1,24 +1,9 @@
 """How a run went, in a word and a sentence that gives the evidence."""
 
-from typing import Literal, NamedTuple
-
+from data_pipelines.pages import Tone, Verdict
 from vlp.report.history import History
 from vlp.report.losses import has_fallen_since, loss_fault
 from vlp.report.scores import ScoreCurve, main_scores
-
-Tone = Literal["good", "warning", "bad", "neutral"]
-
-
-class RunVerdict(NamedTuple):
-    """The opening line of a run's report."""
-
-    tone: Tone
-    label: str
-    evidence: str
-
-    def __str__(self) -> str:
-        return f"{self.label}. {self.evidence}"
-
 
 _BY_LOSS_FAULT: dict[str, tuple[Tone, str]] = {
     "stuck": ("bad", "At chance"),
@@ -27,20 +12,24 @@ _BY_LOSS_FAULT: dict[str, tuple[Tone, str]] = {
 }
 
 
-def verdict(run: History) -> RunVerdict:
+def verdict(run: History) -> Verdict:
     """By the first evaluation, unless the run has diverged or another evaluation has gone badly."""
     if divergence := _divergence(run):
-        return RunVerdict("bad", "Diverged", divergence)
+        return Verdict("bad", "Diverged", divergence)
     scored = [curve for curve in main_scores(run) if curve.has_direction and curve.result.step]
+    informative = [curve for curve in scored if not curve.is_trivial]
     fault = loss_fault(run)
-    if fault and (fault.kind == "risen" or not scored):
-        return RunVerdict(*_BY_LOSS_FAULT[fault.kind], fault.sentence)
+    if fault and (fault.kind == "risen" or not informative):
+        return Verdict(*_BY_LOSS_FAULT[fault.kind], fault.sentence)
     if not scored:
         return _without_scores(run)
-    verdicts = [_by_score(run, curve) for curve in scored]
+    if not informative:
+        reason = f"On {scored[0].evaluation}, every guess is right. Evaluate on more classes or images."
+        return Verdict("warning", "No verdict", reason)
+    verdicts = [_by_score(run, curve) for curve in informative]
     good, bad = (next((each for each in verdicts if each.tone == tone), None) for tone in ("good", "bad"))
     if good and bad:
-        return RunVerdict("warning", "Mixed", f"{good.evidence} {bad.evidence}")
+        return Verdict("warning", "Mixed", f"{good.evidence} {bad.evidence}")
     return bad or verdicts[0]
 
 
@@ -55,7 +44,7 @@ def _divergence(run: History) -> str | None:
     return None
 
 
-def _by_score(run: History, curve: ScoreCurve) -> RunVerdict:
+def _by_score(run: History, curve: ScoreCurve) -> Verdict:
     now, start, chance = curve.result, curve.start, curve.chance
     subject = f"On {curve.evaluation}, {curve.metric}"
     beside_chance = f", where chance is {chance}" if chance else ""
@@ -63,31 +52,31 @@ def _by_score(run: History, curve: ScoreCurve) -> RunVerdict:
     evidence = f"{subject} {moved}{beside_chance}."
     began_at_chance = bool(start and chance and not start.clearly_beats(chance))
     if start and start.clearly_beats(now) and not began_at_chance:
-        return RunVerdict("bad", "Worse than at the start", evidence)
+        return Verdict("bad", "Worse than at the start", evidence)
     if peak := curve.peak:
         fall = f"{subject} went from {peak} at step {peak.step:,} to {now}"
         if has_fallen_since(run, peak.step):
-            return RunVerdict("warning", "Overfitting", f"{fall}, while the training loss kept falling.")
-        return RunVerdict("warning", "Past its best", f"{fall}.")
+            return Verdict("warning", "Overfitting", f"{fall}, while the training loss kept falling.")
+        return Verdict("warning", "Past its best", f"{fall}.")
     if chance and not now.clearly_beats(chance):
         if chance.clearly_beats(now):
-            return RunVerdict("bad", "Worse than chance", evidence)
-        return RunVerdict("bad", "At chance", f"{subject} is {now}, too close to chance ({chance}) to tell them apart.")
+            return Verdict("bad", "Worse than chance", evidence)
+        return Verdict("bad", "At chance", f"{subject} is {now}, too close to chance ({chance}) to tell them apart.")
     if start and now.clearly_beats(start):
-        return RunVerdict("good", "The model learned" if run.is_finished else "Learning", evidence)
+        return Verdict("good", "The model learned" if run.is_finished else "Learning", evidence)
     if start:
-        return RunVerdict("warning", "No clear change", evidence)
-    return RunVerdict("good", "Above chance", evidence) if chance else RunVerdict("neutral", "No baseline", evidence)
+        return Verdict("warning", "No clear change", evidence)
+    return Verdict("good", "Above chance", evidence) if chance else Verdict("neutral", "No baseline", evidence)
 
 
-def _without_scores(run: History) -> RunVerdict:
+def _without_scores(run: History) -> Verdict:
     losses = run.values("loss")
     if len(losses) > 1:
         evidence = f"The training loss went from {losses[0]:.3g} to {losses[-1]:.3g}."
     else:
         evidence = f"The training loss is {losses[0]:.3g}." if losses else "No training step has been logged."
     if any(curve.result.step for curve in main_scores(run)):
-        return RunVerdict("neutral", "No verdict", f"The metrics belong to a plugin that is not loaded. {evidence}")
+        return Verdict("neutral", "No verdict", f"The metrics belong to a plugin that is not loaded. {evidence}")
     if not run.has_evaluations:
-        return RunVerdict("neutral", "No evaluation", evidence)
-    return RunVerdict("neutral", "No score" if run.is_finished else "Not evaluated yet", evidence)
+        return Verdict("neutral", "No evaluation", evidence)
+    return Verdict("neutral", "No score" if run.is_finished else "Not evaluated yet", evidence)

@@ -14,7 +14,7 @@ from data_pipelines.dataset.scan import ScannedSample
 from data_pipelines.fields.box_drawing import PREDICTED_COLOUR, TRUE_COLOUR
 from data_pipelines.sample import Sample, stored_entries
 from data_pipelines.tools.contact_sheet import write_sheet
-from tests.support.browser import SCREENS, chromium, on_screen, opened, scrolls_sideways
+from tests.support.browser import SCREENS, on_screen, scrolls_sideways, viewer
 from tests.support.files import encoded, write_files
 from tests.support.given_boxes import scored
 from vlp.evaluation.comparison import ModelScores, _suite_result
@@ -48,9 +48,9 @@ CONTRASTS = """elements => {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
+def view():
+    with viewer() as function:
+        yield function
 
 
 def classified(right):
@@ -127,13 +127,13 @@ def assert_drawn_at(picture, colour, xyxy):
 
 
 @pytest.mark.parametrize("name", ["classification", "suite", "detection", "sheet"])
-def test_text_and_labels_are_legible_and_stay_text(browser, urls, screen, name):
-    with opened(browser, urls[name], screen) as page:
-        assert not scrolls_sideways(page) and page.evaluate("visualViewport.scale") == 1
-        assert min(page.locator("main *").evaluate_all(FONT_SIZES)) >= 12
-        assert page.locator("td i, th i, figcaption *").count() == 0
-        if name in ("detection", "sheet"):
-            assert LABEL_FONT_SIZE * page.locator("img").first.evaluate("img => img.width / img.naturalWidth") >= 12
+def test_text_and_labels_are_legible_and_stay_text(view, urls, screen, name):
+    page = view(urls[name], screen)
+    assert not scrolls_sideways(page) and page.evaluate("visualViewport.scale") == 1
+    assert min(page.locator("main *").evaluate_all(FONT_SIZES)) >= 12
+    assert page.locator("td i, th i, figcaption *").count() == 0
+    if name in ("detection", "sheet"):
+        assert LABEL_FONT_SIZE * page.locator("img").first.evaluate("img => img.width / img.naturalWidth") >= 12
 
 
 @pytest.mark.parametrize(
@@ -143,57 +143,57 @@ def test_text_and_labels_are_legible_and_stay_text(browser, urls, screen, name):
         ("suite", "224 is clearly the best. Every model", ["26.0% (", "85.0% (", "50.0% (", "Chance: 2.5%"]),
     ],
 )
-def test_the_first_screen_has_the_verdict_score_interval_and_chance(browser, urls, screen, name, verdict, figures):
-    with opened(browser, urls[name], screen) as page:
-        assert on_screen(page.locator("#verdict")) and on_screen(page.locator("#summary"))
-        assert verdict in page.inner_text("#verdict")
-        assert ("not on vtab-cifar100" in page.inner_text("#verdict")) == (name == "suite")
-        assert [figure for figure in figures if figure not in page.inner_text("#summary")] == []
-        bar, line = (page.locator(selector).first.bounding_box() for selector in (".bar", ".bar .chance"))
-        assert (line["x"] - bar["x"]) / bar["width"] == pytest.approx(0.025, abs=0.003)
+def test_the_first_screen_has_the_verdict_score_interval_and_chance(view, urls, screen, name, verdict, figures):
+    page = view(urls[name], screen)
+    assert on_screen(page.locator("#verdict")) and on_screen(page.locator("#summary"))
+    assert verdict in page.inner_text("#verdict")
+    assert ("not on vtab-cifar100" in page.inner_text("#verdict")) == (name == "suite")
+    assert [figure for figure in figures if figure not in page.inner_text("#summary")] == []
+    bar, line = (page.locator(selector).first.bounding_box() for selector in (".bar", ".bar .chance"))
+    assert (line["x"] - bar["x"]) / bar["width"] == pytest.approx(0.025, abs=0.003)
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
-def test_confused_pairs_are_ranked_and_pictured_and_the_matrix_has_a_legend(browser, urls, screen, theme):
-    with opened(browser, urls["classification"], screen, theme) as page:
-        pairs = [(NAMES[3], NAMES[7], "16 of 18"), (NAMES[4], NAMES[9], "3 of 5"), (NAMES[5], NAMES[8], "1 of 3")]
-        assert [cell.strip() for cell in page.locator(".pairs td").all_inner_texts()] == list(sum(pairs, ()))
-        captions = dict.fromkeys(page.locator("figcaption").all_inner_texts())
-        assert list(captions) == [f"Is: {label}\nTaken for: {taken}\ngrey.png" for label, taken, _ in pairs]
-        colour = "element => getComputedStyle(element).backgroundColor"
-        all_right, swatch = page.locator(".matrix .right").first, page.locator(".swatch.right", has_text="100%")
-        assert all_right.evaluate(colour) == swatch.evaluate(colour) != page.locator("body").evaluate(colour)
-        assert min(page.locator(".swatch, #verdict").evaluate_all(CONTRASTS)) >= 4.5
-        scroller = page.locator(".scroll:has(.matrix)")
-        assert scroller.evaluate("element => element.scrollWidth > element.clientWidth") == (screen == "phone")
-        if screen == "phone":
-            scroller.press("ArrowRight")
-            page.wait_for_function("element => element.scrollLeft > 0", arg=scroller.element_handle())
+def test_confused_pairs_are_ranked_and_pictured_and_the_matrix_has_a_legend(view, urls, screen, theme):
+    page = view(urls["classification"], screen, theme)
+    pairs = [(NAMES[3], NAMES[7], "16 of 18"), (NAMES[4], NAMES[9], "3 of 5"), (NAMES[5], NAMES[8], "1 of 3")]
+    assert [cell.strip() for cell in page.locator(".pairs td").all_inner_texts()] == list(sum(pairs, ()))
+    captions = dict.fromkeys(page.locator("figcaption").all_inner_texts())
+    assert list(captions) == [f"Is: {label}\nTaken for: {taken}\ngrey.png" for label, taken, _ in pairs]
+    colour = "element => getComputedStyle(element).backgroundColor"
+    all_right, swatch = page.locator(".matrix .right").first, page.locator(".swatch.right", has_text="100%")
+    assert all_right.evaluate(colour) == swatch.evaluate(colour) != page.locator("body").evaluate(colour)
+    assert min(page.locator(".swatch, #verdict").evaluate_all(CONTRASTS)) >= 4.5
+    scroller = page.locator(".scroll:has(.matrix)")
+    assert scroller.evaluate("element => element.scrollWidth > element.clientWidth") == (screen == "phone")
+    if screen == "phone":
+        scroller.press("ArrowRight")
+        page.wait_for_function("element => element.scrollLeft > 0", arg=scroller.element_handle())
 
 
 @pytest.mark.parametrize("name", ["refexp", "panel"])
-def test_a_phrases_best_box_is_beside_the_true_one_even_under_the_threshold(browser, urls, screen, name):
-    with opened(browser, urls[name], screen) as page:
-        assert_drawn_at(page.locator("img").first, TRUE_COLOUR, TRUE)
-        assert_drawn_at(page.locator("img").first, PREDICTED_COLOUR, PREDICTED)
-        text = page.inner_text("main")
-        assert "scores 0.2" in text and "true box" in text
-        assert ("“a ghost”\nRight: it is absent" in text) == (name == "panel")
+def test_a_phrases_best_box_is_beside_the_true_one_even_under_the_threshold(view, urls, screen, name):
+    page = view(urls[name], screen)
+    assert_drawn_at(page.locator("img").first, TRUE_COLOUR, TRUE)
+    assert_drawn_at(page.locator("img").first, PREDICTED_COLOUR, PREDICTED)
+    text = page.inner_text("main")
+    assert "scores 0.2" in text and "true box" in text
+    assert ("“a ghost”\nRight: it is absent" in text) == (name == "panel")
 
 
-def test_detection_shows_the_missed_box_and_the_false_one(browser, urls, screen):
-    with opened(browser, urls["detection"], screen) as page:
-        assert_drawn_at(page.locator("figure:has-text('Missed: a') img"), TRUE_COLOUR, TRUE)
-        assert_drawn_at(page.locator("figure:has-text('False: a') img"), PREDICTED_COLOUR, PREDICTED)
+def test_detection_shows_the_missed_box_and_the_false_one(view, urls, screen):
+    page = view(urls["detection"], screen)
+    assert_drawn_at(page.locator("figure:has-text('Missed: a') img"), TRUE_COLOUR, TRUE)
+    assert_drawn_at(page.locator("figure:has-text('False: a') img"), PREDICTED_COLOUR, PREDICTED)
 
 
-def test_the_sheet_has_every_box_the_files_name_and_what_is_absent(browser, urls, screen):
-    with opened(browser, urls["sheet"], screen) as page:
-        name, boxes, absent = page.inner_text("figcaption").splitlines()
-        assert (name, absent) == ("grey.png", "Absent: <b>yak") and boxes.startswith("12 boxes: a (2); b; c")
-        pixels, zoom = pixels_of(page.locator("img"))
-        is_coloured = np.ptp(pixels, axis=2) > 60
-        for x, y, width, height in GRID:
-            row, left, right = (round(value * zoom) for value in (y + height / 2, x, x + width))
-            assert is_coloured[row, left : left + 3].any() and is_coloured[row, right - 3 : right].any()
-            assert not is_coloured[row, (left + right) // 2]
+def test_the_sheet_has_every_box_the_files_name_and_what_is_absent(view, urls, screen):
+    page = view(urls["sheet"], screen)
+    name, boxes, absent = page.inner_text("figcaption").splitlines()
+    assert (name, absent) == ("grey.png", "Absent: <b>yak") and boxes.startswith("12 boxes: a (2); b; c")
+    pixels, zoom = pixels_of(page.locator("img"))
+    is_coloured = np.ptp(pixels, axis=2) > 60
+    for x, y, width, height in GRID:
+        row, left, right = (round(value * zoom) for value in (y + height / 2, x, x + width))
+        assert is_coloured[row, left : left + 3].any() and is_coloured[row, right - 3 : right].any()
+        assert not is_coloured[row, (left + right) // 2]

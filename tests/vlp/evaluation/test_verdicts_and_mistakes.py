@@ -11,7 +11,7 @@ from tests.support.files import jpeg, write_files
 from tests.support.given_boxes import phrase_rows, scored
 from vlp.evaluation.comparison import ModelScores
 from vlp.evaluation.confusion import Confusion
-from vlp.evaluation.intervals import wilson
+from vlp.evaluation.intervals import Estimate, wilson
 from vlp.evaluation.report.verdict import verdict
 from vlp.evaluation.result import Result
 from vlp.evaluation.tasks import detection, phrase_grounding
@@ -28,7 +28,7 @@ def verdict_on(values, metric="top1", chance=0.1, confusion=None):
     ("values", "options", "tone", "words"),
     [
         ([0.6], {}, "good", "The model is clearly better than guessing."),
-        ([0.14], {}, "warning", "not clearly better than guessing"),
+        ([0.14], {}, "bad", "not clearly better than guessing"),
         ([0.01], {}, "bad", "worse than guessing"),
         ([1], {"chance": 1}, "warning", "Every guess is right"),
         ([0.33], {"metric": "acc50", "chance": None}, "neutral", "expect 24.6% to 42.7%"),
@@ -36,17 +36,29 @@ def verdict_on(values, metric="top1", chance=0.1, confusion=None):
         ([0.62, 0.6], {}, "good", "m0 leads, but its interval overlaps"),
         ([0.6, 0.6], {}, "good", "tie. Every model is"),
         ([0.9, 0.1], {"metric": "false_boxes", "chance": None}, "neutral", "m1 is clearly the best"),
+        ([0.1], {"metric": "false_boxes", "chance": 0.5}, "good", "Above chance. "),
+        ([0.9], {"metric": "false_boxes", "chance": 0.5}, "bad", "Worse than chance. "),
     ],
 )
 def test_the_verdict_rests_on_the_intervals(values, options, tone, words):
     conclusion = verdict_on(values, **options)
-    assert conclusion.tone == tone and words in conclusion.text
+    assert conclusion.tone == tone and words in str(conclusion)
 
 
 def test_always_answering_the_largest_class_is_not_praised():
     confusion = Confusion(["rare", "common"], torch.tensor([0] * 10 + [1] * 90), torch.ones(100).long())
     conclusion = verdict_on([0.9], chance=0.5, confusion=confusion)
-    assert conclusion.tone == "warning" and "“common”, which scores 90.0%" in conclusion.text
+    assert conclusion.tone == "warning" and "“common”, which scores 90.0%" in str(conclusion)
+
+
+def test_images_of_one_class_get_no_verdict():
+    confusion = Confusion(["cat", "dog"], torch.ones(100).long(), torch.ones(100).long())
+    assert str(verdict_on([1], chance=0.5, confusion=confusion)).startswith("No verdict. Every image is of the class")
+
+
+def test_an_interval_of_no_width_promises_nothing():
+    result = Result({"cider": Estimate(1.7, 1.7, 1.7)}, {})
+    assert str(verdict([ModelScores("m", result, [])])).startswith("No baseline. This metric has no chance level.")
 
 
 def test_pictures_cover_the_largest_pairs_even_where_others_are_more_confident():

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support import runs
-from tests.support.browser import SCREENS, chromium, on_screen, opened, scrolls_sideways
+from tests.support.browser import SCREENS, on_screen, scrolls_sideways, viewer
 from tests.support.made_up_runs import history
 from vlp.report.page import write_comparison, write_run_report
 
@@ -27,7 +27,7 @@ TEXTS = """() => {
   });
 }"""
 BROKEN_NUMBERS = """() => [...document.querySelectorAll("td, td *")].flatMap(cell => [...cell.childNodes])
-  .filter(node => node.nodeType === 3 && /^[\\d\\s.,%e\\u2013-]+$/.test(node.data)).filter(node => {
+  .filter(node => node.nodeType === 3 && /^[\\d\\s.,%e()to\\u2013-]+$/.test(node.data)).filter(node => {
     const range = document.createRange();
     range.selectNode(node);
     return new Set([...range.getClientRects()].map(box => box.top)).size > 1;
@@ -36,9 +36,9 @@ PENS = "lines => lines.map(line => getComputedStyle(line).stroke + getComputedSt
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
+def view():
+    with viewer() as function:
+        yield function
 
 
 @pytest.fixture(scope="module")
@@ -71,67 +71,71 @@ def chart(page, title):
     return page.locator(".chart").filter(has=page.get_by_role("heading", name=title, exact=True))
 
 
-def test_the_score_the_verdict_and_the_bottleneck_are_on_the_first_screen(browser, urls, screen):
-    with opened(browser, urls["learned"], screen) as page:
-        parts = [page.locator(selector).first for selector in ("#verdict", ".score", "#bottleneck")]
-        assert all(map(on_screen, parts))
-        verdict, score, bottleneck = (" ".join(part.inner_text().split()) for part in parts)
-        assert verdict.startswith("The model learned. On imagenet, top1 went from 10.0% to 80.0%")
-        assert score == "imagenet 80.0% top1 95% interval 77.4\N{EN DASH}82.4% at the start 10.0% chance 10.0%"
-        assert bottleneck.startswith("The bottleneck is the data") and "data.workers=2 (now 1)" in bottleneck
-        assert re.findall(r"([\d.]+) samples a second", page.locator("main").text_content()) == ["403"]
+def test_the_score_the_verdict_and_the_bottleneck_are_on_the_first_screen(view, urls, screen):
+    page = view(urls["learned"], screen)
+    parts = [page.locator(selector).first for selector in ("#verdict", ".score", "#bottleneck")]
+    assert all(map(on_screen, parts))
+    verdict, score, bottleneck = (" ".join(part.inner_text().split()) for part in parts)
+    assert verdict.startswith("The model learned. On imagenet, top1 went from 10.0% to 80.0%")
+    assert score == "imagenet 80.0% top1 95% interval 77.4 to 82.4 at the start 10.0% chance 10.0%"
+    assert bottleneck.startswith("The bottleneck is computing") and "64% computing" in bottleneck
+    assert bottleneck.endswith("Waiting for data also takes 36%. Try data.workers=2 (now 1).")
+    assert re.findall(r"([\d.]+) samples a second", page.locator("main").text_content()) == ["403"]
 
 
-def test_a_score_is_drawn_inside_its_interval_above_a_chance_line_with_a_legend(browser, urls, screen):
-    with opened(browser, urls["learned"], screen) as page:
-        drawn = chart(page, "imagenet/top1")
-        band, chance = (drawn.locator(f".plot {part}").bounding_box() for part in (".band", ".chance"))
-        dots = [dot.bounding_box() for dot in drawn.locator("circle").all()]
-        start, _, end = (dot["y"] + dot["height"] / 2 for dot in dots)
-        assert band["y"] < end < start < band["y"] + band["height"] and chance["y"] == pytest.approx(start, abs=1.5)
-        assert drawn.locator(".legend li").all_inner_texts() == ["top1", "95% interval", "chance, 10.0%"]
+def test_a_score_is_drawn_inside_its_interval_above_a_chance_line_with_a_legend(view, urls, screen):
+    page = view(urls["learned"], screen)
+    drawn = chart(page, "imagenet/top1")
+    band, chance = (drawn.locator(f".plot {part}").bounding_box() for part in (".band", ".chance"))
+    dots = [dot.bounding_box() for dot in drawn.locator("circle").all()]
+    start, _, end = (dot["y"] + dot["height"] / 2 for dot in dots)
+    assert band["y"] < end < start < band["y"] + band["height"] and chance["y"] == pytest.approx(start, abs=1.5)
+    assert drawn.locator(".legend li").all_inner_texts() == ["top1", "95% interval", "chance, 10.0%"]
 
 
-def test_a_tiny_change_is_drawn_flat_and_no_score_is_negative(browser, urls, screen):
-    with opened(browser, urls["flat"], screen) as page:
-        start, end = (dot.bounding_box()["y"] for dot in chart(page, "matching/top1").locator("circle").all())
-        assert 0 < end - start < 3
-        assert chart(page, "zero/top1").locator("text.y").all_text_contents()[0] == "0%"
+def test_a_tiny_change_is_drawn_flat_and_no_score_is_negative(view, urls, screen):
+    page = view(urls["flat"], screen)
+    start, end = (dot.bounding_box()["y"] for dot in chart(page, "matching/top1").locator("circle").all())
+    assert 0 < end - start < 3
+    assert chart(page, "zero/top1").locator("text.y").all_text_contents()[0] == "0%"
 
 
-def test_an_unfinished_run_is_marked_and_its_warning_can_be_typed(browser, urls, screen):
-    with opened(browser, urls["overfits"], screen) as page:
-        assert page.locator("header .badge").all_inner_texts() == ["Unfinished", "1 warning"]
-        assert page.locator(".notice.warning code").all_inner_texts() == ["result.keep=best"]
+def test_an_unfinished_run_is_marked_and_its_warning_can_be_typed(view, urls, screen):
+    page = view(urls["overfits"], screen)
+    assert page.locator("header .badge").all_inner_texts() == ["Unfinished", "1 warning"]
+    assert page.locator(".notice.warning code").all_inner_texts() == ["result.keep=best"]
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
 @pytest.mark.parametrize("name", ["overfits", "twenty"])
-def test_all_text_is_legible_and_the_page_fits(browser, urls, screen, theme, name):
-    with opened(browser, urls[name], screen, theme) as page:
-        texts = page.evaluate(TEXTS)
-        assert len(texts) > 100 and [text for size, contrast, text in texts if size < 12 or contrast < 4.5] == []
-        assert not scrolls_sideways(page)
+def test_all_text_is_legible_and_the_page_fits(view, urls, screen, theme, name):
+    page = view(urls[name], screen, theme)
+    texts = page.evaluate(TEXTS)
+    assert len(texts) > 100 and [text for size, contrast, text in texts if size < 12 or contrast < 4.5] == []
+    assert not scrolls_sideways(page)
 
 
-def test_twenty_runs_can_be_told_apart(browser, urls, screen):
-    with opened(browser, urls["twenty"], screen) as page:
-        assert on_screen(page.locator("#verdict")) and page.evaluate(BROKEN_NUMBERS) == []
-        names = page.locator("#runs .run").all_inner_texts()
-        assert len(names) == 20 and [name for name in names if "Unfinished" in name] == [names[3]]
-        assert "own-19/top1 83.3%" in page.locator("#runs tr").last.text_content()
-        legend, lines = page.locator(".legend.runs").first, chart(page, "training loss").locator(".series")
-        pens = lines.locator(".line").evaluate_all(PENS)
-        assert len(set(pens)) == 20 and legend.locator(".line").evaluate_all(PENS) == pens
-        legend.locator("li").nth(12).focus()
-        opacities = lines.evaluate_all("lines => lines.map(line => getComputedStyle(line).opacity)")
-        assert [number for number, opacity in enumerate(opacities) if opacity == "1"] == [12]
+def test_twenty_runs_can_be_told_apart(view, urls, screen):
+    page = view(urls["twenty"], screen)
+    assert on_screen(page.locator("#verdict")) and page.evaluate(BROKEN_NUMBERS) == []
+    names = page.locator("#runs .run").all_inner_texts()
+    assert len(names) == 20 and [name for name in names if "Unfinished" in name] == [names[3]]
+    headings, cells = (page.locator("#runs tr").nth(n).locator("th, td").all_inner_texts() for n in (0, -1))
+    last_run = {heading.strip(): " ".join(cell.split()) for heading, cell in zip(headings, cells, strict=True)}
+    assert last_run["imagenet/top1"] == "\N{EN DASH}" and "own-18/top1" not in last_run
+    assert last_run["Other score"] == "own-19/top1 83.3% (80.9 to 85.5)"
+    legend, lines = page.locator(".legend.runs").first, chart(page, "training loss").locator(".series")
+    pens = lines.locator(".line").evaluate_all(PENS)
+    assert len(set(pens)) == 20 and legend.locator(".line").evaluate_all(PENS) == pens
+    legend.locator("li").nth(12).focus()
+    opacities = lines.evaluate_all("lines => lines.map(line => getComputedStyle(line).opacity)")
+    assert [number for number, opacity in enumerate(opacities) if opacity == "1"] == [12]
 
 
 @pytest.mark.parametrize("name", ["three", "twenty"])
-def test_every_difference_between_recipes_is_shown(browser, urls, screen, name):
-    with opened(browser, urls[name], screen) as page:
-        shown = page.locator("#differences").inner_text()
-        for text in ("model.image.layers", "model.image.width", "test_efficientnet", "/part-0/", "/part-1/"):
-            assert text in shown
-        assert "train.batch_size" not in shown
+def test_every_difference_between_recipes_is_shown(view, urls, screen, name):
+    page = view(urls[name], screen)
+    shown = page.locator("#differences").inner_text()
+    for text in ("model.image.layers", "model.image.width", "test_efficientnet", "/part-0/", "/part-1/"):
+        assert text in shown
+    assert "train.batch_size" not in shown

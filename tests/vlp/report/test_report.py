@@ -77,7 +77,7 @@ def test_it_has_the_curves_the_scores_from_step_0_the_skipped_data_and_the_bottl
     name = f"eval/{HOSTILE}/text_to_image_r5"
     _, value, low, high = run.state.estimates[name][-1]
     assert low < value == runs.metrics(watched[0])[-1][name] < high and run.state.chance[name] == pytest.approx(5 / 19)
-    interval = f"{100 * low:.1f}\N{EN DASH}{high:.1%}"
+    interval = f"{100 * low:.1f} to {100 * high:.1f}"
     row = f"{HOSTILE}/text_to_image_r5 {value:.1%} {interval} {run.start_scores[name]:.1%} 26.3%"
     assert row in " ".join(text.split())
     assert [step for step, _ in run.curves[name]] == [0, 4, 11]

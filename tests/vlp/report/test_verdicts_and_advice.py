@@ -10,6 +10,7 @@ from tests.support import runs
 from tests.support.made_up_runs import FALLING, history
 from vlp.config.trainer_state import TrainerState
 from vlp.evaluation.checkpoint_scores import CheckpointScores, scores_file, write_scores
+from vlp.report.bottleneck import bottleneck
 from vlp.report.chart import Chart, Series
 from vlp.report.comparison import compared, leader, main_titles
 from vlp.report.findings import findings
@@ -44,6 +45,7 @@ STUCK = [math.log(16)] * 5
         ({"scores": {"a": [0.1, 0.8, 0.7]}, "images": 20}, "The model learned. "),
         ({"scores": {"a": [0.1, 0.8]}, "losses": [2, 1, 1, 2, 9]}, "Diverging. The loss has risen from 1.00 to 9.00."),
         ({"losses": [*FALLING, None], "finished": False}, "Diverged. The loss was not finite at step 600"),
+        ({"scores": {"a": [1, 1]}, "chance": 1}, "No verdict. On a, every guess is right."),
         ({"losses": STUCK}, "At chance. The loss is stuck at 2.77"),
         ({"losses": [5] * 5}, "Not learning. "),
         ({}, "No evaluation. The training loss went from 2.7 to 0.9."),
@@ -66,6 +68,27 @@ def test_the_verdict_follows_the_scores_their_intervals_and_the_loss(tmp_path, r
 def test_a_run_leads_only_by_a_clear_margin_on_the_same_data(tmp_path, second, expected):
     both = [history(tmp_path / "x", scores={"a": [0.1, 0.8]}), history(tmp_path / "y", **second)]
     assert str(leader(compared(both), main_titles(both))).startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("shares", "stored", "name", "advice"),
+    [
+        ((12, 88, 0), "the data. Try a.", "computing", "Waiting for data also takes 12%. Try a."),
+        ((2, 68, 30), "communication. Try a.", "computing", "Communicating also takes 30%. Try a."),
+        ((50, 50, 0), "the data. Try a.", "the data", "Try a."),
+        ((12, 88, 0), "computing. Waiting for data also takes 12%.", "computing", "Waiting for data also takes 12%."),
+        (
+            (15, 25, 60),
+            "communication. Waiting for data also takes 15%.",
+            "communication",
+            "Waiting for data also takes 15%.",
+        ),
+    ],
+)
+def test_the_bottleneck_is_the_largest_part_of_a_step_in_older_runs_too(shares, stored, name, advice):
+    split = "{}% waiting for data, {}% computing, {}% communicating".format(*shares)
+    run = stepped({}, pace=f"9.0 samples a second: {split}; 1.0 GB at the peak.\nThe bottleneck is {stored}")
+    assert bottleneck(run)[:2] == (name, advice)
 
 
 def test_a_run_that_is_scored_only_by_a_watching_job_has_a_verdict(tmp_path):

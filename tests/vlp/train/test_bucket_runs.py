@@ -56,7 +56,7 @@ def test_a_run_in_a_bucket_is_the_run_on_a_disk(s3, finished, on_disk, tmp_path)
     assert runs.largest_difference(*states) == 0
     events = EventAccumulator(str(copy / "tensorboard/vlp")).Reload().Scalars("loss")
     assert [event.value for event in events] == pytest.approx(runs.column(on_disk, "loss"))
-    assert "By the weights in model/" in (copy / "report.html").read_text()
+    assert "from the weights in model/" in (copy / "report.html").read_text()
     assert started_identity(finished) == started_identity(str(on_disk)) != {}
     assert started_with(finished)["train.steps"] == 6 and started_with("s3://runs/none") == {}
     assert os.listdir(f"{os.environ['VLP_CACHE']}/scratch") == []

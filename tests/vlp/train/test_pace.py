@@ -55,15 +55,16 @@ def test_a_run_names_its_bottleneck(tmp_path, capsys, monkeypatch, slowed, share
 @pytest.mark.parametrize(
     ("keys", "workers", "shares", "advice"),
     [
-        ((), 0, (0.42, 0), "the data. Try data.workers=1 (now 0)"),
-        ((), 3, (0.15, 0), "the data. Try data.workers=6 (now 3)"),
+        ((), 0, (0.52, 0), "the data. Try data.workers=1 (now 0)"),
+        ((), 3, (0.15, 0), "computing. Waiting for data also takes 15%. Try data.workers=6 (now 3)"),
         (
             (),
             7,
-            (0.42, 0),
+            (0.52, 0),
             "the data. With data.workers=7, all the spare cores are in use. Give the job more CPU cores",
         ),
-        ((), 0, (0.02, 0.4), "communication. Try train.batch_size=32 (now 16)."),
+        ((), 0, (0.02, 0.4), "computing. Communicating also takes 40%. Try train.batch_size=32 (now 16)."),
+        ((), 0, (0.02, 0.6), "communication. Try train.batch_size=32 (now 16)."),
         (
             ("train.micro_batch_size=auto",),
             0,

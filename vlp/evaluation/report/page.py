@@ -15,7 +15,7 @@ from data_pipelines.outputs import FileKind, page_mark
 from data_pipelines.pages import write_page
 from data_pipelines.sample import Dataset, Sample
 from data_pipelines.tools.contact_sheet import Captioned
-from vlp.config.metrics import is_fraction, shown_score
+from vlp.config.metrics import is_fraction, shown_interval, shown_score
 from vlp.evaluation.comparison import ModelScores
 from vlp.evaluation.confusion import Confusion
 from vlp.evaluation.report.verdict import meaning, verdict
@@ -41,6 +41,7 @@ def write_report(path: Path, scored: Sequence[ModelScores]) -> None:
         "sections": [_section(scores.model, *part) for scores in scored for part in scores.parts],
         "box_colours": {"true": TRUE_COLOUR, "predicted": PREDICTED_COLOUR},
         "shown_score": shown_score,
+        "shown_interval": shown_interval,
         "is_fraction": is_fraction,
     }
     write_page(path, EVALUATION_REPORT, "eval", "vlp.evaluation", "report.html", **values)

@@ -1,9 +1,9 @@
 """Says in plain words what a score measures, and how it compares with chance and with other models."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
 
-from vlp.config.metrics import higher_is_better, shown_score, signed_score
+from data_pipelines.pages import Verdict
+from vlp.config.metrics import higher_is_better, is_fraction, shown_score, signed_score
 from vlp.evaluation.comparison import ModelScores
 from vlp.evaluation.result import Result
 
@@ -19,15 +19,6 @@ _MEANINGS = {
 _NAMES_LISTED = 3
 
 
-class Conclusion(NamedTuple):
-    """A sentence for the top of the page."""
-
-    tone: Literal["good", "warning", "bad", "neutral"]
-    text: str
-    command: str = ""
-    """Something to type, which ends the text."""
-
-
 def meaning(result: Result) -> str:
     """Of the main metric."""
     metric = result.main_metric
@@ -37,68 +28,78 @@ def meaning(result: Result) -> str:
     return _MEANINGS.get(metric.rpartition("/")[2], direction)
 
 
-def verdict(scored: Sequence[ModelScores]) -> Conclusion:
+def verdict(scored: Sequence[ModelScores]) -> Verdict:
     """On the main metric: the order of the models, then how they stand against guessing."""
     against_guessing = _against_guessing(scored)
     if len(scored) > 1:
-        return against_guessing._replace(text=f"{_ranking(scored)} {against_guessing.text}".strip())
-    if against_guessing.text:
+        ranking = _ranking(scored)
+        if not against_guessing:
+            return ranking
+        evidence = f"{ranking.evidence} {against_guessing.evidence}".strip()
+        return against_guessing._replace(label=ranking.label, evidence=evidence)
+    if against_guessing:
         return against_guessing
     result = scored[0].result
     _, low, high = (shown_score(result.main_metric, number) for number in result.estimates[result.main_metric])
-    text = f"On data like this, expect {low} to {high}. This metric has no chance level. For a baseline, add"
-    return Conclusion("neutral", text, "--compare MODEL")
+    expected = f"On data like this, expect {low} to {high}. " if low != high else ""
+    evidence = f"{expected}This metric has no chance level. To compare with another model, add"
+    return Verdict("neutral", "No baseline", evidence, "--compare MODEL")
 
 
-def _ranking(scored: Sequence[ModelScores]) -> str:
+def _ranking(scored: Sequence[ModelScores]) -> Verdict:
     metric = scored[0].result.main_metric
     best, second, *_ = sorted(scored, key=lambda scores: -signed_score(metric, scores.result.metrics[metric]))
     first, other = best.result.estimates[metric], second.result.estimates[metric]
     if first.value == other.value:
-        return "The best two models tie."
+        return Verdict("neutral", "No clear leader", "The best two models tie.")
     if first.low <= other.high and other.low <= first.high:
-        return f"{best.model} leads, but its interval overlaps the next model's, so the lead may be luck."
-    return f"{best.model} is clearly the best."
+        evidence = f"{best.model} leads, but its interval overlaps the next model's, so the lead may be luck."
+        return Verdict("neutral", "No clear leader", evidence)
+    return Verdict("neutral", f"{best.model} is clearly the best", "")
 
 
-def _against_guessing(scored: Sequence[ModelScores]) -> Conclusion:
-    """Its text is empty if the main metric has no chance level."""
+def _against_guessing(scored: Sequence[ModelScores]) -> Verdict | None:
+    """None if the main metric has no chance level."""
     result = scored[0].result
     metric = result.main_metric
     if metric not in result.chance:
-        return Conclusion("neutral", "")
-    chance = result.chance[metric]
-    if chance == 1:
-        return Conclusion("warning", "Every guess is right on this data, so the score says nothing. Use more data.")
+        return None
+    if result.chance[metric] == 1 and is_fraction(metric):
+        return Verdict("warning", "No verdict", "Every guess is right on this data. Use more classes or images.")
 
     def subject(names: Sequence[str]) -> str:
         if len(names) == len(scored):
             return "The model is" if len(scored) == 1 else "Every model is"
         return f"{_listed(names)} {'is' if len(names) == 1 else 'are'}"
 
-    estimates = [(scores.model, scores.result.estimates[metric]) for scores in scored]
-    if names := [model for model, estimate in estimates if estimate.high < chance]:
-        text = f"{subject(names)} worse than guessing. Check the data's labels with"
-        return Conclusion("bad", text, "vlp inspect DATA --sheet a.html")
-    if names := [model for model, estimate in estimates if estimate.low <= chance]:
-        return Conclusion(
-            "warning", f"{subject(names)} not clearly better than guessing: chance is within the interval."
-        )
+    chance = signed_score(metric, result.chance[metric])
+    intervals = [
+        (scores.model, [signed_score(metric, end) for end in scores.result.intervals[metric]]) for scores in scored
+    ]
+    if names := [model for model, ends in intervals if max(ends) < chance]:
+        evidence = f"{subject(names)} worse than guessing. Check the data's labels with"
+        return Verdict("bad", "Worse than chance", evidence, "vlp inspect DATA --sheet a.html")
+    if names := [model for model, ends in intervals if min(ends) <= chance]:
+        evidence = f"{subject(names)} not clearly better than guessing: chance is within the interval."
+        return Verdict("bad" if len(names) == len(scored) else "warning", "At chance", evidence)
     if result.confusion and metric == "top1":
         sizes = result.confusion.labels.bincount()
         majority, largest = float(sizes.max() / sizes.sum()), result.confusion.names[int(sizes.argmax())]
-        if names := [model for model, estimate in estimates if estimate.low <= majority]:
-            return Conclusion(
+        if majority == 1:
+            evidence = f"Every image is of the class “{largest}”, so always answering that scores 100%."
+            return Verdict("warning", "No verdict", f"{evidence} Add images of the other classes.")
+        if names := [model for model, ends in intervals if min(ends) <= majority]:
+            return Verdict(
                 "warning",
+                "Not above the majority class",
                 f"{subject(names)} not clearly better than always answering “{largest}”, which scores {majority:.1%}. "
                 "The classes differ in size, so look at mean_per_class_recall.",
             )
-    above = f"{subject([model for model, _ in estimates])} clearly better than guessing"
+    above = f"{subject([scores.model for scores in scored])} clearly better than guessing"
     if metric == "mean" and (weak := _data_sets_at_chance(scored)):
-        return Conclusion(
-            "warning", f"{above} on the mean, but {'not' if len(scored) == 1 else 'some are not'} on {weak}."
-        )
-    return Conclusion("good", f"{above}.")
+        evidence = f"{above} on the mean, but {'not' if len(scored) == 1 else 'some are not'} on {weak}."
+        return Verdict("warning", "Mixed", evidence)
+    return Verdict("good", "Above chance", f"{above}.")
 
 
 def _data_sets_at_chance(scored: Sequence[ModelScores]) -> str:

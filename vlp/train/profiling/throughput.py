@@ -11,6 +11,7 @@ from vlp import ranks
 from vlp.config.advice import change
 from vlp.config.schema import Recipe
 from vlp.modeling.module import GlobalBatchLossModule, TrainingModule
+from vlp.report.bottleneck import diagnosis
 from vlp.train import launch
 from vlp.train.profiling import hardware
 from vlp.train.profiling.cost import Probe
@@ -23,6 +24,7 @@ _RECENT_STEPS = 200  # A rank that turns slow late in a long launch would be los
 _MUCH_WAITING, _MUCH_COMMUNICATION = 0.1, 0.25
 _REDUCED_SIDE, _CONVOLUTIONAL_STRIDE = 0.7, 32  # That side halves the pixels.
 _CACHE_GB = 100
+_PARTS = ("data", "compute", "communication")
 
 
 class Throughput:
@@ -81,7 +83,7 @@ class Throughput:
         by_rank, times = zip(*ranks.collect((self._figures(self._since_warm), self._recent_times())), strict=True)
         # The rank that waits longest for its data holds up the others, who see that as communication.
         slowest = max(by_rank, key=lambda figures: figures["data_fraction"])
-        fractions = (slowest[f"{part}_fraction"] for part in ("data", "compute", "communication"))
+        fractions = (slowest[f"{part}_fraction"] for part in _PARTS)
         split = "{:.0%} waiting for data, {:.0%} computing, {:.0%} communicating".format(*fractions)
         use = f"{slowest['mfu']:.0%} of the device's matrix rate; {slowest['peak_memory_gb']:.1f} GB at the peak"
         speed = f"{slowest['samples_per_s']:,.1f} samples a second: {split}; {use}."
@@ -110,10 +112,13 @@ class Throughput:
 
     def _bottleneck(self, figures: dict[str, float]) -> str:
         if figures["data_fraction"] > _MUCH_WAITING:
-            return f"The bottleneck is the data. {self._data_advice()}"
-        if figures["communication_fraction"] > _MUCH_COMMUNICATION:
-            return f"The bottleneck is communication. {self._communication_advice()}"
-        return f"The bottleneck is computing. {self._compute_advice()}"
+            advised_part, advice = "data", self._data_advice()
+        elif figures["communication_fraction"] > _MUCH_COMMUNICATION:
+            advised_part, advice = "communication", self._communication_advice()
+        else:
+            advised_part, advice = "compute", self._compute_advice()
+        percentages = {part: round(100 * figures[f"{part}_fraction"]) for part in _PARTS}
+        return "The bottleneck is {}. {}".format(*diagnosis(percentages, advised_part, advice))
 
     def _data_advice(self) -> str:
         workers, cache_gb = self.loader.workers, self._recipe.data.cache_gb
