@@ -31,13 +31,16 @@ def classify(
     templates: Templates = None,
     multi_label: Annotated[bool, Option("--multi-label", help="Score each label on its own.")] = False,
     top_k: Annotated[
-        int | None, Option(min=1, help="Print only so many labels. [default: 5 in the table, else all]")
+        int | None, Option(min=1, help="The number of labels to print. [default: 5 in the table, else all]")
     ] = None,
     precision: Precision = "fp32",
     as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV: a row for each image and label.")] = False,
 ) -> None:
-    """Score images against labels of your choice. A file that cannot be read is named, and the status is then 2."""
+    """Score images against labels of your choice.
+
+    It skips files that it cannot read, names them, and then exits with status 2.
+    """
     if not (names := distinct_texts(label, labels)):
         raise InputError("Give labels with --label, or a file of them with --labels.")
     if as_json and as_csv:
@@ -62,11 +65,14 @@ def answer(
     model: ModelName,
     images: ImageNames,
     question: Annotated[str, Option(help="What to ask of each image.")],
-    top_k: Annotated[int, Option(min=1, help="Print so many answers.")] = 5,
+    top_k: Annotated[int, Option(min=1, help="The number of answers to print.")] = 5,
     precision: Precision = "fp32",
     as_json: AsJson = False,
 ) -> None:
-    """Answer a question about images. A file that cannot be read is named, and the status is then 2."""
+    """Answer a question about images.
+
+    It skips files that it cannot read, names them, and then exits with status 2.
+    """
     from vlp import load
     from vlp.inference import answer_each
 
@@ -78,11 +84,14 @@ def answer(
 def caption(
     model: ModelName,
     images: ImageNames,
-    beams: Annotated[int, Option(help="How many captions to follow at once. 1 is greedy.")] = 1,
+    beams: Annotated[int, Option(help="The beam size. 1 is greedy decoding.")] = 1,
     precision: Precision = "fp32",
     as_json: AsJson = False,
 ) -> None:
-    """Write a caption for each image. A file that cannot be read is named, and the status is then 2."""
+    """Write a caption for each image.
+
+    It skips files that it cannot read, names them, and then exits with status 2.
+    """
     from vlp import load
     from vlp.inference import caption_each
 
@@ -126,7 +135,7 @@ def search(
     embeddings: Annotated[Path, Argument(metavar="EMBEDDINGS", help="A file that `vlp embed` wrote.")],
     text: Annotated[str | None, Option(help="Find images that fit these words.")] = None,
     image: Annotated[Path | None, Option(help="Find images like this one.")] = None,
-    top_k: Annotated[int, Option(min=1, help="How many to print.")] = 10,
+    top_k: Annotated[int, Option(min=1, help="The number of images to print.")] = 10,
     model: Annotated[str | None, Option(help="The model that made the file, if it has moved.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -152,7 +161,7 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535)] = 8000,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     api_key: Annotated[str | None, Option(envvar="VLP_API_KEY", help="Clients must send it as a bearer token.")] = None,
-    max_queue: Annotated[int, Option(min=1, help="Requests in hand, past which the answer is 503.")] = 128,
+    max_queue: Annotated[int, Option(min=1, help="Past this many waiting requests, answer 503.")] = 128,
     precision: Precision = "fp32",
     index: Annotated[Path | None, Option(help="A file that `vlp embed` wrote with this model, to search.")] = None,
 ) -> None:
