@@ -4,8 +4,9 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import IO, Any, TypeVar, cast
 
 from rich.console import Console
@@ -59,12 +60,25 @@ def progress_bar(shown: bool = True) -> Progress:
 
 
 def track(items: Iterable[T], description: str, total: int | None = None, shown: bool = True) -> Iterator[T]:
+    return _track(items, repeat(1), description, total, shown)
+
+
+def track_runs(
+    results: Iterable[T], description: str, runs: Sequence[tuple[int, int, int]], shown: bool = True
+) -> Iterator[T]:
+    """For one result of each (part, start, stop) run of samples. Counts the samples, not the runs."""
+    sizes = [stop - start for _, start, stop in runs]
+    return _track(results, iter(sizes), description, sum(sizes), shown)
+
+
+def _track(items: Iterable[T], sizes: Iterator[int], description: str, total: int | None, shown: bool) -> Iterator[T]:
     with progress_bar(shown) as bar:
         task = bar.add_task(description, total=total)
-        last_line = time.monotonic()
-        for done, item in enumerate(items, start=1):
+        done, last_line = 0, time.monotonic()
+        for item in items:
             yield item
-            bar.advance(task)
+            done += next(sizes)
+            bar.update(task, completed=done)
             if shown and bar.disable and time.monotonic() > last_line + _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
                 if os.environ.get("LOCAL_RANK", "0") == "0":

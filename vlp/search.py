@@ -20,7 +20,7 @@ from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import WRONG_CONTENT, parse_versioned_json, user_path, versioned_json
 from data_pipelines.images.input_batches import chunks
 from data_pipelines.outputs import FileKind, writing_file
-from data_pipelines.progress import track
+from data_pipelines.progress import track_runs
 from data_pipelines.sample import BadSample, Dataset, stored_runs
 from data_pipelines.sources.record import Options
 from data_pipelines.storage.urls import shown
@@ -72,7 +72,7 @@ def write_embeddings(
 
     def batches() -> Iterator[Any]:
         position = 0
-        for run in track(scan(dataset, runs, None, workers, model.module.preprocess), "Embedding", len(runs)):
+        for run in track_runs(scan(dataset, runs, None, workers, model.module.preprocess), "Embedding", runs):
             skipped.extend(run.bad)
             source.skipped += [n for n, entry in enumerate(run.entries, position) if isinstance(entry, BadSample)]
             position += len(run.entries)

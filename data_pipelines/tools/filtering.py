@@ -12,7 +12,7 @@ from torch import Tensor
 from data_pipelines.dataset.mapped import MappedDataset
 from data_pipelines.dataset.scan import ScannedRun, ScannedSample, scan
 from data_pipelines.hashing import content_hash, stable_hash
-from data_pipelines.progress import track
+from data_pipelines.progress import track_runs
 from data_pipelines.sample import BadSample, Dataset, Sample, stored_runs
 from data_pipelines.transforms.preprocess import Preprocess
 
@@ -92,7 +92,7 @@ class Filtered(MappedDataset):
         """Each usable sample, with its place in stored order and a score for each caption."""
         runs = list(stored_runs(self._dataset))
         scanned_runs = scan(self._dataset, runs, "its main field", workers, scorer.preprocess if scorer else None)
-        for (part, start, _), run in zip(runs, track(scanned_runs, "Judging", len(runs)), strict=True):
+        for (part, start, _), run in zip(runs, track_runs(scanned_runs, "Filtering", runs), strict=True):
             scores = iter(_scores(run, scorer))
             for place, entry in enumerate(run.entries, self._part_starts[part] + start):
                 if isinstance(entry, ScannedSample):

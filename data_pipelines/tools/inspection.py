@@ -8,7 +8,7 @@ import numpy as np
 
 from data_pipelines.dataset.scan import scan
 from data_pipelines.hashing import stable_hash
-from data_pipelines.progress import track
+from data_pipelines.progress import track_runs
 from data_pipelines.sample import Dataset, stored_runs
 
 _EXAMPLES = 3
@@ -24,7 +24,7 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False) -> dict[s
     runs = list(stored_runs(dataset))
     extras = Counter[str]()
     scanned = scan(dataset, runs, None if bare_images else "its main field", workers)
-    for run in track(scanned, "Inspecting", len(runs)):
+    for run in track_runs(scanned, "Inspecting", runs):
         for bad in run.bad:
             causes[bad.cause] += 1
             if causes[bad.cause] <= _EXAMPLES:

@@ -11,7 +11,7 @@ from itertools import chain
 from data_pipelines.errors import UnusableSample
 from data_pipelines.hashing import content_hash, stable_hash
 from data_pipelines.images.decoding import decode
-from data_pipelines.progress import console, one_line, track
+from data_pipelines.progress import console, one_line, track_runs
 from data_pipelines.sample import BadSample, Dataset, Sample
 from data_pipelines.streaming.window_order import shuffled_places
 from data_pipelines.streaming.workers import map_in_workers
@@ -55,7 +55,7 @@ def without_repeats(dataset: Dataset, workers: int) -> Dataset:
     """The data set itself if no image repeats. All ranks must call this."""
     runs = local_runs(dataset, length=64)
     hashed = map_in_workers(partial(_hash_run, dataset), runs, workers)
-    local_hashes = list(chain.from_iterable(track(hashed, "Looking for repeated images", len(runs), ranks.is_first())))
+    local_hashes = list(chain.from_iterable(track_runs(hashed, "Looking for repeated images", runs, ranks.is_first())))
     first_places, added = dict[int, Place](), dict[Place, list[str]]()
     for place, image_hash, captions in from_all_ranks(local_hashes):
         if image_hash is None or first_places.setdefault(image_hash, place) == place:

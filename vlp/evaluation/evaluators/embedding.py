@@ -10,7 +10,7 @@ from torch import Tensor
 
 from data_pipelines.dataset.scan import ScannedSample, scan
 from data_pipelines.dataset.wordnet import with_wordnet_names
-from data_pipelines.progress import track
+from data_pipelines.progress import track, track_runs
 from data_pipelines.sample import Dataset, Field, Sample
 from vlp import ranks
 from vlp.evaluation.sharing import counts_of, from_all_ranks, local_runs
@@ -52,7 +52,7 @@ class EmbeddingEvaluator:
         scanned_runs = scan(dataset, runs, needs, self.workers, preprocess or self.predictor.module.preprocess)
         embed = self.classifier.logits if self.classifier else self.predictor.embed_pixels
         scanned, vectors, skipped = [], [], []
-        for run in track(scanned_runs, "Embedding images", len(runs), ranks.is_first()):
+        for run in track_runs(scanned_runs, "Embedding images", runs, ranks.is_first()):
             scanned += run.seen
             skipped += run.bad
             if run.seen:

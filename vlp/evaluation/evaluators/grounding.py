@@ -9,7 +9,7 @@ from torch import Tensor
 
 from data_pipelines.dataset.scan import ScannedSample, scan
 from data_pipelines.fields.boxes import clipped
-from data_pipelines.progress import track
+from data_pipelines.progress import track_runs
 from data_pipelines.sample import Dataset, Sample
 from grounding.prompts import Prompt
 from vlp import ranks
@@ -45,7 +45,7 @@ class GroundingEvaluator:
         scanned_runs = scan(dataset, runs, "boxes", self.workers, self.predictor.module.preprocess)
         outputs: list[T] = []
         skipped, model_labelled = [], []
-        for run in track(scanned_runs, "Finding boxes", len(runs), ranks.is_first()):
+        for run in track_runs(scanned_runs, "Finding boxes", runs, ranks.is_first()):
             sizes = [item.size for item in run.seen]
             prompts = [prompts_of(item.sample) for item in run.seen]
             outputs += map(score, run.seen, self.predictor.score_boxes(run.pixels, sizes, prompts))

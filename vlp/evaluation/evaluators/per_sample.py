@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from torch import Tensor
 
 from data_pipelines.dataset.scan import ScannedSample, use_each
-from data_pipelines.progress import track
+from data_pipelines.progress import track_runs
 from data_pipelines.sample import BadSample, Dataset, Field, Sample
 from data_pipelines.streaming.workers import map_in_workers
 from vlp import ranks
@@ -54,7 +54,7 @@ class PerSampleEvaluator(Generic[A]):
         runs = local_runs(dataset, length=16)
         read = map_in_workers(partial(_read_run, dataset, needs, self.predictor.sample_preparer()), runs, self.workers)
         scanned, outputs, skipped = list[ScannedSample](), list[T](), list[BadSample]()
-        for usable, inputs, bad in track(read, "Reading", len(runs), ranks.is_first()):
+        for usable, inputs, bad in track_runs(read, "Reading", runs, ranks.is_first()):
             scanned += usable
             outputs += predict(usable, inputs) if usable else ()
             skipped += bad

@@ -10,7 +10,7 @@ from torch import Tensor
 from data_pipelines.dataset.scan import use_each
 from data_pipelines.errors import InputError
 from data_pipelines.images.decoding import decode
-from data_pipelines.progress import track
+from data_pipelines.progress import track_runs
 from data_pipelines.sample import BadSample, Field, Sample
 from vlp import ranks
 from vlp.config.metrics import declare_metrics
@@ -57,7 +57,7 @@ def _evaluate(
 
     model, runs = Model(predictor.module, predictor.precision), local_runs(data.dataset, length=64)
     rows, skipped = list[Tensor](), list[BadSample]()
-    for run in track(runs, "Scoring", len(runs), ranks.is_first()):
+    for run in track_runs(runs, "Scoring", runs, ranks.is_first()):
         entries = use_each(data.dataset, run, usable)
         skipped += [entry for entry in entries if isinstance(entry, BadSample)]
         if samples := [entry for entry in entries if isinstance(entry, Sample)]:
