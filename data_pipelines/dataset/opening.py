@@ -130,7 +130,10 @@ def _has_shard_splits(folder: Path) -> bool:
 def require_field(dataset: Dataset, field: Field, purpose: str) -> None:
     refusal = f"has no samples with an image and {field}, which {purpose} needs."
     if field == "boxes":
-        refusal += " `vlp label` makes boxes from captions."
+        refusal += (
+            " If you have boxes, name or pack the file that holds them, such as COCO's instances.json."
+            " If not, `vlp label` makes boxes from captions."
+        )
     first_usable(dataset, lambda sample: sample.require(field), refusal)
 
 

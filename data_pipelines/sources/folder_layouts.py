@@ -127,4 +127,7 @@ def _listings(folder: Path, options: Options) -> list[Path]:
         listings = [settings] if yolo_layout.has_splits(settings) else []
     if not listings and not options.format:
         listings = refcoco.files_in(folder)
-    return listings or [path for path in files if path.name.lower() in _BOX_LISTINGS]
+    with_boxes = [path for path in files if path.name.lower() in _BOX_LISTINGS]
+    if len(listings) == 1 and with_boxes:
+        console.print(one_line(f"Reading {listings[0]}. For the boxes, name {with_boxes[0]} instead."))
+    return listings or with_boxes

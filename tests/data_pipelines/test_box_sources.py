@@ -379,3 +379,13 @@ TWO_NAMES = [{"filename": "b.jpg", "detection": {"instances": [{"label": 0, "cat
 def test_a_bad_file_gives_its_cause(vlp, folder, tmp_path, name, content, message):
     path = write_files(folder, {name: content}) / name
     assert message in vlp("pack", folder if "/" in name else path, tmp_path / "out", status=2)
+
+
+def test_a_folder_with_captions_and_boxes_says_how_to_get_the_boxes(vlp, folder, grounding_run):
+    captions = coco([{"image_id": 7, "caption": "A cup."}])
+    write_files(folder, {"captions.json": captions, "instances.json": coco([])})
+    errors = vlp("eval", grounding_run, "detection", folder, status=2)
+    assert f"Reading {folder}/captions.json. For the boxes, name {folder}/instances.json instead." in errors
+    assert "pack the file that holds them" in errors
+    (folder / "instances.json").unlink()
+    assert "For the boxes" not in vlp("eval", grounding_run, "detection", folder, status=2)
