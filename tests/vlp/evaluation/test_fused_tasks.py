@@ -93,6 +93,14 @@ def test_masked_words_are_hidden_and_counted(evaluate, model, monkeypatch):
     )
 
 
+def test_a_word_that_no_caption_has_is_named(model, tmp_path, capsys):
+    data = write_files(tmp_path, {"a.png": SCENES[0].image, "a.txt": "a red ring"})
+    library.evaluate(model, "mlm", data, words=["Red", "ring"])
+    assert "no caption has" not in capsys.readouterr().err
+    library.evaluate(model, "mlm", data, words=["Red", "blue"])
+    assert "no caption has 'blue', so" in capsys.readouterr().err
+
+
 def test_nlvr2_is_consistent_only_where_every_pair_of_a_sentence_is_right(evaluate, tmp_path, monkeypatch):
     labels = {"dev-1-0-0": "True", "dev-1-1-0": "False", "dev-1-0-1": "True", "dev-1-1-1": "True"}
     rows = "\n".join(json.dumps({"identifier": key, "sentence": "a", "label": label}) for key, label in labels.items())

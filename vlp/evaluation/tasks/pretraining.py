@@ -1,5 +1,6 @@
 """Image-text matching (ITM) and masked language modelling (MLM), as evaluation tasks."""
 
+from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Any
 
@@ -11,6 +12,8 @@ from data_pipelines.dataset.scan import ScannedSample
 from data_pipelines.dataset.shuffled_images import ShuffledImages
 from data_pipelines.errors import InputError
 from data_pipelines.hashing import random_subset, stable_hash
+from data_pipelines.progress import console
+from vlp import ranks
 from vlp.encoders.tokenizer import TokenizedText
 from vlp.evaluation import chance
 from vlp.evaluation.evaluators.per_sample import PerSampleEvaluator
@@ -100,6 +103,9 @@ def mlm(predictor: FillsMasks, data: TaskData, workers: int) -> Result:
     scanned, outcomes, counts = PerSampleEvaluator(predictor, workers).map_samples(data.dataset, "captions", predict)
     if not (per_word := [(image, *outcome) for image, of_image in enumerate(outcomes) for outcome in of_image]):
         raise InputError(f"No caption of {data.dataset.name} has a word to mask.")
+    if words and ranks.is_first():
+        texts = (text for item in scanned for text in tokenizer.with_words(item.sample.captions))
+        _warn_of_unused(words, tokenizer.with_words(words), texts)
     images, hits, losses = (torch.tensor([row[column] for row in per_word]) for column in range(3))
     worst = [per_word[n] for n in losses.argsort(descending=True)[:MISTAKES_SHOWN].tolist()]
     mistakes = [
@@ -107,6 +113,17 @@ def mlm(predictor: FillsMasks, data: TaskData, workers: int) -> Result:
     ]
     protocol = {**counts, "words": len(per_word), "masked": list(words) or _MASK_PROBABILITY}
     return Result({"accuracy": proportion(hits, images), "loss": mean(losses, images)}, protocol, mistakes)
+
+
+def _warn_of_unused(words: Sequence[str], tokenized: Iterable[TokenizedText], texts: Iterable[TokenizedText]) -> None:
+    unused = {tuple(text.ids[1:-1]): word for word, text in zip(words, tokenized, strict=True)}
+    for text in texts:
+        for word in text.words:
+            unused.pop(tuple(text.ids[place] for place in word), None)
+        if not unused:
+            return
+    listed = ", ".join(map(repr, unused.values()))
+    console.print(f"Warning: no caption has {listed}, so the score covers only the other words. Check the spelling.")
 
 
 _OPTIONS = ("caption_columns", "shuffle_images")
