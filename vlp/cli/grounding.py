@@ -12,7 +12,7 @@ from typer import Option
 from data_pipelines.errors import InputError
 from data_pipelines.files import user_path
 from data_pipelines.outputs import FileKind, local_path, picture_mark, picture_pattern, writing_file
-from data_pipelines.progress import one_line
+from data_pipelines.progress import console, one_line
 from vlp.cli.inputs import aligned, distinct_texts, image_files, readable
 from vlp.cli.options import AsJson, ImageNames, ModelName
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _LONGEST_STEM_BYTES = 200
 _LONGEST_JPEG_SIDE = 65_500
+_PHRASES_NAMED = 5
 _MARK = "Boxes"
 _DRAWING = FileKind.opening_with("a picture of boxes", picture_pattern(_MARK))
 
@@ -49,13 +50,17 @@ def ground(
         raise InputError(f"{draw} is a file. --draw takes a folder.")
     from vlp import load
     from vlp.inference import ground_each
+    from vlp.modeling.abilities import Grounds, require
 
     files = list(image_files(images))
-    results = ground_each(load(model).predictor, files, prompts, threshold)
+    predictor = load(model).predictor
+    results = ground_each(predictor, files, prompts, threshold)
     drawing_paths = _drawing_paths(draw, files) if draw else []
     padded_names = aligned(files)
+    found_phrases = set[str]()
     for number, result in readable(files, results, "Finding boxes"):
         image = files[number]
+        found_phrases.update(detection.phrase for detection in result)
         if as_json:
             print(json.dumps({"image": image, "boxes": [asdict(detection) for detection in result]}))
         else:
@@ -63,6 +68,17 @@ def ground(
                 print(one_line(f"{padded_names[number]}  {row}"))
         if draw:
             _draw(drawing_paths[number], image, result, prompts)
+    if threshold is None:
+        threshold = require(predictor, Grounds).threshold
+    if threshold and (missing := [prompt for prompt in prompts if prompt not in found_phrases]):
+        _report_missing(missing, threshold)
+
+
+def _report_missing(phrases: list[str], threshold: float) -> None:
+    listed = ", ".join(map(repr, phrases[:_PHRASES_NAMED]))
+    if len(phrases) > _PHRASES_NAMED:
+        listed += f" and {len(phrases) - _PHRASES_NAMED:,} more"
+    console.print(f"No box scores {threshold:g} or more for {listed}. To see weaker boxes, lower --threshold.")
 
 
 def _row(detection: "Detection") -> str:

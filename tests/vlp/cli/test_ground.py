@@ -38,6 +38,22 @@ def test_nothing_found_is_an_answer_and_an_unreadable_file_is_not(grounding_run,
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["fine.boxes.jpg"]
 
 
+def test_a_phrase_with_no_box_is_named_with_the_threshold(grounding_run, tmp_path, capsys):
+    photo, phrases = str(write_files(tmp_path, {"a.jpg": jpeg()}) / "a.jpg"), ["red ring", "a blue square"]
+    detections = library.load(grounding_run).ground(photo, phrases, threshold=0)
+    (low, weaker), (high, _) = sorted((max(d.score for d in detections if d.phrase == p), p) for p in phrases)
+
+    def errors(threshold):
+        capsys.readouterr()
+        with pytest.raises(SystemExit):
+            main(["ground", str(grounding_run), photo, f"--threshold={threshold}", *(f"--phrase={p}" for p in phrases)])
+        return capsys.readouterr().err
+
+    between = (low + high) / 2
+    assert f"No box scores {between:g} or more for {weaker!r}. To see" in errors(between)
+    assert "No box" not in errors(low / 2)
+
+
 def test_a_rotated_photo_is_grounded_and_drawn_as_a_viewer_shows_it(vlp, grounding_run, tmp_path):
     upright, exif = picture(size=(300, 500)), Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
