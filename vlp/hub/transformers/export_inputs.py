@@ -48,7 +48,9 @@ def cleaning_notes(module: TrainingModule) -> list[str]:
     """A sentencepiece tokenizer has no place for our cleaning. SigLIP's does all of it but for this."""
     is_slow = isinstance(module.tokenizer, HubTokenizer) and not module.tokenizer.theirs.is_fast
     if is_slow and module.settings.tokenizer_settings.clean in ("canonicalize", "whitespace_underscore"):
-        return ["Its tokenizer does not make spaces of underscores, as vlp does. Replace them in your texts."]
+        return [
+            "Replace underscores with spaces in your texts. vlp does that itself, but the exported tokenizer does not."
+        ]
     return []
 
 
