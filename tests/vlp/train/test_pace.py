@@ -55,7 +55,7 @@ def test_a_run_names_its_bottleneck(tmp_path, capsys, monkeypatch, slowed, share
 @pytest.mark.parametrize(
     ("keys", "workers", "shares", "advice"),
     [
-        ((), 0, (0.52, 0), "the data. Try data.workers=1 (now 0)"),
+        ((), 0, (0.52, 0), "the data. Try data.workers=1 (now 0). If the images are far larger than"),
         ((), 3, (0.15, 0), "computing. Waiting for data also takes 15%. Try data.workers=6 (now 3)"),
         (
             (),

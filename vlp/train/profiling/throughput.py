@@ -129,7 +129,7 @@ class Throughput:
         remedy = f"Try {change('data.workers', min(more, max(1, spare_cores)), workers)}"
         if workers and workers >= spare_cores:
             remedy = f"With data.workers={workers}, all the spare cores are in use. Give the job more CPU cores"
-        return f"{remedy}, or store smaller images with `vlp pack --resize`."
+        return f"{remedy}. If the images are far larger than the model's input, use `vlp pack --resize`."
 
     def _communication_advice(self) -> str:
         size = self._recipe.train.batch_size
