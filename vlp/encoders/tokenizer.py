@@ -1,6 +1,7 @@
 """Text to token ids, with the model's own cleaning, truncation and padding."""
 
 import copy
+import gzip
 import html
 import os
 import re
@@ -9,6 +10,8 @@ import sys
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -24,6 +27,7 @@ from vlp.quiet import quiet_transformers
 # Loader workers are forked, and parallel enough.
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
+_CLIP_MERGES = 48_894
 _CLIP_FILE = "clip-bpe.json"
 _CLIP_WORD = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 _MAX_CHARACTERS = 20_000  # Far past any model's context; spares cleaning a whole book to keep 77 tokens.
@@ -268,16 +272,23 @@ _CLEANERS: dict[str, Callable[[str], str]] = {
 }
 
 
+def _clip_bpe() -> Any:
+    """From the list of merges that ships with open_clip, which would take seconds to import."""
+    package = find_spec("open_clip")
+    assert package and package.origin
+    with gzip.open(Path(package.origin).with_name("bpe_simple_vocab_16e6.txt.gz"), "rt", encoding="utf-8") as file:
+        merges = [tuple(line.split()) for line in islice(file, 1, 1 + _CLIP_MERGES)]
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    word_ends = [f"{letter}</w>" for letter in letters]
+    tokens = [*letters, *word_ends, *map("".join, merges), "<start_of_text>", "<end_of_text>"]
+    return tokenizers.models.BPE({token: n for n, token in enumerate(tokens)}, merges, end_of_word_suffix="</w>")
+
+
 def _clip_bpe_file() -> Path:
-    """Converted once and cached, because importing open_clip takes seconds."""
+    """CLIP's tokenizer for the tokenizers library, converted once and cached."""
     path = cache_folder("tokenizers") / _CLIP_FILE
     if not path.exists():
-        from open_clip import SimpleTokenizer
-
-        source, split = SimpleTokenizer(), tokenizers.pre_tokenizers
-        bpe = tokenizers.Tokenizer(
-            tokenizers.models.BPE(source.encoder, list(source.bpe_ranks), end_of_word_suffix="</w>")
-        )
+        bpe, split = tokenizers.Tokenizer(_clip_bpe()), tokenizers.pre_tokenizers
         bpe.pre_tokenizer = split.Sequence(
             [
                 split.Split(tokenizers.Regex(_CLIP_WORD), "removed", invert=True),

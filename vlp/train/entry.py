@@ -10,6 +10,7 @@ from vlp.config.schema import Recipe
 from vlp.train import launch
 from vlp.train.callbacks import Callback
 from vlp.train.elastic.watchdog import watching_ranks
+from vlp.train.profiling.hardware import keep_freed_memory
 from vlp.train.trainer import Trainer
 
 
@@ -17,6 +18,7 @@ def train(recipe: Recipe, callbacks: Sequence[Callback] = ()) -> None:
     """Leaves the ranks joined, and accelerate ready for another run at any precision."""
     for tracker in recipe.train.trackers:
         require_extra(tracker, "train.trackers")
+    keep_freed_memory()
     threads = torch.get_num_threads()
     try:
         accelerator = launch.start(recipe.train.precision, bool(recipe.init))

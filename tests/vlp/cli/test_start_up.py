@@ -13,8 +13,8 @@ finally:
 """
 
 
-def test_a_small_run_imports_no_slow_library_and_leaves_the_garbage_collector_on(tmp_path, tiny_run):
-    """`tiny_run` has put the tokenizer in the cache."""
+def test_a_small_run_imports_no_slow_library_and_leaves_the_garbage_collector_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLP_CACHE", str(tmp_path / "empty"))
     command = [sys.executable, "-c", PROGRAM, "train", "demo", f"out={tmp_path}/run", "data.train=scenes:train:96"]
     keys = ["train.steps=2", "eval.all-30-classes.data=scenes:classes:30"]
     printed = subprocess.run([*command, *keys], cwd=runs.ROOT, capture_output=True, text=True, check=True).stdout

@@ -49,6 +49,14 @@ def using_all_cores() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def keep_freed_memory() -> None:
+    """Stops glibc from returning a small model's memory after each step, only to fault it in again in the next.
+
+    It keeps up to twice the size of the largest block that was ever freed, among those under 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 def peak_memory(device: torch.device) -> int:
     """In bytes, of this process since it started."""
     if device.type == "cuda":
