@@ -74,7 +74,7 @@ class TrainSettings(Settings):
     """On a GPU only."""
     activation_checkpointing: bool = False
     sync_batch_norm: Literal["auto"] | bool = "auto"
-    """SyncBatchNorm: live BatchNorm takes its statistics over all the ranks. `auto` does so on GPUs."""
+    """SyncBatchNorm: unfrozen BatchNorm takes its statistics over all the ranks. `auto` does so on GPUs."""
     save_every: NonNegativeInt = 1000
     save_minutes: NonNegativeFloat = 30.0
     keep_checkpoints: NonNegativeInt = 3

@@ -66,7 +66,7 @@ def _retrieval(predictor: EmbedsTexts, samples: Sequence[PanelSample]) -> Iterat
         notes = (
             f"{cosines[index]:.2f} ✓ has this caption" if matches[index] else f"{cosines[index]:.2f}" for index in best
         )
-        title = f"The best images for “{text}”. The right one ranks {rank} of {len(samples)}."
+        title = f"The best images for “{text}” (the right one ranks {rank} of {len(samples)})"
         yield captioned(title, [samples[index] for index in best], notes)
 
 

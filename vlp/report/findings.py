@@ -74,11 +74,11 @@ def _score_warnings(run: History) -> Iterator[str]:
     for curve in scores:
         now, start = curve.result, curve.start
         if recipe.init and start and now.signed < start.signed:
-            doubt = ", which may be noise" if now.interval and not start.clearly_beats(now) else ""
+            verb = "may be" if now.interval and not start.clearly_beats(now) else "is"
             fraction = recipe.result.start_fraction
             yield (
-                f"On {curve.evaluation}, the model is worse than its start: {curve.metric} went from {start} to "
-                f"{now}{doubt}. Try {lower_lr(recipe)}, or keep more of the starting weights with "
+                f"On {curve.evaluation}, the model {verb} worse than its start: {curve.metric} went from {start} to "
+                f"{now}. Try {lower_lr(recipe)}, or keep more of the starting weights with "
                 f"{change('result.start_fraction', (1 + fraction) / 2, fraction)}."
             )
         elif (peak := curve.peak) and recipe.result.keep != "best":

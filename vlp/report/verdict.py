@@ -65,7 +65,8 @@ def _by_score(run: History, curve: ScoreCurve) -> Verdict:
     if start and now.clearly_beats(start):
         return Verdict("good", "The model learned" if run.is_finished else "Learning", evidence)
     if start:
-        return Verdict("warning", "No clear change", evidence)
+        doubt = " That is within the evaluation's noise." if now.interval and str(now) != str(start) else ""
+        return Verdict("warning", "No clear change", evidence + doubt)
     return Verdict("good", "Above chance", evidence) if chance else Verdict("neutral", "No baseline", evidence)
 
 

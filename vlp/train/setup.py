@@ -161,8 +161,9 @@ def announce(recipe: Recipe, module: TrainingModule, loader: Loader, accelerator
     parameters = sum(weight.numel() for weight in module.parameters())
     samples, batch_size = sample_count(loader.stream.datasets), recipe.train.batch_size
     trainable = sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
-    part = f"{trainable / 1e6:.{1 if trainable > 1e5 else 3}f}M of " if trainable < parameters else ""
-    say(f"Training {part}{parameters / 1e6:.1f}M parameters with {launch.describe(accelerator)}.")
+    counts = (trainable, parameters) if trainable < parameters else (parameters,)
+    size = " of ".join(f"{count / 1e6:.{1 if count > 1e5 else 3}f}M" for count in counts)
+    say(f"Training {size} parameters with {launch.describe(accelerator)}.")
     extent = f": {recipe.train.steps * batch_size / samples:,.1f} epochs of {samples:,} samples" if samples else ""
     say(f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass{extent}.")
 
@@ -184,13 +185,13 @@ def cautions(recipe: Recipe, module: TrainingModule, loader: Loader) -> Iterator
     if norms_to_sync(recipe, module, loader.device):
         if len(loader.slots) > 1:
             yield (
-                f"The model has live BatchNorm, which sees one micro-batch of every rank: 1/{len(loader.slots)} of the "
+                f"The model has unfrozen BatchNorm, which sees one micro-batch of every rank: 1/{len(loader.slots)} of the "
                 "batch at a time. The result depends on the number of ranks and on train.micro_batch_size."
                 f"{_norm_advice(recipe, loader)}"
             )
     elif any(norm.training for norm in batch_norms(module.train())) and len(loader.slots[0]) < loader.stream.batch_size:
         yield (
-            f"The model has live BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result depends on "
+            f"The model has unfrozen BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result depends on "
             f"the number of ranks and on train.micro_batch_size.{_norm_advice(recipe, loader)}"
         )
 

@@ -36,7 +36,7 @@ STUCK = [math.log(16)] * 5
         ({"scores": {"a": [0.0, 0.11]}}, "At chance. "),
         ({"scores": {"a": [0.0, 0.11]}, "images": 100_000}, "The model learned. "),
         ({"scores": {"a": [0.1, 0.02]}}, "Worse than chance. "),
-        ({"scores": {"a": [0.7, 0.71]}}, "No clear change. "),
+        ({"scores": {"a": [0.7, 0.71]}}, "No clear change. On a, top1 went from 70.0% to 71.0%"),
         ({"scores": {"a": [0.7, 0.6]}}, "Worse than at the start. On a, top1 went from 70.0% to 60.0%"),
         ({"scores": {"a": [0.1, 0.8], "b": [0.7, 0.6]}}, "Mixed. On a, top1 went from 10.0% to 80.0%"),
         ({"scores": {"a": [0.1, 0.1], "b": [0.1, 0.6]}}, "Mixed. On b, top1 went from 10.0% to 60.0%"),

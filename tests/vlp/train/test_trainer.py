@@ -89,10 +89,10 @@ def test_init_starts_from_a_model(tiny_run, tmp_path):
 
 def test_batch_norm_on_part_of_a_batch_is_reported_before_the_first_step(tmp_path, capsys):
     run = runs.train(tmp_path / "whole", runs.CONVOLUTIONAL, runs.BERT, "train.activation_checkpointing=true")
-    assert "live BatchNorm" not in capsys.readouterr().err  # It sees the whole batch.
+    assert "unfrozen BatchNorm" not in capsys.readouterr().err  # It sees the whole batch.
     runs.train(tmp_path / "halves", runs.CONVOLUTIONAL, "train.micro_batch_size=8")
     log = capsys.readouterr().err
-    assert 0 < log.index("live BatchNorm") < log.index("step 1/4")
+    assert 0 < log.index("unfrozen BatchNorm") < log.index("step 1/4")
     assert library.load(run).embed_images(jpeg()).shape == (1, 15)
 
 

@@ -36,7 +36,8 @@ def verdict(scored: Sequence[ModelScores]) -> Verdict:
         if not against_guessing:
             return ranking
         evidence = f"{ranking.evidence} {against_guessing.evidence}".strip()
-        return against_guessing._replace(label=ranking.label, evidence=evidence)
+        is_undecided = ranking.evidence and against_guessing.tone == "good"  # Green would read as a winner.
+        return Verdict("neutral" if is_undecided else against_guessing.tone, ranking.label, evidence)
     if against_guessing:
         return against_guessing
     result = scored[0].result

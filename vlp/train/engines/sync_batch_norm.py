@@ -22,7 +22,7 @@ from vlp.train.profiling.stopwatch import Stopwatch
 
 
 def norms_to_sync(recipe: Recipe, module: TrainingModule, device: torch.device) -> list[nn.Module]:
-    """The live BatchNorm layers, if this launch is to synchronise them. It puts `module` in training mode."""
+    """The unfrozen BatchNorm layers, if this launch is to synchronise them. It puts `module` in training mode."""
     wanted = device.type == "cuda" if recipe.train.sync_batch_norm == "auto" else recipe.train.sync_batch_norm
     if not wanted or ranks.count() == 1:
         return []
