@@ -185,14 +185,14 @@ def cautions(recipe: Recipe, module: TrainingModule, loader: Loader) -> Iterator
     if norms_to_sync(recipe, module, loader.device):
         if len(loader.slots) > 1:
             yield (
-                f"The model has unfrozen BatchNorm, which sees one micro-batch of every rank: 1/{len(loader.slots)} of the "
-                "batch at a time. The result depends on the number of ranks and on train.micro_batch_size."
-                f"{_norm_advice(recipe, loader)}"
+                f"The model has unfrozen BatchNorm, which sees one micro-batch of every rank: "
+                f"1/{len(loader.slots)} of the batch at a time. The result depends on the number of ranks and on "
+                f"train.micro_batch_size.{_norm_advice(recipe, loader)}"
             )
     elif any(norm.training for norm in batch_norms(module.train())) and len(loader.slots[0]) < loader.stream.batch_size:
         yield (
-            f"The model has unfrozen BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result depends on "
-            f"the number of ranks and on train.micro_batch_size.{_norm_advice(recipe, loader)}"
+            f"The model has unfrozen BatchNorm, which sees {len(loader.slots[0])} samples at a time. The result "
+            f"depends on the number of ranks and on train.micro_batch_size.{_norm_advice(recipe, loader)}"
         )
 
 
