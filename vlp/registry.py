@@ -60,6 +60,8 @@ class Registry(Generic[T]):
 FAMILIES: "Registry[Family]" = Registry("family", "vlp.families")
 TASKS: "Registry[Task]" = Registry("task", "vlp.evaluation.tasks")
 ENCODERS: Registry[Callable[..., Any]] = Registry("encoder")
+ENCODER_READERS: Registry[Callable[..., Any]] = Registry("reader of encoders", "vlp.hub.encoders")
+"""By tower, what turns a published encoder's name in a recipe into settings."""
 OBJECTIVES: Registry[Callable[..., Any]] = Registry("objective")
 
 

@@ -22,6 +22,7 @@ from vlp.config.recipe_files import (
     shipped_base,
     with_base,
 )
+from vlp.config.recipe_names import with_named_encoders
 from vlp.config.schema import Recipe
 from vlp.config.validation import checked
 from vlp.notes import note
@@ -45,8 +46,9 @@ def load_recipe(source: str | Tree, overrides: Sequence[str] | Tree = ()) -> Rec
         raise InputError(f"{name} has format version {tree['version']}; this vlp reads up to 1. Upgrade vlp.")
     users_tree = tree_of(shipped=False)
     apply_overrides(users_tree, changes)
-    recipe = checked(Recipe, tree)
     users_keys = flattened(users_tree)
+    tree = with_named_encoders(tree, users_keys)
+    recipe = checked(Recipe, tree)
     given = path or cast(Tree, source)
     if recipe.data.sources and (former := _kept_from_the_start(given, recipe.out, flattened(tree), users_keys)):
         kept = " ".join(f"{key}={_as_typed(value)}" for key, value in former.items())

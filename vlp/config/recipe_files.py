@@ -61,9 +61,22 @@ def named_tower(name: str) -> Tree:
     if name.lower() not in (towers := named_towers()):
         raise InputError(
             f"No tower is named {name!r}.{suggestion(name, towers)} `vlp towers` lists them, "
-            "model.image={kind: timm, name: NAME} takes any of timm's, and init_image=MODEL takes a trained one."
+            "model.image={kind: timm, name: NAME} takes any of timm's, and init_image=MODEL takes a trained one. "
+            "A published encoder is named as OWNER/MODEL, timm:NAME or its folder."
         )
     return towers[name.lower()]
+
+
+def _is_published(name: str) -> bool:
+    """Whether `model.image=NAME` means a pretrained encoder, and not one of `named_towers`."""
+    return "/" in name or ":" in name or (name.lower() not in named_towers() and user_path(name).is_dir())
+
+
+def encoder_name(tower: object) -> str | None:
+    """The published encoder that a tower's section stands for, until its files are read: it has no `kind` yet."""
+    if isinstance(tower, dict) and "kind" not in tower and isinstance(tower.get("pretrained"), str):
+        return tower["pretrained"]
+    return None
 
 
 def find_recipe(name: str, beside: Path = Path()) -> Path:
@@ -147,15 +160,22 @@ def _merged(base: Tree, changes: Tree, section: str = "") -> Tree:
     for key, value in changes.items():
         old = base.get(key)
         path = f"{section}.{key}".removeprefix(".")
-        if path == "model.image" and isinstance(value, str):
+        if isinstance(value, str) and (path == "model.text" or (path == "model.image" and _is_published(value))):
+            kept = {"stride", "frozen_statistics", *(["projection"] if encoder_name(old) else [])}
+            merged[key] = {"pretrained": value} | {name: old[name] for name in kept & _keys(old)}
+        elif path == "model.image" and isinstance(value, str):
             merged[key] = named_tower(value)["tower"]
             kept = {"stride", "frozen_statistics"} if merged[key]["kind"] == "timm" else {"stride"}
-            merged[key] |= {name: old[name] for name in kept if isinstance(old, dict) and name in old}
+            merged[key] |= {name: old[name] for name in kept & _keys(old)}
         elif isinstance(value, dict) and value:
             merged[key] = _merged(old if isinstance(old, dict) and _same_kind(old, value) else {}, value, path)
         else:
             merged[key] = value
     return merged
+
+
+def _keys(section: object) -> set[str]:
+    return set(section) if isinstance(section, dict) else set()
 
 
 def _same_kind(old: Tree, new: Tree) -> bool:

@@ -109,7 +109,8 @@ class TimmNetwork(Settings):
 
     kind: Literal["timm"] = "timm"
     name: str
-    pretrained: bool = False
+    pretrained: bool | str = False
+    """Start from timm's weights for `name`, or from those in this Hub repository or folder."""
     frozen_statistics: bool = False
     """BatchNorm keeps the statistics that it starts with, so the result does not depend on the batch."""
     drop_path: Fraction | None = None
@@ -121,14 +122,25 @@ class TimmSettings(TimmNetwork, TowerSettings):
     """A timm model as an image tower."""
 
 
+class DenseSettings(Settings):
+    """A linear layer on a text encoder's pooled vector: a Dense module of sentence-transformers."""
+
+    width: PositiveInt
+    bias: bool = True
+    activation: Literal["none", "tanh", "relu", "gelu"] = "tanh"
+
+
 class TransformersSettings(TowerSettings):
     """A model of the transformers library as an image or text tower."""
 
     kind: Literal["transformers"] = "transformers"
     config: dict[str, Any] = Field(default_factory=lambda: {"model_type": "bert"})
     """Arguments of a transformers configuration, `model_type` among them."""
-    pool: Literal["first", "mean", "pooler"] = "first"
-    """`pooler` is the model's own pooled output, which an image tower takes if it has one."""
+    pool: Literal["first", "mean", "max", "last", "pooler", "class"] = "first"
+    """`pooler` is the model's own pooled output. An image tower takes that if it has one, unless this is `class`."""
+    dense: list[DenseSettings] = []
+    normalize: bool = False
+    """After a text tower's pooling: these layers, and then scaling to unit length."""
     pretrained: str | None = None
     """A Hub name or folder whose configuration and weights a fresh tower starts from. `config` changes the former."""
 

@@ -1,6 +1,8 @@
 """Fetches from the Hugging Face Hub the files that a model needs, and not its other copies of the weights."""
 
 import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,15 @@ from vlp.hub import folder, open_clip_files
 from vlp.hub.transformers.files import CONFIG_NAME
 from vlp.hub.transformers.reading import readers
 
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
 _TEXT_FILES = ["*.json", "*.txt", "*.model"]
 _NOT_NEEDED = ["*/*"]
 # Whole or in parts, but not variants such as model.fp16.safetensors.
 _TRANSFORMERS_WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
 
 
-def download_model(name: str, only_open_clip: bool) -> Path:
-    """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION. The first layout with weights in the repository is taken."""
+def download_files(name: str, patterns: Sequence[str], nested: bool = False, commit: str | None = None) -> Path:
+    """The folder with those files of OWNER/MODEL or OWNER/MODEL@REVISION that match. `nested` looks in subfolders."""
     from huggingface_hub import snapshot_download
     from tqdm import tqdm
 
@@ -28,24 +31,28 @@ def download_model(name: str, only_open_clip: bool) -> Path:
             super().__init__(*arguments, **{**options, "delay": 2, "disable": None, "leave": False})
 
     repository, _, revision = name.partition("@")
+    try:
+        return Path(
+            snapshot_download(
+                repository,
+                revision=commit or revision or None,
+                allow_patterns=list(patterns),
+                ignore_patterns=None if nested else _NOT_NEEDED,
+                tqdm_class=LateBar,
+            )
+        )
+    except Exception as error:  # The client's errors share no narrower base.
+        raise InputError(f"{name} is not a folder, and the Hub did not give it: {first_words(error)}") from error
+
+
+def download_model(name: str, only_open_clip: bool) -> Path:
+    """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION. The first layout with weights in the repository is taken."""
+    local = download_files(name, _TEXT_FILES)
 
     def fetch(*patterns: str, nested: bool = False) -> Path:
-        try:
-            ignored = None if nested else _NOT_NEEDED
-            return Path(
-                snapshot_download(
-                    repository,
-                    revision=revision or None,
-                    allow_patterns=list(patterns),
-                    ignore_patterns=ignored,
-                    tqdm_class=LateBar,
-                )
-            )
-        except Exception as error:  # The client's errors share no narrower base.
-            raise InputError(f"{name} is not a folder, and the Hub did not give it: {first_words(error)}") from error
+        # By its commit. A branch could move between fetches, and each look-up counts to a rate limit.
+        return download_files(name, patterns, nested, commit=local.name)
 
-    local = fetch(*_TEXT_FILES)
-    revision = local.name  # The commit. A branch could move between fetches, and each look-up counts to a rate limit.
     if (local / folder.CONFIG_NAME).exists() and not only_open_clip:
         return fetch(folder.WEIGHTS_NAME, f"{folder.TOKENIZER_NAME}/*", nested=True)
     candidates: tuple[str, ...] = ()

@@ -1,6 +1,5 @@
 """Loads the model that a name stands for: a run or model folder or its URL, a Hub name, or an open_clip name."""
 
-import re
 from pathlib import Path
 
 from data_pipelines.errors import InputError, explained
@@ -9,13 +8,11 @@ from vlp.config.run_folder import RunFolder
 from vlp.config.trainer_state import STATE_NAME
 from vlp.hub import open_clip_files
 from vlp.hub.checkpoints.remote import find_model, is_url, local_model
-from vlp.hub.download import download_model, is_transformers
+from vlp.hub.download import HUB_NAME, download_model, is_transformers
 from vlp.hub.folder import CONFIG_NAME, read_model
 from vlp.hub.transformers import files, reading
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
-
-HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
 
 
 def load_module(name: str) -> TrainingModule:

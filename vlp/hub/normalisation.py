@@ -7,6 +7,7 @@ from torch import Tensor
 from data_pipelines.errors import first_words
 from vlp.config.model import ModelSettings
 from vlp.encoders.settings import TimmNetwork, TransformersSettings
+from vlp.hub.encoders.image import read_image_encoder
 from vlp.hub.transformers.files import read_config
 from vlp.hub.transformers.processor import normalisation_of
 from vlp.modeling.family import family_of
@@ -50,6 +51,9 @@ def _backbone(settings: ModelSettings) -> tuple[str, Normalisation] | None:
     image = settings.image
     name = family_of(settings).pretrained_pixel_reader(settings)
     if not name and isinstance(image, TimmNetwork) and image.pretrained:
+        if isinstance(image.pretrained, str):
+            published = read_image_encoder(image.pretrained).preprocess
+            return image.pretrained, {key: tuple(published[key]) for key in KEYS if key in published}
         return image.name, _of_timm(image.name)
     if not name and isinstance(image, TransformersSettings):
         name = image.pretrained

@@ -10,8 +10,10 @@ from vlp.config.model import ModelSettings
 from vlp.encoders.settings import TransformersSettings
 from vlp.encoders.tokenizer import open_tokenizer
 from vlp.hub.assembly import build
+from vlp.hub.encoders.files import Modality, encoder_config
+from vlp.hub.encoders.sentence_transformers import dense_weights
 from vlp.hub.resizing import copy_resampled, on_grid
-from vlp.hub.transformers.files import plain_config, read_config, stored_weights
+from vlp.hub.transformers.files import plain_config, stored_weights
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
 from vlp.notes import note
@@ -20,20 +22,29 @@ _PROBE_TEXT = "A photo of two dogs."
 
 
 def fresh_module(settings: ModelSettings) -> TrainingModule:
-    towers = {key: getattr(settings, key, None) for key in ("image", "text")}
+    modalities: tuple[Modality, ...] = ("image", "text")
+    towers = {key: getattr(settings, key, None) for key in modalities}
     pretrained_towers = {
         key: tower for key, tower in towers.items() if isinstance(tower, TransformersSettings) and tower.pretrained
     }
-    settings = settings.model_copy(update={key: _with_its_config(tower) for key, tower in pretrained_towers.items()})
+    settings = settings.model_copy(
+        update={key: _with_its_config(tower, key) for key, tower in pretrained_towers.items()}
+    )
     module = _built(settings)
     for key, tower in pretrained_towers.items():
-        network = module.get_submodule(f"{module.image_tower_names[0] if key == 'image' else key}.network")
-        weights = published_weights(type(network), str(tower.pretrained), unused=("pooler.",))
+        built: Any = module.get_submodule(module.image_tower_names[0] if key == "image" else key)
+        network = built.network
+        weights = published_weights(built.model_class, str(tower.pretrained), unused=("pooler.", "decoder."))
+        if not isinstance(network, built.model_class):
+            weights = {name.removeprefix("encoder."): weight for name, weight in weights.items()}
         wanted = {name: weights[name] for name in network.state_dict() if name in weights}
         if key == "image":
             wanted = _on_our_grid(wanted, network)
         else:
             check_tokenizer(module, str(tower.pretrained))
+            if tower.dense:
+                for layer, published in zip(built.dense[::2], dense_weights(str(tower.pretrained)), strict=False):
+                    load_into(layer, published, "model.text.dense")
         load_into(network, wanted, f"model.{key}.pretrained")
     family_of(settings).load_pretrained_parts(module)
     return module
@@ -76,9 +87,9 @@ def check_tokenizer(module: TrainingModule, name: str) -> None:
         note(f"Warning: {name} was trained with another tokenizer than {tokens.name}. Set model.tokenizer.name={name}.")
 
 
-def _with_its_config(tower: TransformersSettings) -> TransformersSettings:
+def _with_its_config(tower: TransformersSettings, modality: Modality) -> TransformersSettings:
     """So that the model's folder is complete."""
-    config = plain_config(read_config(str(tower.pretrained)))
+    config = plain_config(encoder_config(str(tower.pretrained), modality))
     return tower.model_copy(update={"config": {**config, **tower.config, "model_type": config["model_type"]}})
 
 

@@ -1,5 +1,6 @@
 """Any timm model as the image tower."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -30,8 +31,11 @@ class TimmTower(Tower):
         options = {"drop_path_rate": settings.drop_path, "init_values": settings.layer_scale}
         options["img_size"] = preprocess.size if config and config.fixed_input_size else None
         self.normalise = Normalise(preprocess)
+        pretrained, source = fresh and bool(settings.pretrained), settings.name
+        if pretrained and isinstance(settings.pretrained, str):
+            source = f"{'local-dir' if os.path.isdir(settings.pretrained) else 'hf-hub'}:{settings.pretrained}"
         try:
-            self.network = timm.create_model(settings.name, settings.pretrained and fresh, num_classes=0, **options)
+            self.network = timm.create_model(source, pretrained, num_classes=0, **options)
         except Exception as error:  # The Hub client's errors share no narrower base.
             raise InputError(f"model.image: cannot load timm's {settings.name}: {first_words(error)}") from error
         self.width = getattr(self.network, "head_hidden_size", self.network.num_features)

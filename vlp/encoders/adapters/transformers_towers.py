@@ -5,7 +5,7 @@ from math import isqrt
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.streaming.batch import Tokens
@@ -34,6 +34,17 @@ TAKES_EXPANDED_MASK = frozenset(
         "xlm-roberta",
     }
 )
+_ACTIVATIONS = {"none": nn.Identity, "tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
+
+
+def network_of(config: Any) -> Any:
+    """The model that a configuration of transformers describes, with no head and with random weights."""
+    import transformers
+
+    if type(config) in transformers.MODEL_MAPPING:
+        return transformers.AutoModel.from_config(config, trust_remote_code=False)
+    # ALIGN's towers, for example, have classes but no entry there.
+    return getattr(transformers, type(config).__name__.removesuffix("Config") + "Model")(config)
 
 
 class _TransformersTower(Tower):
@@ -51,14 +62,11 @@ class _TransformersTower(Tower):
             raise InputError(f"{key}.{unknown[0]} is not a setting of {model_type}.")
         try:
             self.config = transformers.AutoConfig.for_model(model_type, **arguments)
-            if type(default_config) in transformers.MODEL_MAPPING:
-                network = transformers.AutoModel.from_config(self.config, trust_remote_code=False)
-            else:  # ALIGN's towers, for example, have classes but no entry there.
-                network = getattr(transformers, type(default_config).__name__.removesuffix("Config") + "Model")(
-                    self.config
-                )
+            network = network_of(self.config)
         except Exception as error:  # Each model type checks its settings in its own way.
             raise InputError(f"{key}: {first_words(error)}") from error
+        self.model_class = type(network)
+        """Loads published weights. Of an encoder and a decoder, the tower is the encoder alone."""
         self.network = network.encoder if getattr(self.config, "is_encoder_decoder", False) else network
 
     def recompute_activations(self) -> None:
@@ -73,6 +81,10 @@ class TransformersImageTower(_TransformersTower):
 
     def __init__(self, settings: TransformersSettings, preprocess: Preprocess) -> None:
         super().__init__("model.image.config", dict(settings.config), image_size=preprocess.size)
+        if settings.dense or settings.normalize or settings.pool in ("max", "last"):
+            raise InputError("model.image: `dense`, `normalize` and a `pool` of max or last are for text towers.")
+        if settings.pool == "class" and hasattr(self.network, "pooler"):
+            self.network.pooler = None
         self.normalise = Normalise(preprocess)
         self.width = self.dry_run(preprocess.size, self._pooled).shape[1]
 
@@ -133,7 +145,11 @@ class TransformersTextTower(_TransformersTower):
         if settings.pool != "pooler" and hasattr(self.network, "pooler"):  # A weight without a gradient stalls DDP.
             self.network.pooler = None
         self.width = self.config.hidden_size
-        self.pool = settings.pool
+        self.pool, self.normalize = settings.pool, settings.normalize
+        self.dense = nn.Sequential()
+        for layer in settings.dense:
+            self.dense.extend([nn.Linear(self.width, layer.width, layer.bias), _ACTIVATIONS[layer.activation]()])
+            self.width = layer.width
 
     def forward(self, tokens: Tokens) -> Tensor:
         grid = Grid.of(tokens)
@@ -141,11 +157,19 @@ class TransformersTextTower(_TransformersTower):
 
     def padded(self, ids: Tensor, token_mask: Tensor) -> Tensor:
         """As `forward`, for two (B, length) that are padded on the right."""
-        output = self._output(ids, token_mask)
+        pooled = self.dense(self._pooled(self._output(ids, token_mask), token_mask))
+        return nn.functional.normalize(pooled, dim=1).to(pooled.dtype) if self.normalize else pooled
+
+    def _pooled(self, output: Any, token_mask: Tensor) -> Tensor:
+        states = output.last_hidden_state
         if self.pool == "mean":
-            return (output.last_hidden_state * token_mask[..., None]).sum(1) / token_mask.sum(1, keepdim=True)
+            return (states * token_mask[..., None]).sum(1) / token_mask.sum(1, keepdim=True)
+        if self.pool == "max":
+            return states.masked_fill(~token_mask[..., None], -torch.inf).amax(1)
+        if self.pool == "last":
+            return states.take_along_dim(token_mask.sum(1)[:, None, None] - 1, dim=1)[:, 0]
         pooled = output.get("pooler_output") if self.pool == "pooler" else None
-        return output.last_hidden_state[:, 0] if pooled is None else pooled
+        return states[:, 0] if pooled is None else pooled
 
     def _output(self, ids: Tensor, token_mask: Tensor) -> Any:
         return self.network(input_ids=ids, attention_mask=self._attention_mask(token_mask))

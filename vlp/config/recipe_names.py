@@ -1,0 +1,37 @@
+"""Turns the names of published encoders in a recipe, as in `model.image=facebook/dinov2-small`, into settings."""
+
+from data_pipelines.errors import InputError
+from vlp.config.former_values import started_with
+from vlp.config.recipe_files import Tree, apply_overrides, encoder_name
+from vlp.notes import note
+from vlp.registry import DEFAULT_FAMILY, ENCODER_READERS, FAMILIES
+
+_INPUT_SECTIONS = {"image": "preprocess", "text": "tokenizer"}
+
+
+def with_named_encoders(tree: Tree, users_keys: Tree) -> Tree:
+    """Each encoder brings its tower and its preprocessing or tokenizer, so the run's recipe.yaml is complete."""
+    if not isinstance(model := tree.get("model"), dict):
+        return tree
+    for tower in _INPUT_SECTIONS:
+        if name := encoder_name(model.get(tower)):
+            family = FAMILIES.get(str(model.get("family", DEFAULT_FAMILY)))
+            try:
+                model = ENCODER_READERS.get(tower)(model, family, users_keys)
+            except InputError as error:
+                if not (model := _as_started(model, tower, str(tree.get("out")), users_keys)):
+                    raise InputError(f"model.{tower}: {error}") from error
+                note(f"{name} cannot be read now, so the run goes on with its own copy.")
+    return tree | {"model": model}
+
+
+def _as_started(model: Tree, tower: str, out: str, users_keys: Tree) -> Tree | None:
+    """A checkpoint holds the whole encoder, so a run resumes also when its source is gone."""
+    started = started_with(out)
+    if started.get(f"model.{tower}.pretrained") != encoder_name(model[tower]):
+        return None
+    sections = (tower, _INPUT_SECTIONS[tower])
+    prefixes = tuple(f"model.{section}." for section in sections)
+    tree = {"model": {key: value for key, value in model.items() if key not in sections}}
+    apply_overrides(tree, [(key, value) for key, value in (started | users_keys).items() if key.startswith(prefixes)])
+    return tree["model"]
