@@ -125,7 +125,8 @@ def test_the_wheel_has_the_command_the_recipes_and_the_presets(home):
 )
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.MULTILINE)
+        text = (page.parent / (file or page.name)).read_text(errors="replace")  # It may be a picture.
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert anchor in ["", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)]
 
 

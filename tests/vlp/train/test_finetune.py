@@ -100,7 +100,7 @@ def test_the_best_step_is_kept_through_a_resume_and_a_loss_is_warned_of(tiny_run
         expected = {name: 0.75 * w + 0.25 * runs.weights(tiny_run)[name] for name, w in checkpoint(run, 2).items()}
         assert runs.largest_difference(runs.weights(run), expected) < 1e-6, launch
         assert "held-out: top1 went from 50.0% to 80.0%" in log and "step 2, the best" in log
-        assert "Warning: On general, the model is worse than its start: top1 went from 90.0% to 40.0%" in log
+        assert "Warning: On general, the model may be worse than its start: top1 went from 90.0% to 40.0%" in log
         assert runs.column(run, "step") == [0, 1, 2, 3, 4]
         for step in (3, 4):
             shutil.rmtree(run / f"checkpoints/step-{step:08d}")
