@@ -1,12 +1,13 @@
 """Stable hashes, and permutations and random numbers that are the same on every machine, rank and numpy version."""
 
 from collections.abc import Sequence
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from random import Random
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+KEY_BYTES = 16
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _FEISTEL_ROUNDS = 6
 
@@ -20,6 +21,11 @@ def stable_hash(*key: object) -> int:
 def content_hash(data: bytes) -> int:
     """63 bits."""
     return int.from_bytes(blake2b(data, digest_size=8).digest()) >> 1
+
+
+def content_key(data: bytes) -> bytes:
+    """Long enough never to collide. SHA-256, because CPUs have instructions for it."""
+    return sha256(data).digest()[:KEY_BYTES]
 
 
 def random_integers(count: int, *key: object) -> NDArray[np.uint64]:

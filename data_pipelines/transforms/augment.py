@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
 from data_pipelines.fields.table import FIELD_TYPES
+from data_pipelines.hashing import stable_hash
 from data_pipelines.images.decoding import MAX_DRAFT_SCALE, as_viewed, is_bare, open_image, upright_size
 from data_pipelines.images.plain_jpeg import decode_plain_jpeg, plain_jpeg_size
 from data_pipelines.images.rgb_array import rgb_array
@@ -43,6 +44,8 @@ class Augment(Settings):
     jitter: UnitInterval = 0.0
     grey: UnitInterval = 0.0
     blur: UnitInterval = 0.0
+    fixed_views: PositiveInt | None = None
+    """Each image has only so many augmented views, so that a frozen encoder's outputs for them can be cached."""
 
     @field_validator("policy")
     @classmethod
@@ -51,8 +54,22 @@ class Augment(Settings):
             timm_policy(name)
         return name
 
+    @property
+    def variants(self) -> int | None:
+        """How many different results an image can have. None if they never repeat."""
+        if self._is_continuous:
+            return self.fixed_views
+        return 2 if self.flip else 1
+
+    def draw_variant(self, random: Random) -> int:
+        """Which of the `variants` a call would make. It draws from `random` just as the call does."""
+        if self.fixed_views and self._is_continuous:
+            return random.randrange(self.fixed_views)
+        return self.flip and random.random() < 0.5
+
     def __call__(self, data: bytes, preprocess: Preprocess, random: Random) -> Tensor:
         """An image file to (size, size, 3) uint8."""
+        random = self._of_view(random, len(data))
         image, crop = self._open_with_crop(data, preprocess, random)
         image, transform = self._decode_and_draw_flip(image, crop, preprocess, random)
         return self._model_input(image, transform, preprocess, random)
@@ -61,6 +78,7 @@ class Augment(Settings):
         """As a call does, but a crop that the device can resize comes as an (H, W, 3) array, not yet resized."""
         if preprocess.resize in _ASPECT_PRESERVING or self._distorts:
             return self(data, preprocess, random)
+        random = self._of_view(random, len(data))
         image, crop = self._open_with_crop(data, preprocess, random)
         image, transform = self._decode_and_draw_flip(image, crop, preprocess, random)
         pixels = self._crop_pixels(image, transform, random)
@@ -74,6 +92,7 @@ class Augment(Settings):
         self, data: bytes, global_views: Sequence[Preprocess], local_views: Sequence[Preprocess], random: Random
     ) -> list[Tensor]:
         """Multi-crop, from one decoding: (size, size, 3) uint8 each. Local views keep less than `crop_area`."""
+        random = self._of_view(random, len(data))
         image = open_image(data)
         least_side = min(image.size) * math.sqrt(self.crop_area)
         image = as_viewed(image, scale=global_views[0].size / least_side).copy()
@@ -93,6 +112,7 @@ class Augment(Settings):
 
         The crop grows so that it cuts no box. RandAugment's and a policy's warps move the image alone.
         """
+        random = self._of_view(random, image.size)
         left, top, width, height = self._crop(*upright_size(image), preprocess, random)
         boxes = [box.xyxy for box in sample.boxes or ()]
         lefts, tops, rights, bottoms = zip((left, top, left + width, top + height), *boxes, strict=True)
@@ -109,6 +129,16 @@ class Augment(Settings):
         sample = Sample("", b"", boxes=tuple(Box(tuple(xyxy)) for xyxy in boxes))
         pixels, sample = self.with_fields(image, sample, preprocess, random)
         return pixels, [box.xyxy for box in sample.boxes or ()]
+
+    @property
+    def _is_continuous(self) -> bool:
+        return bool(self.crop_area < 1 or self.rand_augment or self._distorts)
+
+    def _of_view(self, random: Random, image: object) -> Random:
+        """The generator of one of the fixed views. `image` is any cheap fact by which images differ."""
+        if self.fixed_views and self._is_continuous:
+            return Random(stable_hash(image, self.draw_variant(random)))
+        return random
 
     def _open_with_crop(
         self, data: bytes, preprocess: Preprocess, random: Random

@@ -28,6 +28,8 @@ class WeightedSource(Settings):
     weight: PositiveFloat = 1.0
     caption_columns: list[str] | None = None
     """A table's columns, or a shard's members or JSON keys."""
+    generated_caption_columns: list[str] | None = None
+    """The same, for captions that a model wrote."""
 
 
 class DataSettings(Settings):
@@ -44,6 +46,8 @@ class DataSettings(Settings):
     max_bad_fraction: Annotated[float, Field(ge=0, le=1)] = 0.1
     held_out: Fraction = 0.0
     """The fraction of each source that is evaluated on, and not trained on."""
+    generated_captions: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The probability that a sample is trained with a generated caption in the place of its own."""
 
     @property
     def sources(self) -> list[WeightedSource]:
@@ -73,6 +77,8 @@ class TrainSettings(Settings):
     compile: bool = True
     """On a GPU only."""
     activation_checkpointing: bool = False
+    cache_frozen: bool = False
+    """Keeps on disk what frozen encoders, or their frozen lower layers, make of each input."""
     sync_batch_norm: Literal["auto"] | bool = "auto"
     """SyncBatchNorm: unfrozen BatchNorm takes its statistics over all the ranks. `auto` does so on GPUs."""
     save_every: NonNegativeInt = 1000
@@ -101,6 +107,8 @@ class OptimSettings(Settings):
     """Layer-wise learning rate decay: each layer's learning rate is this fraction of that of the layer above."""
     trained_layers: NonNegativeInt | None = None
     """Freezes all but so many of each tower's last layers."""
+    freeze: list[str] = []
+    """Names or glob patterns of modules and weights to freeze. With any, all frozen modules run in eval mode."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     eps: PositiveFloat = 1e-6
     weight_decay: NonNegativeFloat = 0.2
@@ -168,6 +176,11 @@ class Recipe(Settings):
         if "model" not in earlier.data:  # Its error is the one to report.
             return LossSettings()
         return parse_loss(tree, earlier.data["model"].family, has_init=bool(earlier.data.get("init")))
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it starts from trained encoders, which are large enough for bf16 to pay on a CPU."""
+        return bool(self.init or self.optim.freeze)
 
     @property
     def warmup_steps(self) -> int:

@@ -43,6 +43,10 @@ class TrainingModule(nn.Module):
     """The prefixes of the weights that form each stack of layers, for layer-wise decay and `optim.trained_layers`."""
     data_ordered_weights: tuple[str, ...] = ()
     """The prefixes of weights whose rows follow the training data, which WiSE-FT therefore cannot interpolate."""
+    always_in_eval_mode: tuple[str, ...] = ()
+    """The frozen submodules that run without dropout."""
+    takes_image_keys = False
+    """Whether `image` alone reads a batch's pixels, and gets its `image_keys`. Cached images then need no decoding."""
     provenance: Mapping[str, Any] = {}
     """How a run of ours made it: the `recipe`, the `evaluations`, their `scores`, and the `step`."""
 
@@ -61,7 +65,14 @@ class TrainingModule(nn.Module):
         for norm in batch_norms(self):
             if norm.affine and not norm.weight.requires_grad:
                 norm.eval()
+        for name in self.always_in_eval_mode:
+            self.get_submodule(name).eval()
         return self
+
+    @property
+    def image_mixing_key(self) -> str | None:
+        """The recipe key in use, such as Mixup's, under which the model never sees the same pixels twice."""
+        return None
 
     def collator(self, augment: Augment) -> Collator:
         return ImageTextCollator(self.preprocess, augment, self.tokenizer)
@@ -89,6 +100,10 @@ class TrainingModule(nn.Module):
 
     def load_teachers(self, device: torch.device) -> None:
         """At every launch: loads the frozen models that it learns from. They must stay out of its submodules."""
+
+    def teachers(self) -> Sequence[nn.Module]:
+        """What `load_teachers` loaded."""
+        return []
 
     def before_training(self, loader: Loader) -> None:
         """Once, before step 1 of a model with no saved weights. All ranks call this."""

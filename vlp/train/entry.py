@@ -21,7 +21,7 @@ def train(recipe: Recipe, callbacks: Sequence[Callback] = ()) -> None:
     keep_freed_memory()
     threads = torch.get_num_threads()
     try:
-        accelerator = launch.start(recipe.train.precision, bool(recipe.init))
+        accelerator = launch.start(recipe.train.precision, recipe.is_large)
         with watching_ranks():
             _run(Trainer(recipe, accelerator, callbacks))
     except torch.OutOfMemoryError as error:

@@ -58,7 +58,7 @@ class TrainingEvaluator:
         for evaluation in self.evaluations.values():
             evaluation.check(Model(module))
         # Evaluation runs on a plain copy: the ranks' work differs in length, which ZeRO-3 cannot follow.
-        self._copy = copy.deepcopy(module) if self.evaluations else None
+        self.module_copy = copy.deepcopy(module) if self.evaluations else None
         self._start = setup.given_module(recipe).state_dict() if recipe.result.start_fraction else {}
         self._latest: Scores | None = None
         self._images: dict[str, int] = {}
@@ -160,14 +160,14 @@ class TrainingEvaluator:
 
     def _scores(self, weights: Weights | None, step: int, when: str = "", all_needed: bool = False) -> Scores:
         when = when or f"step {step}"
-        if self._copy is None:
+        if self.module_copy is None:
             return {}
         if weights is not None:
-            self._copy.load_state_dict(weights)
+            self.module_copy.load_state_dict(weights)
         scores = {}
         for number, name in enumerate(self.evaluations):
             try:
-                result = self._result(name, self._copy)
+                result = self._result(name, self.module_copy)
                 say_result(name, when, result)
                 scores[name] = result.metrics
                 self.skipped[name] = result.protocol["skipped"]
@@ -179,7 +179,7 @@ class TrainingEvaluator:
                 if number == 0 and self._recipe.result.keep == "best":
                     raise InputError(f"{failure} result.keep=best cannot do without it.") from error
                 self._warn(failure)
-        self._copy.cpu()
+        self.module_copy.cpu()
         return scores
 
     def _note_for_the_report(self, name: str, step: int, result: Result) -> None:

@@ -36,8 +36,8 @@ from vlp.train.checkpoints.checkpoint import restore_adapters, restore_objective
 from vlp.train.engines.engine import Engine
 from vlp.train.engines.sync_batch_norm import norms_to_sync, sync_norms
 from vlp.train.logs.reporting import say
+from vlp.train.optim.freezing import freeze_weights
 from vlp.train.optim.lora import add_adapters
-from vlp.train.optim.optimiser import freeze_weights
 from vlp.train.sizing import check_continuation
 from vlp.train.training_data import open_stream, sample_count
 

@@ -37,6 +37,7 @@ from vlp.train.engines.dry_run import DryRun, compilation_warning
 from vlp.train.engines.micro_batches import SavedMicroBatchSize, halved, micro_batch_size, with_micro_batch_size
 from vlp.train.engines.precision import fast_math
 from vlp.train.evaluator import TrainingEvaluator
+from vlp.train.frozen_cache.run_cache import FrozenCache
 from vlp.train.gradient_cache import accumulate_gradient, without_padding
 from vlp.train.health import BadSamples, SkippedSteps
 from vlp.train.interruption import Interruption
@@ -105,14 +106,16 @@ class Trainer:
         self._report = ReportWriter(self.folder, self.module, self.evaluator.datasets, sources, accelerator)
         self._saved_size = SavedMicroBatchSize(self.folder, recipe, self.state.identity, launch.zero_stage(accelerator))
         earlier_size = ranks.on_first(self._saved_size.read)
+        self._cache = FrozenCache(recipe, self.module, self.loader, accelerator, self._warn)
         dry_run = DryRun(recipe, self.module, self.loader, accelerator, self.state.step + 1, earlier_size)
         self.loader, self._compiler = dry_run.loader, dry_run.compiler
         # Its count of operations sees inside neither a compiled graph nor the variable-length kernel.
-        with padded_attention(), self._compiler.paused() if self._compiler else nullcontext():
+        with padded_attention(), self._compiler.paused() if self._compiler else nullcontext(), self._cache.in_memory():
             self._throughput = Throughput(recipe, self.module, self.loader, accelerator, self.state.step + 1)
         setup.announce(recipe, self.module, self.loader, accelerator)
         for warning in (*setup.cautions(recipe, self.module, self.loader), *dry_run.warnings):
             self._warn(warning)
+        self.loader = self._cache.skipping_cached_images(self.loader)
         self.engine = setup.build_engine(recipe, self.module, accelerator, len(self.loader.slots))
         if start.checkpoint:
             restore_optimiser(start.checkpoint, self.engine, self.state)
@@ -133,7 +136,7 @@ class Trainer:
         self._stop: InputError | SystemExit | None = None
 
     def run(self) -> None:
-        with self.folder.naming_in_errors():
+        with self.folder.naming_in_errors(), self._cache.on_disk(self.evaluator.module_copy):
             self._run()
 
     def _run(self) -> None:

@@ -54,6 +54,11 @@ CASES = {
     "naflex": dual(*runs.SIGMOID, "model.preprocess={resize: patches, patch_size: 8}"),
     "reduced": dual("train.reduced={image_size: 16, dropped_patches: 0.5, share: 1}"),
     "distillation": dual("loss.teacher=CLIP_RUN"),
+    "frozen-cache": dual(
+        *("data.augment.fixed_views=1", "model.text.layers=2", "train.cache_frozen=true"),
+        "optim={freeze: [image], trained_layers: 1}",
+        syncs=READOUT | {"frozen_cache/cached_tower.py": 2, "frozen_cache/rows.py": 3},  # The 3 store new outputs.
+    ),
     "lora": Case(
         "finetune",
         (

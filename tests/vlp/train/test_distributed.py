@@ -6,6 +6,7 @@ import math
 import pytest
 
 import vlp
+from data_pipelines.files import cache_folder
 from tests.support import plugins, runs  # noqa: F401
 from tests.support.two_ranks import FEW_WORDS, SPLIT, STAGES, Jobs, assert_same_run, launched
 
@@ -35,6 +36,10 @@ MUON = (
     FEW_WORDS,
     "optim.name=muon",
 )
+FROZEN = (  # Two epochs, so the ranks read each other's outputs, and differ in how many they lack.
+    *(FEW_WORDS, "data={train: 'scenes:train:24', augment: {fixed_views: 2}}", "train.steps=6"),
+    "optim={freeze: [image], trained_layers: 1, eps: 0.001}",
+)
 
 
 def tunings(folder):
@@ -62,6 +67,7 @@ def folder(tmp_path_factory):
         runs.train(folder / f"alone-{case}", *overrides)
     for case, overrides in tunings(folder).items():
         runs.train(folder / f"alone-{case}", *overrides)
+    runs.train(folder / "alone-frozen", *FROZEN)
     runs.train(folder / "alone-muon", *MUON)
     runs.train(folder / "alone-long", *BF16, "train.precision=fp32")
     with runs.infinite_loss_at(2):
@@ -86,6 +92,9 @@ def folder(tmp_path_factory):
             add(case, stage, *overrides, *SPLIT)
     for case, overrides in tunings(folder).items():
         add(f"{case}-resumed", 3, *overrides, resume=checkpoint(f"alone-{case}"))
+    for stage in (3, 0):
+        add("frozen", stage, *FROZEN, *SPLIT, "train.cache_frozen=true")
+    add("bf16-frozen", 2, *FROZEN, "train.cache_frozen=true", "train.precision=bf16")
     add("api", 3, ("model.tokenizer.name", "scenes"), api=True)
     add("muon", 0, *MUON, "train.micro_batch_size=auto")
     for stage in (2, 3):
@@ -107,6 +116,19 @@ def test_two_ranks_reach_the_weights_of_one_process(folder, cached, case, stage)
 def test_fine_tuning_on_two_ranks_gives_the_result_of_one_process(folder, case, stage):
     assert_same_run(launched(folder, case, stage), folder / f"alone-{case}")
     assert_same_run(launched(folder, f"{case}-resumed", 3), folder / f"alone-{case}", first_step=3)
+
+
+def test_two_ranks_with_cached_frozen_outputs_give_the_run_of_one_process_without(folder):
+    alone = folder / "alone-frozen"
+    for stage in (0, 3):
+        run = launched(folder, "frozen", stage)
+        assert runs.column(run, "loss") == pytest.approx(runs.column(alone, "loss"), rel=1e-5)
+        assert runs.largest_difference(runs.weights(run), runs.weights(alone)) < 1e-5
+        assert "not cached" not in (run / "report.html").read_text()
+    in_bf16 = launched(folder, "bf16-frozen", 2, dtype="torch.bfloat16")
+    assert runs.column(in_bf16, "loss") == pytest.approx(runs.column(alone, "loss"), rel=0.03)
+    assert "not cached" not in (in_bf16 / "report.html").read_text()
+    assert len(list(cache_folder("frozen").glob("*/*.index"))) >= 8  # Two ranks, two towers and two precisions.
 
 
 @pytest.mark.parametrize("stage", STAGES)

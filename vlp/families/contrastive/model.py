@@ -56,6 +56,13 @@ class DualEncoder(GlobalBatchLossModule):
                 raise InputError(f"loss.teacher: {name} is not a dual encoder.")
             self._teachers = [teacher.to(device).eval().requires_grad_(False)]
 
+    def teachers(self) -> list["DualEncoder"]:
+        return self._teachers
+
+    @property
+    def takes_image_keys(self) -> bool:  # type: ignore[override]
+        return type(self) is DualEncoder
+
     def collator(self, augment: Augment, size: int | None = None) -> ImageTextCollator | DistillationCollator:
         preprocess = self.preprocess.model_copy(update={"size": size, "resize_to": None}) if size else self.preprocess
         student = ImageTextCollator(preprocess, augment, self.tokenizer)
@@ -118,9 +125,9 @@ class DualEncoder(GlobalBatchLossModule):
     def forward(self, batch: ImageTextBatch) -> Outputs:
         outputs = self.encode_batch(batch)
         # A copy for each sample, so that these gradients split over micro-batches and ranks as the embeddings' do.
-        outputs["scale"] = self.scale().repeat(len(batch.images), 1)
+        outputs["scale"] = self.scale().repeat(len(batch.keys), 1)
         if self.bias is not None:
-            outputs["bias"] = self.bias().repeat(len(batch.images), 1)
+            outputs["bias"] = self.bias().repeat(len(batch.keys), 1)
         for teacher in self._teachers:
             assert isinstance(batch, ContrastiveBatch)
             teacher_outputs = run_once(teacher, partial(teacher, batch.for_teacher))
@@ -144,7 +151,9 @@ class DualEncoder(GlobalBatchLossModule):
     def _embed_pixels(self, batch: ImageTextBatch) -> Tensor:
         kept_patches = getattr(batch, "kept_patches", None)
         inputs = [batch.images] if kept_patches is None else [batch.images, kept_patches]
-        return _projected(self.image_projection, run_once(self.image, lambda: _compact(self.image(*inputs))))
+        options = {"keys": batch.image_keys} if batch.image_keys else {}
+        pooled = run_once(self.image, lambda: _compact(self.image(*inputs, **options)))
+        return _projected(self.image_projection, pooled)
 
     def _embed_captions(self, batch: ImageTextBatch) -> Tensor:
         pooled = run_once(self.text, lambda: _compact(self._encode_captions(batch)))

@@ -66,7 +66,9 @@ def safe_augment(augment: Augment, text: str) -> Augment:
     """Without what would make `text` untrue: a flip falsifies "left", and a crop "leftmost"."""
     sided = may_name_side(text)
     placed = sided or may_name_place(text)
-    return Augment(crop_area=1 if placed else augment.crop_area, flip=augment.flip and not sided)
+    return Augment(
+        crop_area=1 if placed else augment.crop_area, flip=augment.flip and not sided, fixed_views=augment.fixed_views
+    )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """An image tower with a classifier, and DeiT's ways to train it (Touvron et al., 2021)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from data_pipelines.dataset.wordnet import with_wordnet_names
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset
 from data_pipelines.transforms.augment import Augment
+from vlp.encoders.tower import Tower
 from vlp.encoders.vision.vit import VisionTransformer
 from vlp.families.supervised.collator import MixupBatch, MixupCollator
 from vlp.families.supervised.losses import patch_contrast_loss, patch_cosine_loss
@@ -32,11 +33,18 @@ class SupervisedModel(ImageModule, PerSampleLossModule):
         super().__init__(settings, tokenizer, fresh)
         tokens = 2 if getattr(settings.image, "distillation_token", False) else 1
         self.head = nn.ModuleList(nn.Linear(self.image.width, len(settings.classes)) for _ in range(tokens))
-        self._teachers: list[Callable[[Tensor], Tensor]] = []
+        self._teachers: list[Tower] = []
 
     def load_teachers(self, device: torch.device) -> None:
         if name := self.loss_settings.teacher:
             self._teachers = [load_teacher(name, self.settings.classes, device)]
+
+    def teachers(self) -> list[Tower]:
+        return self._teachers
+
+    @property
+    def image_mixing_key(self) -> str | None:
+        return next((f"loss.{key}" for key in ("mixup", "cutmix") if getattr(self.loss_settings, key)), None)
 
     def collator(self, augment: Augment) -> MixupCollator:
         loss = self.loss_settings

@@ -52,6 +52,7 @@ def run_identity(recipe: Recipe, stream: Stream) -> dict[str, Any]:
         "optim.ema": bool(recipe.optim.ema),
         "frozen towers": [tower for tower in ("image", "text") if not getattr(recipe.optim, f"{tower}_lr_scale")],
         "optim.trained_layers": recipe.optim.trained_layers,
+        "optim.freeze": sorted(recipe.optim.freeze),
         "tune": recipe.tune.model_dump(),
     }
     for number, files in enumerate(map(files_of, stream.datasets), start=1):

@@ -1,8 +1,7 @@
-"""Fused AdamW and Muon: parameter groups, frozen weights, the learning rate schedule, and the EMA of the weights."""
+"""Fused AdamW and Muon: parameter groups, the learning rate schedule, and the EMA of the weights."""
 
 import inspect
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -12,13 +11,11 @@ from torch import nn
 from torch.optim import AdamW, Optimizer
 
 from vlp.config.schema import OptimSettings, Recipe
-from vlp.encoders.adapters.open_clip_towers import INNER_PROJECTIONS
-from vlp.modeling.module import TrainingModule
+from vlp.train.optim.freezing import LAYER, freeze_weights
 from vlp.train.optim.muon import step_matrices
 
 EMA = "ema"
 _NEVER_DECAYED = ("positions", "pos_embed", "cls_token")
-_LAYER = re.compile(r".*?\.\d+\.")
 
 
 class EagerAdamW(AdamW):
@@ -29,21 +26,6 @@ class EagerAdamW(AdamW):
     step = torch.no_grad()(inspect.unwrap(AdamW.step))
 
 
-def freeze_weights(module: nn.Module, settings: OptimSettings) -> dict[str, float]:
-    """Freezes the weights that are not to be trained. Returns each other weight's learning rate multiplier."""
-    tower_scales = {"image": settings.image_lr_scale, "text": settings.text_lr_scale, "head": settings.head_lr_scale}
-    depths = _layers_from_the_top(module)
-    lr_scales = {}
-    trained = math.inf if settings.trained_layers is None else settings.trained_layers
-    for name, parameter in module.named_parameters():
-        lr_scale = tower_scales.get(name.partition(".")[0], 1.0) * settings.layer_decay ** max(0, depths[name] - 1)
-        if lr_scale and depths[name] <= trained and parameter.requires_grad:
-            lr_scales[name] = lr_scale
-        else:
-            parameter.requires_grad_(False)
-    return lr_scales
-
-
 def build_optimiser(module: nn.Module, settings: OptimSettings, adamw: type[AdamW] = EagerAdamW) -> AdamW:
     embedding_ids = {id(part.weight) for part in module.modules() if isinstance(part, nn.Embedding)}
     parameters = dict(module.named_parameters())
@@ -51,7 +33,7 @@ def build_optimiser(module: nn.Module, settings: OptimSettings, adamw: type[Adam
     for name, scale in freeze_weights(module, settings).items():
         weight = parameters[name]
         is_matrix = weight.ndim > 1 and id(weight) not in embedding_ids and not name.endswith(_NEVER_DECAYED)
-        is_hidden = is_matrix and min(weight.shape[:2]) > 1 and bool(_LAYER.match(name))
+        is_hidden = is_matrix and min(weight.shape[:2]) > 1 and bool(LAYER.match(name))
         decay = settings.weight_decay if is_matrix else 0.0
         members[decay, scale, is_hidden and settings.name == "muon"].append(weight)
     groups = [
@@ -64,22 +46,6 @@ def build_optimiser(module: nn.Module, settings: OptimSettings, adamw: type[Adam
     if settings.ema:
         optimiser.register_step_post_hook(_update_ema)
     return optimiser
-
-
-def _layers_from_the_top(module: nn.Module) -> dict[str, int]:
-    """1 in a tower's last layer, and 0 above it. A layer is a numbered module, in the model's order."""
-    names = [name for name, _ in module.named_parameters()]
-    depths = dict.fromkeys(names, 0)
-    for prefixes in getattr(module, "layer_stacks", TrainingModule.layer_stacks):
-        stack_names = [name for name in names if name.startswith(prefixes) and not name.endswith(INNER_PROJECTIONS)]
-        layers = [(match := _LAYER.match(name)) and match[0] for name in stack_names]
-        order = list(dict.fromkeys(filter(None, layers)))
-        above = None
-        for name, layer in zip(stack_names, layers, strict=True):
-            # What lies between two layers goes with the upper one. The embeddings are below them all.
-            above = len(order) - order.index(layer) - 1 if layer else above
-            depths[name] = len(order) + 1 if above is None else above + bool(layer)
-    return depths
 
 
 def state_names(settings: OptimSettings) -> tuple[str, ...]:

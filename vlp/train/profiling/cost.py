@@ -18,7 +18,7 @@ from vlp.train.profiling.hardware import DTYPES
 from vlp.train.profiling.longest_texts import with_longest_texts
 from vlp.train.profiling.memory_trace import MemoryTrace, MemoryTracer
 
-_SAMPLES = 7  # Odd, so that an activation is unlikely to have a weight's size.
+PROBED_SAMPLES = 7  # Odd, so that an activation is unlikely to have a weight's size.
 
 
 class Probe:
@@ -27,7 +27,7 @@ class Probe:
     def __init__(self, module: TrainingModule, loader: Loader, step: int, precision: str) -> None:
         self._module, self._device, self._precision = module.train().to(loader.device), loader.device, precision
         self._loader, self._step = loader, step
-        self.samples = min(_SAMPLES, max(2, len(loader.slots[0])))
+        self.samples = min(PROBED_SAMPLES, max(2, len(loader.slots[0])))
         self._batch: Batch = loader.trial_batch(step, self.samples).map(lambda tensor: tensor.to(loader.device))
 
     def flops(self) -> float:

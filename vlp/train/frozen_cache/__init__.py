@@ -1,0 +1,1 @@
+"""The on-disk cache of what frozen encoders compute (`train.cache_frozen`)."""
