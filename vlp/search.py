@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +21,16 @@ from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import WRONG_CONTENT, parse_versioned_json, user_path, versioned_json
 from data_pipelines.images.input_batches import chunks
 from data_pipelines.outputs import FileKind, writing_file
-from data_pipelines.progress import track_runs
+from data_pipelines.progress import console, one_line, track_runs
 from data_pipelines.sample import BadSample, Dataset, stored_runs
 from data_pipelines.sources.record import Options
 from data_pipelines.storage.urls import shown
 from vlp.model import Model
 from vlp.modeling.abilities import EmbedsImages, EmbedsTexts, require
+from vlp.search_index import ROWS_AT_ONCE, ApproximateIndex, Vectors, cached_index
+
+APPROXIMATE_FROM = 100_000
+"""A file with so many rows is searched through an index."""
 
 _FORMAT, _VERSION = "vlp-embeddings", 1
 _SOURCE_KEY = "vlp-source"
@@ -103,9 +108,10 @@ def write_embeddings(
 class Embeddings:
     """An open file of `vlp embed`, ready to be searched."""
 
-    def __init__(self, path: Path) -> None:
-        path.stat()  # A missing file gets the usual message.
-        self.path = path
+    def __init__(self, path: Path, exact: bool = False) -> None:
+        """With `exact`, even a large file is read whole for each query."""
+        self._status = path.stat()  # Before opening it, so that a later file's status never names these rows' index.
+        self.path, self._exact = path, exact
         with self._reading():
             self._file = pyarrow.parquet.ParquetFile(path, pre_buffer=False, page_checksum_verification=True)
             stamp = (self._file.schema_arrow.metadata or {}).get(b"vlp", b"{}")
@@ -116,6 +122,11 @@ class Embeddings:
 
     def __len__(self) -> int:
         return self._file.metadata.num_rows
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether a search may miss some of the nearest rows. It builds the index if one is due."""
+        return self._index is not None
 
     def source(self) -> EmbeddedData:
         with self._reading():
@@ -132,20 +143,53 @@ class Embeddings:
             )
 
     def check_rows(self) -> None:
-        """Reads the whole file, so that damage shows before the first query."""
+        """Reads the whole file or opens its index, so that damage shows before the first query."""
         self.nearest(self._probes[0], 1)
 
     def nearest(self, query: Tensor, count: int) -> list[Match]:
-        """Exact, in one pass over the file. `query` is (D,)."""
+        """Best first, with exact scores. `query` is (D,)."""
         return [match for _, match in self.nearest_rows(query, count)]
 
     def nearest_rows(self, query: Tensor, count: int) -> list[tuple[int, Match]]:
         """As `nearest`, with each match's row number."""
+        if self._index is None:
+            return self._exactly_nearest_rows(query, count)
+        with self._reading():
+            return [(row[0], _MATCH.validate_python(row[1:])) for row in self._index.nearest(query.numpy(), count)]
+
+    @cached_property
+    def _index(self) -> ApproximateIndex | None:
+        if self._exact or len(self) < APPROXIMATE_FROM:
+            return None
+        try:
+            return cached_index(self.path, self._status, (len(self), self._probes.shape[1]), self._checked_batches)
+        except OSError as error:
+            console.print(
+                one_line(f"Warning: cannot keep an index of {self.path}: {error}.")
+                + " Each query reads the whole file. Set VLP_CACHE to a writable folder with more room."
+            )
+            return None
+
+    def _batches(self) -> Iterator[tuple[pyarrow.RecordBatch, Vectors]]:
+        """The keys and captions, and the (n, D) vectors."""
+        for batch in self._file.iter_batches(ROWS_AT_ONCE, columns=["key", "captions", "embedding"]):
+            yield batch.select(["key", "captions"]), batch["embedding"].flatten().to_numpy().reshape(len(batch), -1)
+
+    def _checked_batches(self) -> Iterator[tuple[pyarrow.RecordBatch, Vectors]]:
+        with self._reading():
+            for texts, vectors in self._batches():
+                if vectors.shape[1] != self._probes.shape[1] or not (numpy.linalg.norm(vectors, axis=1) < 1.01).all():
+                    raise ValueError("an embedding is not a unit vector of the model's size")
+                schema = pyarrow.schema({name: _COLUMNS[name] for name in texts.schema.names})
+                yield texts.cast(schema), vectors.astype("f4", copy=False)
+
+    def _exactly_nearest_rows(self, query: Tensor, count: int) -> list[tuple[int, Match]]:
+        """In one pass over the file."""
         best: list[tuple[int, Match]] = []
         first_row = 0
         with self._reading():
-            for batch in self._file.iter_batches(8192, columns=["key", "captions", "embedding"]):
-                scores = batch["embedding"].flatten().to_numpy().reshape(len(batch), -1) @ query.numpy()
+            for batch, vectors in self._batches():
+                scores = vectors @ query.numpy()
                 if not (abs(scores) < 1.01).all():
                     raise ValueError("an embedding is not a unit vector")
                 for row in (-scores).argsort(kind="stable")[:count].tolist():

@@ -91,3 +91,4 @@ class SearchResponse(BaseModel):
     """The nearest images, best first."""
 
     results: list[SearchResult]
+    approximate: bool = Field(description="Whether the search may have missed some of the nearest images.")

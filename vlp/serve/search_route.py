@@ -51,10 +51,12 @@ class SearchRoute:
         except InputError as error:  # It names the file's path, and is no mistake of the client's.
             console.print(one_line(f"Error: {error}"))
             raise HTTPException(500, "The index can no longer be read. Restart the server.") from error
-        if not thumbnails:
-            return SearchResponse(results=[SearchResult(**match._asdict()) for _, match in matches])
-        results = (in_pool(self._image_readers, self._with_thumbnail, row, match) for row, match in matches)
-        return SearchResponse(results=await asyncio.gather(*results))
+        if thumbnails:
+            reads = (in_pool(self._image_readers, self._with_thumbnail, row, match) for row, match in matches)
+            results = await asyncio.gather(*reads)
+        else:
+            results = [SearchResult(**match._asdict()) for _, match in matches]
+        return SearchResponse(results=results, approximate=self._index.is_approximate)
 
     def _with_thumbnail(self, row: int, match: Match) -> SearchResult:
         try:

@@ -2,10 +2,11 @@
 
 import { element, settings } from "./dom.js";
 
-export function searchResults(results) {
+export function searchResults({ results, approximate }) {
   const content = element("div", { className: "gallery" }, ...results.map(cell));
   const total = settings.indexSize.toLocaleString("en");
-  const summary = `The nearest ${results.length} of ${total} images, by cosine similarity. Some come up even if none fits.`;
+  const caveat = approximate ? "The search is approximate, and may miss some. " : "";
+  const summary = `The nearest ${results.length} of ${total} images, by cosine similarity. ${caveat}Some come up even if none fits.`;
   const errors = results.map((result) => result.thumbnail_error).filter(Boolean);
   if (!errors.length) return { content, message: summary };
   return { content, message: `No picture for ${errors.length} of the nearest ${results.length}. ${[...new Set(errors)].join(" ")}`, tone: "warning" };

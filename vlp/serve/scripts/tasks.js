@@ -15,13 +15,13 @@ const TASKS = [
     tab: "Search", heading: "Search the images", button: "Search",
     text: { label: "Describe an image", wanted: "type what to search for", example: settings.examples.text },
     fields: (text) => ({ text, ...GRID }),
-    show: ({ results }) => searchResults(results),
+    show: searchResults,
   },
   {
     name: "similar", route: "search", takesImage: true,
     tab: "Search by image", heading: "Find similar images", button: "Search",
     fields: () => GRID,
-    show: ({ results }) => searchResults(results),
+    show: searchResults,
   },
   {
     name: "ground", route: "ground", takesImage: true, hasThreshold: true,
