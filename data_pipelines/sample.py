@@ -4,17 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from data_pipelines.errors import UnusableSample
 
 if TYPE_CHECKING:
     from data_pipelines.fields.base import FieldType
 
-Field = Literal["captions", "label", "boxes", "questions", "statements"]
+Field = Literal["captions", "generated_captions", "label", "boxes", "questions", "statements"]
+CaptionKinds = Literal["own and generated", "only own", "only generated", "none"]
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 MAX_FILE_BYTES = 256 << 20
+_ONLY_GENERATED = "it has only generated ones, which are no references; to train on them, set data.generated_captions"
 
 
 class Span(NamedTuple):
@@ -46,6 +48,14 @@ class Query(NamedTuple):
     """VQA's type of answer, or the sentence that several of NLVR2's pairs share."""
 
 
+class GeneratedCaption(NamedTuple):
+    """A caption that a model wrote."""
+
+    text: str
+    model: str | None = None
+    """The model's name, if it is known."""
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     """A key and typed fields. `fields/` says how each is stored, checked, transformed and drawn."""
@@ -70,6 +80,8 @@ class Sample:
     queries: tuple[Query, ...] = ()
     second: "Sample | None" = None
     """The right-hand image of a pair, with its regions."""
+    generated_captions: tuple[GeneratedCaption, ...] = ()
+    """Only training reads them, and only with `data.generated_captions`."""
 
     @property
     def main_field(self) -> Field:
@@ -78,7 +90,13 @@ class Sample:
             return "boxes"
         if self.queries:
             return "statements" if self.second else "questions"
-        return "captions"
+        return "generated_captions" if self.caption_kinds == "only generated" else "captions"
+
+    @property
+    def caption_kinds(self) -> CaptionKinds:
+        if self.generated_captions:
+            return "own and generated" if self.captions else "only generated"
+        return "only own" if self.captions else "none"
 
     def has(self, field: Field) -> bool:
         return _field_type(field).is_in(self)
@@ -96,8 +114,14 @@ class Sample:
         )
         return replace(self, captions=tuple(self.captions[number] for number in kept), boxes=boxes)
 
+    def with_generated_captions(self) -> "Sample":
+        """They take the place of its own. The boxes go, since their spans are of the captions that it had."""
+        return replace(self, captions=tuple(caption.text for caption in self.generated_captions), boxes=None)
+
     def require(self, *fields: Field) -> None:
         for field in fields:
+            if field == "captions" and self.caption_kinds == "only generated":
+                raise UnusableSample("no captions", _ONLY_GENERATED)
             if not self.has(field):
                 raise UnusableSample(f"no {field}")
 
@@ -159,7 +183,7 @@ def stored_runs(dataset: Dataset, length: int = 64) -> Iterator[tuple[int, int, 
             yield part, start, min(start + length, count)
 
 
-def count_by_cause(causes: Counter[str]) -> str:
+def count_by_cause(causes: Counter[Any]) -> str:
     return ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
 
 

@@ -29,8 +29,7 @@ def classify_each(
 
 
 def caption_each(predictor: Predictor, images: Iterable[ImageInput], beams: int) -> Iterator[str | InputError]:
-    if not 1 <= beams <= MAX_BEAMS:
-        raise InputError(f"The number of beams is from 1 to {MAX_BEAMS}, not {beams}.")
+    check_beams(beams)
     captioner = require(predictor, Captions)
     return for_each_prepared(images, predictor.image_preparer(), lambda inputs, _: captioner.caption(inputs, beams))
 
@@ -64,6 +63,11 @@ def ground_each(
         predictor.module.preprocess,
         lambda pixels, sizes: grounder.ground(pixels, sizes, [phrases] * len(sizes), threshold),
     )
+
+
+def check_beams(beams: int) -> None:
+    if not 1 <= beams <= MAX_BEAMS:
+        raise InputError(f"The number of beams is from 1 to {MAX_BEAMS}, not {beams}.")
 
 
 def _check_top_k(top_k: int | None) -> None:

@@ -24,8 +24,7 @@ class PseudoLabeller:
     def __init__(self, grounder: Grounds, model_name: str, threshold: float | None, compose: bool) -> None:
         self._grounder, self._threshold, self._compose = grounder, threshold, compose
         self._lock = Lock()
-        local = user_path(model_name)
-        self._teacher = local.resolve().name if local.exists() else model_name  # Shards get shared; paths should not.
+        self._teacher = shareable_name(model_name)
         self.fingerprint = stable_hash(self._teacher, weight_peaks(grounder.module), threshold, compose)
 
     def __call__(self, samples: Sequence[Sample]) -> list[Sample | UnusableSample]:
@@ -52,6 +51,12 @@ class PseudoLabeller:
                 boxes_by_phrase[detection.phrase].append((detection.score, detection.box))
         sample = with_pseudo_labels(sample, boxes_by_phrase, self._teacher, image if self._compose else None)
         return sample if sample.boxes else UnusableSample("no box found")
+
+
+def shareable_name(model_name: str) -> str:
+    """Shards get shared; paths should not."""
+    local = user_path(model_name)
+    return local.resolve().name if local.exists() else model_name
 
 
 def _decoded(sample: Sample) -> Image.Image | UnusableSample:

@@ -19,7 +19,7 @@ from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.files import PARTIAL_SUFFIX
 from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import console, one_line, track
-from data_pipelines.sample import MAX_FILE_BYTES, BadSample, Sample
+from data_pipelines.sample import MAX_FILE_BYTES, BadSample, GeneratedCaption, Sample
 from data_pipelines.scratch_file import ScratchFile
 from data_pipelines.sources.faults import reading_source, shortened
 from data_pipelines.sources.record import Record, Source
@@ -48,6 +48,7 @@ class Catalog:
     def __init__(self, name: str, source: Source, scratch: Path | None = None) -> None:
         self.name = name
         self.fingerprint = 0
+        self.has_generated_captions = False
         try:
             self._file = ScratchFile(scratch)
             with (
@@ -113,11 +114,13 @@ class Catalog:
             return True
         key = json.dumps(record.key)
         notes = Notes.of(record)
-        text = json.dumps(notes)
+        generated = list(filter(None, map(str.strip, record.generated_captions)))
+        self.has_generated_captions |= bool(generated)
+        text = json.dumps([notes, generated])
         marks = key, notes.captions, record.label, record.labels, _content_mark(record.image)
         more = [notes._replace(second=None), record.second and _content_mark(record.second)]
         self.fingerprint = stable_hash(
-            self.fingerprint, *marks, *more * (record.boxes is not None or bool(record.queries))
+            self.fingerprint, *marks, *more * (record.boxes is not None or bool(record.queries)), *generated
         )
         # Each row is kept as it came and joined when read, so an image with many rows is never rewritten.
         earlier = database.execute("SELECT number FROM samples WHERE key = ?", (key,)).fetchone()
@@ -156,7 +159,7 @@ class Catalog:
             return BadSample(*notes[0])
         if isinstance(first := _read_image(image) if isinstance(image, str) else self._file.read(*image), BadSample):
             return first
-        rows = list(map(Notes.from_json, notes))
+        rows = [Notes.from_json(values) for values, _ in notes]
         if not self._has_labels:
             rows = [row._replace(label=None) for row in rows]
         if isinstance(second := _read_image(rows[0].second) if rows[0].second else None, BadSample):
@@ -165,6 +168,8 @@ class Catalog:
             sample = merge(key, first, rows, self.classes)
         except UnusableSample as error:
             return BadSample(self.locate(0, key), error.cause, error.detail)
+        if generated := dict.fromkeys(text for _, texts in notes for text in texts):
+            sample = replace(sample, generated_captions=tuple(map(GeneratedCaption, generated)))
         return sample if second is None else replace(sample, second=Sample("", second))
 
 

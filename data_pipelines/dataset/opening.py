@@ -40,6 +40,8 @@ def open_dataset(
 ) -> Dataset:
     """`cache_bytes` is for remote shards. `scratch` is where to list data that is not in shards."""
     options = options or Options()
+    if both := [column for column in options.caption_columns if column in options.generated_caption_columns]:
+        raise InputError(f"{both[0]!r} is named for both the samples' own captions and generated ones. Choose one.")
     shards = list[Shard]()
     classes = list[str]()
     if not (options.format or data.startswith((DATASETS_PREFIX, PYTHON_PREFIX))):
@@ -52,10 +54,17 @@ def open_dataset(
         dataset = open_python_data(data, options)
     elif not shards:
         dataset = open_catalog(data, options, scratch)
+        if options.generated_caption_columns and not dataset.has_generated_captions:
+            raise InputError(
+                f"{dataset.name} has no generated captions in {options.generated_caption_columns[0]!r}. They are read "
+                "from a table's columns, or from shards' members or JSON keys."
+            )
     elif options.split:
         raise InputError(f"{shown(data)} is shards, which have no splits for --split to choose from.")
     else:
-        dataset = ShardSet(data, shards, classes, cache_bytes, options.caption_columns, training)
+        dataset = ShardSet(
+            data, shards, classes, cache_bytes, options.caption_columns, training, options.generated_caption_columns
+        )
     if not any(dataset.counts):
         raise InputError(f"{dataset.name} holds no samples.")
     if isinstance(dataset, IterableSamples):
@@ -63,7 +72,8 @@ def open_dataset(
             _warn_of_missing_words(dataset, dataset)
         return dataset
     if isinstance(dataset, ShardSet):
-        _check_caption_columns(dataset, options.caption_columns)
+        _check_caption_columns(dataset, options.caption_columns, "--caption-column")
+        _check_caption_columns(dataset, options.generated_caption_columns, "generated_caption_columns")
     # Only in other people's shards are the label numbers the user's own. Our readers number classes as they come.
     named = _with_class_names(dataset, options, in_label_order=bool(shards) and not shards[0].entry)
     if not options.bare_images:
@@ -71,7 +81,7 @@ def open_dataset(
     return named
 
 
-def _check_caption_columns(shards: ShardSet, columns: Sequence[str]) -> None:
+def _check_caption_columns(shards: ShardSet, columns: Sequence[str], option: str) -> None:
     missing = list(columns)
     fields = set[str]()
     for place in _spot_places(shards):
@@ -81,7 +91,7 @@ def _check_caption_columns(shards: ShardSet, columns: Sequence[str]) -> None:
         missing = [column for column in missing if not is_among(column, fields)]
     if missing:
         others = f" Choose from: {_listed(fields)}." if fields else ""
-        raise InputError(f"{shards.name} has no member or JSON key {missing[0]!r} for --caption-column.{others}")
+        raise InputError(f"{shards.name} has no member or JSON key {missing[0]!r} for {option}.{others}")
 
 
 def _with_class_names(dataset: Dataset, options: Options, in_label_order: bool) -> Dataset:
@@ -91,7 +101,7 @@ def _with_class_names(dataset: Dataset, options: Options, in_label_order: bool) 
         raise InputError(f"{dataset.name} has no labels for --class-names to name.")
     named = with_names_from(user_path(options.class_names), options.encoding, dataset, in_label_order)
     if not dataset.classes:
-        list(_spot_checks(named))  # A label that has no name should show before any work is done.
+        list(spot_checks(named))  # A label that has no name should show before any work is done.
     return named
 
 
@@ -140,7 +150,7 @@ def require_field(dataset: Dataset, field: Field, purpose: str) -> None:
 def first_usable(dataset: Dataset, use: Callable[[Sample], T], refusal: str) -> T:
     """What `use` makes of some sample. Refuses data in which none of those that it looks at will do."""
     first_problem = None
-    for part, entry in _spot_checks(dataset):
+    for part, entry in spot_checks(dataset):
         if isinstance(entry, Sample):
             try:
                 return use(entry)
@@ -151,10 +161,10 @@ def first_usable(dataset: Dataset, use: Callable[[Sample], T], refusal: str) -> 
 
 
 def has_field(dataset: Dataset, field: Field) -> bool:
-    return any(isinstance(entry, Sample) and entry.has(field) for _, entry in _spot_checks(dataset))
+    return any(isinstance(entry, Sample) and entry.has(field) for _, entry in spot_checks(dataset))
 
 
-def _spot_checks(dataset: Dataset) -> Iterator[tuple[int, Sample | BadSample]]:
+def spot_checks(dataset: Dataset) -> Iterator[tuple[int, Sample | BadSample]]:
     return ((part, dataset.read(part, position, position + 1)[0]) for part, position in _spot_places(dataset))
 
 

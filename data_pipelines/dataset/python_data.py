@@ -59,7 +59,7 @@ def open_python_data(name: str, options: Options) -> Dataset:
             raise InputError(f"{error.args[0]} {advice}") from error
     if hasattr(data, "iloc"):  # A DataFrame's index gives columns.
         data = data.to_dict("records")
-    if options.split or options.caption_columns:
+    if options.split or options.caption_columns or options.generated_caption_columns:
         raise InputError(f"{name} has no splits or columns to choose from.")
     is_indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__")
     if is_indexed and not isinstance(data, IterableDataset | Mapping):

@@ -28,6 +28,7 @@ class StoredSample:
     """The parsed `.json` member."""
     classes: Sequence[str]
     caption_columns: Sequence[str]
+    generated_caption_columns: Sequence[str] = ()
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """The captions field, and the members and JSON keys in which other tools' shards keep captions."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from data_pipelines.errors import UnusableSample
@@ -22,7 +22,7 @@ class CaptionsField(FieldType):
 
     def read(self, stored: StoredSample, attributes: dict[str, Any]) -> None:
         if stored.caption_columns:
-            attributes["captions"] = tuple(_named_captions(stored))
+            attributes["captions"] = tuple(named_captions(stored, stored.caption_columns))
         else:
             attributes["captions"] = _usual_captions(stored.by_extension, stored.metadata)
 
@@ -47,11 +47,11 @@ def _usual_captions(by_extension: dict[str, bytes], metadata: dict[str, Any]) ->
     return next(filter(None, (as_texts(named.get(key)) for key in CAPTION_KEYS)), ())
 
 
-def _named_captions(stored: StoredSample) -> Iterator[str]:
+def named_captions(stored: StoredSample, columns: Sequence[str]) -> Iterator[str]:
     """The column `long` is the member `a.long`, `a.long.txt` or `a.long.json`, or else that key of `a.json`."""
     files = {name.lower(): data for name, data in stored.by_name.items()}
     values = {key.lower(): value for key, value in stored.metadata.items()}
-    for column in (column.removeprefix(".").lower() for column in stored.caption_columns):
+    for column in (column.removeprefix(".").lower() for column in columns):
         names = (f"{key.lower()}.{column}{end}" for key in (stored.key, stored.webdataset_key) for end in TEXT_ENDINGS)
         name = next((name for name in names if name in files), None)
         if name is None:

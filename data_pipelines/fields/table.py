@@ -3,6 +3,7 @@
 from data_pipelines.fields.base import FieldType
 from data_pipelines.fields.boxes import BoxesField
 from data_pipelines.fields.captions import CaptionsField
+from data_pipelines.fields.generated_captions import GeneratedCaptionsField
 from data_pipelines.fields.image import ImageField
 from data_pipelines.fields.image_pair import ImagePairField
 from data_pipelines.fields.label import LabelField
@@ -18,4 +19,5 @@ FIELD_TYPES: dict[str, FieldType] = {
     "regions": RegionsField(),
     "questions": QuestionsField(),
     "statements": ImagePairField(),
+    "generated_captions": GeneratedCaptionsField(),
 }

@@ -46,10 +46,16 @@ def extensions_to_read(caption_columns: Iterable[str]) -> frozenset[str]:
     return READ_EXTENSIONS | {column.rpartition(".")[2].lower() for column in caption_columns}
 
 
-def to_sample(files: dict[str, bytes], classes: Sequence[str], caption_columns: Sequence[str] = ()) -> Sample:
+def to_sample(
+    files: dict[str, bytes],
+    classes: Sequence[str],
+    caption_columns: Sequence[str] = (),
+    generated_caption_columns: Sequence[str] = (),
+) -> Sample:
     """`files` maps member names to contents. `caption_columns` name members or JSON keys, in place of the usual."""
     try:
         stored = _stored_sample(files, classes, caption_columns)
+        stored.generated_caption_columns = generated_caption_columns
         attributes: dict[str, Any] = {"key": str(stored.metadata.get("source_key", stored.key))}
         for field_type in FIELD_TYPES.values():
             field_type.read(stored, attributes)

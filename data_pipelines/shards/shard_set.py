@@ -39,11 +39,13 @@ class ShardSet:
         cache_bytes: int = 0,
         caption_columns: Sequence[str] = (),
         training: ForTraining | None = None,
+        generated_caption_columns: Sequence[str] = (),
     ) -> None:
         self.name = shown(name)
         self.classes = classes
         self._caption_columns = tuple(caption_columns)
-        self._extensions = extensions_to_read(caption_columns)
+        self._generated_columns = tuple(generated_caption_columns)
+        self._extensions = extensions_to_read([*caption_columns, *generated_caption_columns])
         if self._extensions != READ_EXTENSIONS:  # `vlp index` left such members out.
             shards = [shard._replace(index_url=None, checksum=None) for shard in shards]
         self.files = ShardFiles(self.name, shards, cache_bytes, self._extensions)
@@ -56,7 +58,8 @@ class ShardSet:
             self._read_head()
         # Stated counts say little of the contents, so the first bytes and some sizes stand in for them.
         marks = [self._head.checksum, some_sizes(self.files, training)] if self.files.stated else []
-        self.fingerprint = stable_hash(described, *caption_columns, *marks)
+        generated = [f"generated: {column}" for column in generated_caption_columns]
+        self.fingerprint = stable_hash(described, *caption_columns, *marks, *generated)
 
     def locate(self, part: int, key: str) -> str:
         return f"{shown(self.files.shards[part].url)}: {key}"
@@ -104,7 +107,7 @@ class ShardSet:
                 raise UnusableSample("cut shard", "it ends, or stops being a tar file, at this sample")
             files = {name: content for name, content in files_in(data).items() if is_data(name, self._extensions)}
             key = split_name(next(iter(files), key))[1]
-            return to_sample(files, self.classes, self._caption_columns)
+            return to_sample(files, self.classes, self._caption_columns, self._generated_columns)
         except DamagedTar as error:
             self.files.open(part).check_unchanged()  # A rewritten shard looks damaged through its old index.
             return BadSample(self.locate(part, key), "damaged shard", str(error))

@@ -31,6 +31,7 @@ class Record:
     """The right-hand image of a pair."""
     warning: str = ""
     """A sentence on how something ambiguous was read. It is printed once, with the number of such records."""
+    generated_captions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,4 @@ class Options:
     """To resume a first-release run: only a `split` column or folders make splits, and an empty folder is a class."""
     class_names: Path | None = None
     """A file that names the class folders or label numbers."""
+    generated_caption_columns: Sequence[str] = ()

@@ -32,9 +32,18 @@ class Stream:
     """The deterministic, resumable stream of global batches, mixed from weighted data sets."""
 
     def __init__(
-        self, sources: Sequence[tuple[Dataset, float]], seed: int, batch_size: int, order: OrderName = "full"
+        self,
+        sources: Sequence[tuple[Dataset, float]],
+        seed: int,
+        batch_size: int,
+        order: OrderName = "full",
+        generated_captions: float = 0.0,
     ) -> None:
-        """`sources` pairs each data set with its weight: its fraction of every batch, relative to the others."""
+        """`sources` pairs each data set with its weight: its fraction of every batch, relative to the others.
+
+        `generated_captions` is the probability that a sample's generated captions take the place of its own.
+        """
+        self._generated_captions = generated_captions
         self.datasets = [dataset for dataset, _ in sources]
         self.batch_size, self.order, self._seed = batch_size, order, seed
         self._weights = [weight for _, weight in sources]
@@ -122,7 +131,7 @@ class Stream:
         for attempt in range(_MAX_REPLACEMENTS):
             if isinstance(entry, Sample):
                 try:
-                    return prepare(entry, random)
+                    return prepare(self._with_drawn_captions(entry, source, position), random)
                 except UnusableSample as error:
                     entry = BadSample.of(dataset.locate(part, entry.key), error)
             if attempt == 0:  # A bad replacement is counted when its own turn comes.
@@ -130,6 +139,13 @@ class Stream:
             substitute = self.orders[source].substitute(position, attempt, random.random())
             part, entry = next(self.entries(source, substitute, []))
         raise InputError(f"{dataset.name}: {_MAX_REPLACEMENTS} samples in a row were unusable. First: {bad[-1]}")
+
+    def _with_drawn_captions(self, sample: Sample, source: int, position: int) -> Sample:
+        if not (self._generated_captions and sample.generated_captions):
+            return sample
+        # A generator of its own, so that the probability changes nothing but the captions.
+        draw = Random(stable_hash(self._seed, source, position, "generated captions")).random()
+        return sample.with_generated_captions() if draw < self._generated_captions or not sample.captions else sample
 
 
 def slots_per_source(weights: Sequence[float], batch_size: int) -> list[int]:

@@ -38,6 +38,8 @@ def _described(sample: Sample, classes: Sequence[str]) -> str:
         parts.append(_first_of(len(sample.labels), "class", "classes", _class_name(sample.labels[0], classes)))
     if sample.captions:
         parts.append(_first_of(len(sample.captions), "caption", "captions", _quoted(sample.captions[0])))
+    if generated := sample.generated_captions:
+        parts.append(_first_of(len(generated), "generated caption", "generated captions", _quoted(generated[0].text)))
     if sample.queries:
         query = sample.queries[0]
         noun = "statement" if sample.second else "question"

@@ -23,6 +23,7 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False) -> dict[s
     examples = list[str]()
     runs = list(stored_runs(dataset))
     extras = Counter[str]()
+    caption_kinds, captioners = Counter[str](), Counter[str]()
     scanned = scan(dataset, runs, None if bare_images else "its main field", workers)
     for run in track_runs(scanned, "Inspecting", runs):
         for bad in run.bad:
@@ -34,6 +35,8 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False) -> dict[s
             caption_hashes.extend(map(stable_hash, sample.captions))
             words.update(len(caption.split()) for caption in sample.captions)
             characters.update(map(len, sample.captions))
+            caption_kinds[sample.caption_kinds] += 1
+            captioners.update(caption.model or "an unnamed model" for caption in sample.generated_captions)
             widths[width] += 1
             heights[height] += 1
             if sample.boxes is not None:
@@ -43,9 +46,15 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False) -> dict[s
                 extras["statements" if sample.second else "questions"] += len(sample.queries)
             if sample.regions is not None:
                 extras["samples_with_regions"] += 1
+    generated = {
+        "generated_captions": captioners.total(),
+        "generated_by": dict(captioners.most_common()),
+        "caption_kinds": dict(caption_kinds.most_common()),
+    }
     return {
         "samples": len(image_hashes),
         "captions": len(caption_hashes),
+        **(generated if captioners else {}),
         "classes": len(dataset.classes),
         **extras,
         "skipped": causes.total(),

@@ -141,7 +141,10 @@ def dataloader(
 
 def _open(source: WeightedSource) -> Dataset:
     """As training does, so that both see the same samples. Bare images are taken if there is nothing else."""
+    options = Options(
+        caption_columns=source.caption_columns or (), generated_caption_columns=source.generated_caption_columns or ()
+    )
     try:
-        return open_dataset(source.path, Options(caption_columns=source.caption_columns or ()), training=ForTraining())
+        return open_dataset(source.path, options, training=ForTraining())
     except NoAnnotations:
         return open_dataset(source.path, Options(bare_images=True), training=ForTraining())

@@ -53,6 +53,10 @@ def _trained_on(recipe: Recipe) -> Iterator[Dataset]:
     for source in data.sources:
         if is_remote(source.path):  # Counting remote shards can mean downloading them all.
             raise InputError("data.train is remote, and is not downloaded for them.")
-        options = Options(bare_images=bare_images, caption_columns=source.caption_columns or ())
+        options = Options(
+            bare_images=bare_images,
+            caption_columns=source.caption_columns or (),
+            generated_caption_columns=source.generated_caption_columns or (),
+        )
         dataset = open_dataset(source.path, options)
         yield TrainingPart(dataset, data.held_out) if data.held_out else dataset

@@ -22,6 +22,7 @@ from data_pipelines.streaming.stream import Stream, suitable_order
 from vlp import ranks
 from vlp.config.schema import Recipe, WeightedSource
 from vlp.modeling.family import family_of
+from vlp.train.caption_mixing import ready_for_mixing
 from vlp.train.checkpoints.resuming import source_identity, started_identity
 from vlp.train.logs.reporting import say
 
@@ -46,7 +47,7 @@ def open_sources(recipe: Recipe, before_downloading: Callable[[], object] = lamb
         raise InputError(f"data.train: {error}{advice}") from error
     if len(set(ranks.collect(tuple(dataset.fingerprint for dataset in opened)))) > 1:
         raise InputError("The ranks see different data at data.train. Every machine needs the same files.")
-    return opened
+    return ready_for_mixing(recipe, opened) if recipe.data.generated_captions else opened
 
 
 def open_stream(recipe: Recipe, datasets: list[Dataset] | None = None) -> Stream:
@@ -65,7 +66,8 @@ def open_stream(recipe: Recipe, datasets: list[Dataset] | None = None) -> Stream
         for dataset in datasets:
             _require_index(dataset, "data.order=full", "set data.order=lanes in a new run")
     weights = (source.weight for source in recipe.data.sources)
-    return Stream(list(zip(datasets, weights, strict=True)), recipe.seed, recipe.train.batch_size, order)
+    sources = list(zip(datasets, weights, strict=True))
+    return Stream(sources, recipe.seed, recipe.train.batch_size, order, recipe.data.generated_captions)
 
 
 def sample_count(datasets: Sequence[Dataset]) -> int | None:
@@ -110,7 +112,11 @@ def _given_order(recipe: Recipe, started: dict[str, Any]) -> OrderName | None:
 def _open_source(recipe: Recipe, source: WeightedSource, training: ForTraining, started: dict[str, Any]) -> Dataset:
     """A run that has started goes on with the samples that it had, however it came by them."""
     bare_images = not family_of(recipe.model).needs_annotations
-    options = Options(bare_images=bare_images, caption_columns=source.caption_columns or ())
+    options = Options(
+        bare_images=bare_images,
+        caption_columns=source.caption_columns or (),
+        generated_caption_columns=source.generated_caption_columns or (),
+    )
 
     def opened(options: Options, training: ForTraining) -> Dataset:
         with ranks.failing_together() if names_remote_shards(source.path) and ranks.count() > 1 else nullcontext():

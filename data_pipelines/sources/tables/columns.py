@@ -63,6 +63,8 @@ class Columns:
     """Whether the captions' columns were found by their names, not named by the user."""
     query: tuple[str, ...]
     """The question's column and the answers', if there are both."""
+    generated: list[str]
+    """The columns of generated captions, which only the user can name."""
 
     @staticmethod
     def find(header: Sequence[str], options: Options) -> "Columns | None":
@@ -76,17 +78,22 @@ class Columns:
         captions = [column for name in options.caption_columns if (column := first([name]))]
         if len(captions) < len(options.caption_columns) or (options.label_column and not label):
             return None
-        captions = captions or [named[name] for name in caption_columns(named)]
+        generated = [column for name in options.generated_caption_columns if (column := first([name]))]
+        if len(generated) < len(options.generated_caption_columns):
+            return None
+        others = [name for name, column in named.items() if column not in generated]
+        captions = captions or [named[name] for name in caption_columns(others)]
         query = (question, answers) if (question := first(QUESTION_NAMES)) and (answers := first(ANSWER_NAMES)) else ()
         label = label if options.label_column or not query else None  # A question's `category` is not the image's.
-        if not (image and (captions or label or query)):
+        if not (image and (captions or generated or label or query)):
             return None
-        return Columns(image, captions, label, not options.caption_columns, query)
+        return Columns(image, captions, label, not options.caption_columns, query, generated)
 
     @staticmethod
     def require(table: object, header: Sequence[str], options: Options) -> "Columns":
         if (columns := Columns.find(header, options)) is None:
-            asked = [name for name in (options.image_column, *options.caption_columns, options.label_column) if name]
+            texts = (*options.caption_columns, *options.generated_caption_columns)
+            asked = [name for name in (options.image_column, *texts, options.label_column) if name]
             missing = [name for name in asked if plain(name) not in map(plain, header)]
             if not missing and (
                 boxes := [
@@ -96,7 +103,9 @@ class Columns:
                 raise _table_of_boxes(table, boxes)
             problem = f"has no column {missing[0]!r}" if missing else "has no header with the usual column names"
             raise UnknownColumns(f"{table} {problem}. It starts with: {', '.join(map(repr, header))[:300]}.")
-        for column in filter(None, (columns.image, *columns.captions, columns.label, *columns.query)):
+        for column in filter(
+            None, (columns.image, *columns.captions, *columns.generated, columns.label, *columns.query)
+        ):
             if sum(plain(other) == plain(column) for other in header) > 1:
                 raise InputError(f"{table} has more than one column named {column!r}. Rename one.")
         return columns
@@ -172,6 +181,7 @@ def _describe(
     roles = {
         "images": [columns.image],
         "captions": columns.captions,
+        "generated captions": columns.generated,
         "labels": [columns.label] if columns.label else [],
     }
     roles["questions and answers"] = list(columns.query)
@@ -204,6 +214,7 @@ class _RowReader:
         self._image = plain(columns.image)
         self._label = plain(columns.label or "") or None
         self._captions = [plain(column) for column in columns.captions]
+        self._generated = list(map(plain, columns.generated))
         self._numbered_as = self._captions[0].rstrip("0123456789") if columns.usual and self._captions else None
         self._folder = folder
         self._query = list(map(plain, columns.query))
@@ -237,10 +248,10 @@ class _RowReader:
 
     def _record(self, number: int, cells: Mapping[str, Any]) -> Record:
         # In JSON Lines, a `caption_2` may first appear far down.
-        later = [
-            name for name in cells if name not in self._captions and name.rstrip("0123456789") == self._numbered_as
-        ]
+        known = self._captions + self._generated
+        later = [name for name in cells if name not in known and name.rstrip("0123456789") == self._numbered_as]
         captions = tuple(text for column in self._captions + later for text in _texts(cells.get(column)))
+        generated = tuple(text for column in self._generated for text in _texts(cells.get(column)))
         image = _image(cells.get(self._image))
         label = None
         labels = None
@@ -252,10 +263,10 @@ class _RowReader:
             raise UnusableSample("no image")
         if isinstance(image, str):
             path = image_path(self._folder, image)
-            return Record(self._folder.relative(path), path, captions, label, labels)
+            return Record(self._folder.relative(path), path, captions, label, labels, generated_captions=generated)
         # Rows that repeat an image for each of its captions are one sample. Labelled rows each count, as published.
         key = blake2b(image, digest_size=12).hexdigest() if label is labels is None else f"row {number + 1}"
-        return Record(key, image, captions, label, labels)
+        return Record(key, image, captions, label, labels, generated_captions=generated)
 
     def _entries(self, where: str, record: Record, cells: Mapping[str, Any]) -> Iterator[Record | BadSample]:
         """Adds the row's question. Its caption outlives one that cannot be used."""
