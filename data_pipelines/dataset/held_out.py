@@ -1,17 +1,77 @@
 """A fixed random split of a data set into training and validation parts."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
+from data_pipelines.curation.duplicates import copy_groups
+from data_pipelines.curation.measuring import hash_images
 from data_pipelines.errors import InputError
 from data_pipelines.hashing import stable_hash
-from data_pipelines.sample import BadSample, Dataset, Sample
+from data_pipelines.progress import console, one_line
+from data_pipelines.sample import BadSample, Dataset, Sample, stored_runs
 from data_pipelines.shards.shard_files import files_of
 from data_pipelines.streaming.window_order import shuffled_places
+from data_pipelines.streaming.workers import available_cores
 
 _MIN_HELD_OUT, _MAX_HELD_OUT = 2, 2000
+# Copies are looked for only in data within these limits, since every image is read before step 1.
+_MAX_SAMPLES, _MAX_GB, _MAX_REMOTE_GB = 50_000, 10, 1
+_SAMPLES_FOR_SIZE = 32
+_RUNS_FOR_A_WORKER = 8
+
+Groups = NDArray[np.int64]
+"""A number for each sample in stored order, which the copies of one image share."""
+
+
+def find_copies(dataset: Dataset, resuming: bool = False) -> Groups | None:
+    """None, with a warning, for data past the limits. A run that is `resuming` may have begun on a local copy."""
+    if limit := _passed_limit(dataset, resuming):
+        console.print(
+            one_line(
+                f"Warning: {dataset.name} has over {limit}, too much to search for copies of the held-out images, so "
+                "some may be trained on. `vlp filter --near-duplicates` removes copies beforehand."
+            )
+        )
+        return None
+    runs = list(stored_runs(dataset))
+    workers = min(16, available_cores(), len(runs) // _RUNS_FOR_A_WORKER)
+    try:
+        images = hash_images(dataset, runs, workers)
+    except (InputError, OSError):  # Training needs no cache. Any other fault recurs.
+        images = hash_images(dataset, runs, workers, cached=False)
+    groups = np.arange(sum(dataset.counts)) + len(images)  # An unreadable sample is alone.
+    if len(images):
+        groups[images["place"]] = copy_groups(images)
+    return groups
+
+
+def _passed_limit(dataset: Dataset, resuming: bool) -> str:
+    if (total := sum(dataset.counts)) > _MAX_SAMPLES:
+        return f"{_MAX_SAMPLES:,} samples"
+    places = islice(stored_runs(dataset, 1), 0, None, max(1, total // _SAMPLES_FOR_SIZE))
+    sizes = [len(entry.image) for run in places for entry in dataset.read(*run) if isinstance(entry, Sample)]
+    is_remote = (files := files_of(dataset)) and files.is_remote and not resuming
+    most = _MAX_REMOTE_GB if is_remote else _MAX_GB
+    if sizes and total * np.mean(sizes) > most * 1e9:
+        return f"{most:g} GB of {'remote ' if is_remote else ''}images"
+    return ""
+
+
+def _with_copies(drawn: list[int], groups: Groups) -> list[int]:
+    """About as many places, evenly spread, in whole groups. Where no drawn sample has a copy, the same ones."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    # An image that recurs far more than others do, such as a placeholder, would swamp the scores. It is trained on.
+    available = sizes <= max(len(drawn) // 10, 2 * np.median(sizes))
+    chosen, count = [], 0
+    for number, (start, stop) in enumerate(pairwise([*drawn, len(groups)])):
+        if count <= number and len(candidates := groups[start:stop][available[groups[start:stop]]]):
+            chosen.append(candidates[0])
+            available[candidates[0]] = False
+            count += sizes[candidates[0]]
+    return np.flatnonzero(np.isin(groups, chosen)).tolist()
 
 
 class _Part:
@@ -28,9 +88,9 @@ class _Part:
 
 
 class HeldOut(_Part):
-    """The validation split: a fixed random fraction of a data set, as one part."""
+    """The validation split: a fixed random fraction of a data set, as one part. It splits none of the `groups`."""
 
-    def __init__(self, dataset: Dataset, fraction: float) -> None:
+    def __init__(self, dataset: Dataset, fraction: float, groups: Groups | None = None) -> None:
         total = sum(dataset.counts)
         if not _MIN_HELD_OUT <= (count := min(round(total * fraction), _MAX_HELD_OUT)) < total:
             raise InputError(
@@ -40,10 +100,20 @@ class HeldOut(_Part):
         # One from each of so many even stretches, so that data which is sorted by class keeps its balance.
         stretches = pairwise(n * total // count for n in range(count + 1))
         drawn = [start + stable_hash("held out", start) % (stop - start) for start, stop in stretches]
+        alone, drawn = drawn, drawn if groups is None else _with_copies(drawn, groups)
+        if not _MIN_HELD_OUT <= len(drawn) < total:
+            raise InputError(
+                f"{dataset.name} has too few different images to hold out {fraction:.0%}: its {total:,} samples are "
+                "mostly copies of each other. Set data.held_out=0."
+            )
+        self.regrouped = drawn != alone
+        """Whether copies changed the split."""
         firsts = np.cumsum([0, *dataset.counts])
         parts = (firsts.searchsorted(drawn, "right") - 1).tolist()
         self.places = [(part, int(place - firsts[part])) for part, place in zip(parts, drawn, strict=True)]
-        super().__init__(dataset, [count], f"the held-out part of {dataset.name}")
+        super().__init__(dataset, [len(drawn)], f"the held-out part of {dataset.name}")
+        if self.regrouped:
+            self.fingerprint = stable_hash(self.fingerprint, drawn)
 
     def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
         return [self._dataset.read(shard, place, place + 1)[0] for shard, place in self.places[start:stop]]
@@ -55,14 +125,16 @@ class HeldOut(_Part):
 class TrainingPart(_Part):
     """The training split: every sample that `HeldOut` leaves, in the same parts."""
 
-    def __init__(self, dataset: Dataset, fraction: float) -> None:
-        self.held_out = HeldOut(dataset, fraction)
+    def __init__(self, dataset: Dataset, fraction: float, groups: Groups | None = None) -> None:
+        self.held_out = HeldOut(dataset, fraction, groups)
         self.files = files_of(dataset)
         self._gaps = {
             part: [place for _, place in places] for part, places in groupby(self.held_out.places, lambda p: p[0])
         }
         counts = [count - len(self._gaps.get(part, ())) for part, count in enumerate(dataset.counts)]
         super().__init__(dataset, counts, dataset.name)
+        if self.held_out.regrouped:  # Else it stays as it was before copies were looked for, and runs resume.
+            self.fingerprint = stable_hash(self.fingerprint, self.held_out.fingerprint)
 
     def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
         gaps = self._gaps.get(part, [])

@@ -4,15 +4,15 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from PIL import ExifTags, Image
 
+from data_pipelines.curation.measuring import measure
 from data_pipelines.dataset.opening import open_dataset
 from data_pipelines.images.decoding import decode
-from data_pipelines.sample import Box, Sample, Span, stored_entries
+from data_pipelines.sample import Box, Sample, Span, stored_entries, stored_runs
 from data_pipelines.shards.fields import to_members
 from data_pipelines.sources.boxes.phrase_spans import find_phrases
-from data_pipelines.tools.filtering import Filtered, Rules, Scorer
+from data_pipelines.tools.filtering import Filtered, Rules
 from data_pipelines.tools.inspection import inspect
 from tests.support.files import encoded, entries, jpeg, write_files, write_tar
 
@@ -94,14 +94,11 @@ def test_inspect_counts_boxes_only_where_there_are_some(shards, tmp_path):
     assert "boxes" not in inspect(open_dataset(str(plain)), 0)
 
 
-def lengths(pixels, captions):
-    assert len(pixels) == len(captions)
-    return [len(text) for texts in captions for text in texts]
-
-
-@pytest.mark.parametrize("rules", [Rules(min_characters=9), Rules(scorer=Scorer(lambda _: torch.ones(1), lengths, 9))])
+@pytest.mark.parametrize("rules", [Rules(min_characters=9), Rules(min_score=9)])
 def test_filtering_keeps_annotated_samples_and_their_spans(shards, rules):
-    empty, phrases, classes, *_ = stored_entries(Filtered(shards, rules, 0))
+    measured = measure(shards, list(stored_runs(shards)), 0)
+    measured.captions["score"] = measured.captions["length"]
+    empty, phrases, classes, *_ = stored_entries(Filtered(shards, measured, rules))
     assert (empty, classes) == (SAMPLES[0], SAMPLES[2])
     assert phrases.captions == ("a cat that sleeps on a mat",)
     assert phrases.boxes == (Box((1, 1, 9, 9), (Span(0, 0, 5),)),)

@@ -9,7 +9,7 @@ import typer
 
 from data_pipelines.errors import InputError, explained
 from data_pipelines.progress import console, plain_lines
-from vlp.cli import data, evaluation, grounding, indexing, models, report, sharing, towers, training
+from vlp.cli import data, evaluation, filtering, grounding, indexing, models, report, sharing, towers, training
 
 app = typer.Typer(
     help="Pretrain, evaluate and use vision-language models.",
@@ -30,7 +30,7 @@ for command, example in (
     (data.pack, "vlp pack annotations/captions_train2017.json shards/ --images train2017/"),
     (indexing.index, "vlp index 's3://bucket/laion/{00000..41407}.tar' --to s3://mine/laion-index"),
     (data.inspect, "vlp inspect shards/ --sheet samples.png"),
-    (data.filter, "vlp filter shards/ clean/ --min-side 200 --min-characters 10 --unique"),
+    (filtering.filter, "vlp filter shards/ clean/ --model runs/clip --keep-top 0.3 --near-duplicates --exclude test/"),
     (data.label, "vlp label google/owlvit-base-patch32 shards/ grounded/ --compose"),
     (data.regions, "vlp regions facebook/detr-resnet-50 shards/ with-regions/"),
     (models.classify, "vlp classify runs/demo photo.jpg --label 'red circle' --label 'blue ring'"),

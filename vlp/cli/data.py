@@ -1,7 +1,6 @@
-"""`vlp pack`, `vlp inspect`, `vlp filter`, `vlp label` and `vlp regions`."""
+"""`vlp pack`, `vlp inspect`, `vlp label` and `vlp regions`."""
 
 import json
-from functools import partial
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
@@ -142,64 +141,6 @@ def inspect(
 
     report = inspection.inspect(dataset, min(16, available_cores()), bare_images)
     print(json.dumps(report) if as_json else _as_text(report))
-
-
-def filter(
-    data: Data,
-    out: Out,
-    images: Images = None,
-    split: Split = None,
-    min_side: Annotated[int, Option(min=0, help="Drop images whose shorter side has fewer pixels.")] = 0,
-    max_aspect: Annotated[
-        float | None, Option(min=1, help="Drop images whose longer side divided by the shorter is above this.")
-    ] = None,
-    min_characters: Annotated[int, Option(min=0, help="Drop captions with fewer characters.")] = 0,
-    max_characters: Annotated[int | None, Option(min=1, help="Drop captions with more characters.")] = None,
-    unique: Annotated[bool, Option("--unique", help="Keep only the first copy of each image file.")] = False,
-    model: Annotated[
-        str | None, Option(help="The dual encoder that scores image-caption pairs, for --min-score.")
-    ] = None,
-    min_score: Annotated[
-        float | None,
-        Option(min=-1, max=1, help="Drop captions whose cosine similarity with the image is lower. Needs --model."),
-    ] = None,
-    shard_size: ShardSize = 5000,
-) -> None:
-    """Filter a data set into new shards.
-
-    A sample is dropped if its image fails a rule, or if none of its captions is left.
-    """
-    if (model is None) != (min_score is None):
-        raise InputError("--model and --min-score go together.")
-    folder = _shard_folder(out, data, images)
-    from data_pipelines.dataset.opening import open_dataset
-    from data_pipelines.sources.record import Options
-    from data_pipelines.streaming.workers import available_cores, spare_workers
-    from data_pipelines.tools.filtering import Filtered, Rules, Scorer
-    from data_pipelines.tools.pack import Packer, scratch_folder
-
-    scorer = None
-    workers = min(16, available_cores())
-    if model and min_score is not None:
-        from vlp import load
-        from vlp.modeling.abilities import EmbedsTexts, require
-        from vlp.modeling.contrastive_predictor import clip_scores
-
-        loaded = load(model)
-        embedder = require(loaded.predictor, EmbedsTexts)
-        scorer = Scorer(loaded.module.preprocess, partial(clip_scores, embedder), min_score)
-        workers = spare_workers(loaded.device)
-    rules = Rules(min_side, max_aspect, min_characters, max_characters, unique, scorer)
-    filtered: list[Filtered] = []  # The packer opens the data, once it has the folder.
-
-    def open_filtered() -> Filtered:
-        dataset = open_dataset(data, Options(images=images, split=split), scratch=scratch_folder(folder))
-        filtered.append(Filtered(dataset, rules, workers))
-        return filtered[0]
-
-    _print_report(Packer(shard_size).pack(open_filtered, folder), folder)
-    if dropped := filtered[0].dropped_captions:
-        print(f"Dropped {dropped:,} of the captions of the samples that stay.")
 
 
 def label(
