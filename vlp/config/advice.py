@@ -9,7 +9,7 @@ _LR_DIVISOR, _HIGHEST_SUGGESTED_LR = 3, 0.01
 
 def change(key: str, new: object, now: object) -> str:
     """Such as `optim.lr=0.001 (now 0.003)`."""
-    return f"{key}={_typed(new)} (now {_typed(now)})"
+    return f"{key}={as_typed(new)} (now {as_typed(now)})"
 
 
 def lower_lr(recipe: Recipe) -> str:
@@ -17,7 +17,7 @@ def lower_lr(recipe: Recipe) -> str:
     return change("optim.lr", float(f"{lower:.1g}"), recipe.optim.lr)
 
 
-def _typed(value: object) -> str:
+def as_typed(value: object) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -1,6 +1,5 @@
 """Loads a recipe by name or file, applies its overrides, and validates it with messages that name the key."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -9,6 +8,7 @@ import yaml
 
 from data_pipelines.errors import InputError
 from data_pipelines.storage.urls import shown
+from vlp.config.advice import as_typed
 from vlp.config.former_values import former_values
 from vlp.config.model import ModelSettings
 from vlp.config.recipe_files import (
@@ -51,7 +51,7 @@ def load_recipe(source: str | Tree, overrides: Sequence[str] | Tree = ()) -> Rec
     recipe = checked(Recipe, tree)
     given = path or cast(Tree, source)
     if recipe.data.sources and (former := _kept_from_the_start(given, recipe.out, flattened(tree), users_keys)):
-        kept = " ".join(f"{key}={_as_typed(value)}" for key, value in former.items())
+        kept = " ".join(f"{key}={as_typed(value)}" for key, value in former.items())
         note(f"{shipped_base(given)} has changed since {shown(recipe.out)} started, so the run keeps {kept}.")
         apply_overrides(tree, parse_overrides(former))
         recipe = checked(Recipe, tree)
@@ -74,10 +74,6 @@ def _refuse_ignored_overrides(tree: Tree, keys: Sequence[str]) -> None:
 def _kept_from_the_start(recipe: Path | Tree, out: str, keys: Tree, users_keys: Tree) -> Tree:
     """The values that the run started with, where its shipped recipe has changed. The user's own keys win."""
     return {key: value for key, value in former_values(recipe, out).items() if key in keys and key not in users_keys}
-
-
-def _as_typed(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def _with_open_normalisation(recipe: Recipe, users_keys: Tree) -> Recipe:

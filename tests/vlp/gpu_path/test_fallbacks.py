@@ -16,6 +16,7 @@ from vlp.families.contrastive.model import DualEncoder
 from vlp.tf32 import tf32
 from vlp.train import launch, trainer
 from vlp.train.engines.dry_run import DryRun
+from vlp.train.engines.engine import Engine
 from vlp.train.engines.precision import fast_math
 
 HALF = "train.precision=bf16", "train.micro_batch_size=16"
@@ -154,7 +155,7 @@ def test_a_run_that_cannot_take_a_step_back_halves_at_its_next_launch(tmp_path, 
 
 
 def test_auto_runs_a_step_again_that_ran_out_of_memory_amid_its_backward_passes(tmp_path, capsys):
-    keys, backward, passes = (runs.CONVOLUTIONAL, "train.save_every=0"), trainer.setup.Engine.backward, []
+    keys, backward, passes = (runs.CONVOLUTIONAL, "train.save_every=0"), Engine.backward, []
 
     def failing(*arguments):
         backward(*arguments)
@@ -162,7 +163,7 @@ def test_auto_runs_a_step_again_that_ran_out_of_memory_amid_its_backward_passes(
         if len(passes) == 3:
             raise torch.OutOfMemoryError
 
-    with mock.patch.object(trainer.setup.Engine, "backward", failing):
+    with mock.patch.object(Engine, "backward", failing):
         retried = runs.train(tmp_path / "retried", *keys, "train.micro_batch_size=auto")
     assert "Step 3 ran out of memory with micro-batches of 16, and was run again with 8." in warned(retried, capsys)
     # The same change of size, made by hand at a checkpoint.

@@ -13,11 +13,11 @@ from vlp.config.schema import Recipe
 from vlp.modeling.module import GlobalBatchLossModule, TrainingModule
 from vlp.report.bottleneck import diagnosis
 from vlp.train import launch
+from vlp.train.logs.readout import Readout
 from vlp.train.profiling import hardware
 from vlp.train.profiling.cost import Probe
 from vlp.train.profiling.slowest_rank import RankTimes, slowest_rank
 from vlp.train.profiling.stopwatch import Moment
-from vlp.train.readout import Readout
 
 _WARM_UP_STEPS, _STEPS_TO_MEASURE = 5, 50
 _RECENT_STEPS = 200  # A rank that turns slow late in a long launch would be lost in the launch's mean.
