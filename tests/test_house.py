@@ -44,7 +44,7 @@ ORDER = [
     {"train"},
     {"report"},
     {"evaluation"},
-    {"search", "search_index", "labelling", "recaptioning"},
+    {"search", "search_index", "labelling", "recaptioning", "scoring"},
     {"model", "inference"},
     {"families"},
     {"hub"},
@@ -107,7 +107,7 @@ def test_no_folder_is_crowded():
 
 def test_only_these_files_delete_or_replace_without_going_through_outputs():
     caches = {"sample_cache.py", "copies.py", "shard_file.py", "splits.py", "tokenizer.py", "scratch.py"}
-    caches.add("search_index.py")
+    caches |= {"search_index.py", "measuring.py"}
     owners = {
         "files.py",
         "outputs.py",
