@@ -10,6 +10,7 @@ from torch.nn.functional import gelu, linear
 from torch.utils.checkpoint import checkpoint
 
 from vlp.encoders.attention import AttentionPattern, Layout
+from vlp.encoders.cpu_kernels import linear_gelu
 from vlp.encoders.settings import BlockSettings
 from vlp.encoders.tower import Tower
 
@@ -47,6 +48,7 @@ class FeedForward(nn.Module):
         hidden = round(settings.width * settings.mlp_ratio)
         self.norm = nn.LayerNorm(settings.width, settings.norm_eps)
         self.up = nn.Linear(settings.width, hidden)
+        self.activation_name = settings.activation
         self.activation = _ACTIVATIONS[settings.activation]
         self.down = nn.Linear(hidden, settings.width)
         self.dropout = nn.Dropout(settings.dropout)
@@ -58,7 +60,8 @@ class FeedForward(nn.Module):
 
     def change(self, x: Tensor) -> Tensor:
         """The MLP alone, without its norm and residual."""
-        return self.down(self.activation(self.up(x)))
+        hidden = linear_gelu(self.up, x, self.activation_name)
+        return self.down(self.activation(self.up(x)) if hidden is None else hidden)
 
 
 class Block(nn.Module):

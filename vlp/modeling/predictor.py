@@ -1,7 +1,7 @@
 """The base of every family's predictor, and the predictor of any model with an image encoder."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,8 @@ from torch import Tensor
 from data_pipelines.images.decoding import decode
 from data_pipelines.sample import Dataset, Sample
 from data_pipelines.transforms.preprocess import Preprocess
+from vlp.encoders.cpu_kernels import cpu_kernels, has_bf16, require_int8
+from vlp.encoders.int8 import Int8Weights
 
 # A CPU is fastest on pieces whose activations stay in its caches.
 _PIXELS_IN_A_PASS_ON_CPU = 8 * 224 * 224
@@ -22,13 +24,21 @@ class Predictor:
 
     def __init__(self, module: Any, precision: str = "fp32") -> None:
         self.module, self.precision = module, precision
+        self._int8 = Int8Weights(module) if precision == "int8" else None
 
     @property
     def device(self) -> torch.device:
         return next(self.module.parameters()).device
 
-    def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        """The precision, and a CPU's faster kernels. What int8 leaves out runs in bf16, if the CPU has that."""
+        device = self.device
+        if self._int8:
+            require_int8(device)  # The module may have moved since it was loaded.
+        in_bf16 = self.precision == "bf16" or (self.precision == "int8" and has_bf16())
+        with torch.autocast(device.type, torch.bfloat16, enabled=in_bf16), cpu_kernels(device, self._int8):
+            yield
 
     def can(self, ability: type) -> bool:
         return isinstance(self, ability)
