@@ -141,19 +141,28 @@ def find(root, work):
         "distinct": ["--near-duplicates"],
     }.items():
         cost, dropped = filtered(data, work / out, *flags)
-        counts = (f"{len(lines)} of {len(list(data.glob(f'{kind}-*.txt')))} {kind}" for kind, lines in dropped.items())
+        totals = {kind: len(list(data.glob(f"{kind}-*.txt"))) for kind in dropped}
+        counts = (f"{len(dropped[kind])} of {total} {kind}" for kind, total in totals.items())
         print(f"{flags}: dropped {', '.join(counts)}. {cost}")
+        rates = {kind: len(dropped[kind]) / total for kind, total in totals.items()}
+        if out == "clean" and (min(rates["swapped"], rates["copy"]) < 0.9 or rates["clean"] >= 0.05):
+            sys.exit("Missed the target: 90% of the swapped and of the copies, and under 5% of the clean.")
 
 
 def train(root, work):
     """Both runs take the same number of steps."""
     test = work / "test.tsv"
     test.write_text("image\tcaption\n" + "".join(f"{path.resolve()}\t{text}\n" for path, text in photos(root, "test")))
+    recalls = {}
     for data in ("dirty", "clean"):
         shutil.rmtree(run := work / f"lit-{data}", ignore_errors=True)
         steps = "train.steps=200", "train.batch_size=128"
         command("train", "lit", *LIT, *steps, f"data.train={work / data}", f"out={run}")
-        command("eval", run, "retrieval", test, "--precision", "bf16")
+        result = vlp.evaluate(vlp.load(run, precision="bf16"), "retrieval", str(test))
+        print(data, result.to_json())
+        recalls[data] = result.metrics["text_to_image_r1"]
+    if recalls["clean"] <= recalls["dirty"]:
+        sys.exit("Missed the target: training on the filtered samples is no better.")
 
 
 def scale(root, work):

@@ -17,6 +17,7 @@ from data_pipelines.streaming.window_order import shuffled_places
 from data_pipelines.streaming.workers import available_cores
 
 _MIN_HELD_OUT, _MAX_HELD_OUT = 2, 2000
+_MIN_SLACK = 8  # How far past twice the fraction whole groups of copies may take a small held-out set.
 # Copies are looked for only in data within these limits, since every image is read before step 1.
 _MAX_SAMPLES, _MAX_GB, _MAX_REMOTE_GB = 50_000, 10, 1
 _SAMPLES_FOR_SIZE = 32
@@ -100,14 +101,13 @@ class HeldOut(_Part):
         # One from each of so many even stretches, so that data which is sorted by class keeps its balance.
         stretches = pairwise(n * total // count for n in range(count + 1))
         drawn = [start + stable_hash("held out", start) % (stop - start) for start, stop in stretches]
-        alone, drawn = drawn, drawn if groups is None else _with_copies(drawn, groups)
-        if not _MIN_HELD_OUT <= len(drawn) < total:
-            raise InputError(
-                f"{dataset.name} has too few different images to hold out {fraction:.0%}: its {total:,} samples are "
-                "mostly copies of each other. Set data.held_out=0."
-            )
-        self.regrouped = drawn != alone
+        grouped = drawn if groups is None else _with_copies(drawn, groups)
+        self.has_too_few_images = not _MIN_HELD_OUT <= len(grouped) <= min(2 * count + _MIN_SLACK, total - 1)
+        """Whether whole groups come nowhere near the fraction, so that they had to be split."""
+        self.regrouped = grouped != drawn and not self.has_too_few_images
         """Whether copies changed the split."""
+        if self.regrouped:
+            drawn = grouped
         firsts = np.cumsum([0, *dataset.counts])
         parts = (firsts.searchsorted(drawn, "right") - 1).tolist()
         self.places = [(part, int(place - firsts[part])) for part, place in zip(parts, drawn, strict=True)]

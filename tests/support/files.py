@@ -17,6 +17,12 @@ def picture(seed=0, size=(40, 30)):
     return Image.fromarray(xyxy).resize(size, Image.Resampling.BICUBIC)
 
 
+def photo(seed=0):
+    """160 x 120, with enough detail for a perceptual hash."""
+    colours = np.random.default_rng(seed).integers(256, size=(15, 20, 3), dtype=np.uint8)
+    return Image.fromarray(colours).resize((160, 120), Image.Resampling.BICUBIC)
+
+
 def encoded(image, format="JPEG", **options):
     file = io.BytesIO()
     image.save(file, format, **options)
