@@ -28,6 +28,8 @@ BERT = (
     "model.text={kind: transformers, config: "
     "{model_type: bert, hidden_size: 16, num_hidden_layers: 1, num_attention_heads: 2, intermediate_size: 32}}"
 )
+WITHOUT_HUB = {"lit": (CONVOLUTIONAL, BERT)}
+"""Towers for the recipes that read the Hub as they load."""
 _TIME_FRACTIONS = (f"{part}_{name}" for part in ("data", "compute", "communication") for name in ("fraction", "share"))
 THROUGHPUT = ("samples_per_s", "tflops", "mfu", "peak_memory_gb", *_TIME_FRACTIONS)
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}

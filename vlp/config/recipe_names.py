@@ -7,6 +7,8 @@ from vlp.notes import note
 from vlp.registry import DEFAULT_FAMILY, ENCODER_READERS, FAMILIES
 
 _INPUT_SECTIONS = {"image": "preprocess", "text": "tokenizer"}
+_STAND_INS = {"image": {"kind": "timm", "name": "resnet50"}, "text": {"kind": "transformer"}}
+"""Never built. They hold the keys, such as `projection`, that say how the recipe uses a tower."""
 
 
 def with_named_encoders(tree: Tree, users_keys: Tree) -> Tree:
@@ -14,14 +16,19 @@ def with_named_encoders(tree: Tree, users_keys: Tree) -> Tree:
     if not isinstance(model := tree.get("model"), dict):
         return tree
     for tower in _INPUT_SECTIONS:
-        if name := encoder_name(model.get(tower)):
-            family = FAMILIES.get(str(model.get("family", DEFAULT_FAMILY)))
-            try:
-                model = ENCODER_READERS.get(tower)(model, family, users_keys)
-            except InputError as error:
-                if not (model := _as_started(model, tower, str(tree.get("out")), users_keys)):
-                    raise InputError(f"model.{tower}: {error}") from error
-                note(f"{name} cannot be read now, so the run goes on with its own copy.")
+        if not (name := encoder_name(model.get(tower))):
+            continue
+        if tree.get("init") or (tower == "image" and tree.get("init_image")):  # That model's tower takes its place.
+            usage = {key: value for key, value in model[tower].items() if key != "pretrained"}
+            model = model | {tower: _STAND_INS[tower] | usage}
+            continue
+        family = FAMILIES.get(str(model.get("family", DEFAULT_FAMILY)))
+        try:
+            model = ENCODER_READERS.get(tower)(model, family, users_keys)
+        except InputError as error:
+            if not (model := _as_started(model, tower, str(tree.get("out")), users_keys)):
+                raise InputError(f"model.{tower}: {error}") from error
+            note(f"{name} cannot be read now, so the run goes on with its own copy.")
     return tree | {"model": model}
 
 

@@ -111,6 +111,8 @@ class TimmNetwork(Settings):
     name: str
     pretrained: bool | str = False
     """Start from timm's weights for `name`, or from those in this Hub repository or folder."""
+    model_args: dict[str, Any] = {}
+    """Arguments of the model's constructor, as in a config.json of timm."""
     frozen_statistics: bool = False
     """BatchNorm keeps the statistics that it starts with, so the result does not depend on the batch."""
     drop_path: Fraction | None = None

@@ -60,6 +60,8 @@ def download_model(name: str, only_open_clip: bool) -> Path:
         candidates = _TRANSFORMERS_WEIGHTS
     elif (local / open_clip_files.CONFIG_NAME).exists():
         candidates = open_clip_files.WEIGHT_NAMES
+    elif is_image_encoder(local):
+        candidates = _TRANSFORMERS_WEIGHTS  # timm's files have the same names.
     for pattern in candidates:
         if any(fetch(pattern, *_TEXT_FILES).glob(pattern)):  # The client warns if no file at all matches.
             break
@@ -72,4 +74,13 @@ def is_transformers(local: Path) -> bool:
         config = json.loads((local / CONFIG_NAME).read_bytes())
         return config["model_type"] in readers()
     except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def is_image_encoder(local: Path) -> bool:
+    """Whether timm saved it, or its configuration of transformers describes one network over pixels."""
+    try:
+        config = json.loads((local / CONFIG_NAME).read_bytes())
+        return "architecture" in config or ("num_channels" in config and not config.get("is_encoder_decoder"))
+    except (OSError, ValueError, TypeError, AttributeError):
         return False

@@ -1,19 +1,23 @@
 """Writes a model, with its card, in our format or in another library's."""
 
 import copy
+import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Literal, get_args
 
 import torch
+import yaml
 
 from data_pipelines.errors import InputError, first_words
+from vlp.encoders.settings import VitSettings
 from vlp.hub.card import CARD_NAME, card
 from vlp.hub.export_check import Exported, refusal
 from vlp.hub.folder import open_like_its_folder, write_config, write_model
 from vlp.hub.privacy import public_settings
-from vlp.modeling.family import family_of
+from vlp.modeling.family import ExportObstacle, family_of
 from vlp.modeling.module import TrainingModule
 from vlp.quiet import quiet_transformers
 
@@ -54,10 +58,38 @@ def _write_ours(module: TrainingModule, folder: Path) -> Exported:
 
 
 def _write_theirs(module: TrainingModule, folder: Path, format: Format, repository: str | None) -> Exported:
-    exporters = family_of(module.settings).exporters
+    family = family_of(module.settings)
+    exporters = family.exporters
     if format not in exporters:
         formats = " or ".join([*exporters, "vlp"])
         raise InputError(f"A {module.settings.family} model cannot be exported to {format}. Use --format {formats}.")
-    if format != "onnx" and (options := getattr(module.settings.image, "extra_options", None)):
-        raise refusal(format, f"its vision transformer has nothing like this model's image.{options[0]}")
+    obstacles = family.export_obstacles(module, format)
+    if not obstacles and format != "onnx" and (options := getattr(module.settings.image, "extra_options", None)):
+        changes = {f"model.image.{option}": getattr(VitSettings(), option) for option in options}
+        obstacles = [
+            ExportObstacle(f"its vision transformer has nothing like this model's image.{options[0]}", changes)
+        ]
+    if obstacles:
+        reasons = "; ".join(dict.fromkeys(obstacle.reason for obstacle in obstacles))
+        fitting = [other for other in exporters if other != format and not family.export_obstacles(module, other)]
+        others = " or ".join([*fitting, "vlp"])
+        raise refusal(format, f"{reasons}. Train it with {_as_typed(obstacles)}, or use --format {others}")
     return exporters[format](module, folder, repository)
+
+
+def export_notice(module: TrainingModule) -> str | None:
+    """One line for the start of a run, on the family's formats that this model will not fit."""
+    family = family_of(module.settings)
+    blocked = [
+        f"{format} (that needs {_as_typed(obstacles)})"
+        for format in family.exporters
+        if (obstacles := family.export_obstacles(module, format))
+    ]
+    return f"This model will not export to {' or '.join(blocked)}." if blocked else None
+
+
+def _as_typed(obstacles: Sequence[ExportObstacle]) -> str:
+    """As overrides for a shell."""
+    changes = {key: value for obstacle in obstacles for key, value in obstacle.changes.items()}
+    texts = {key: yaml.safe_dump([value], default_flow_style=True).strip()[1:-1] for key, value in changes.items()}
+    return " ".join(f"{key}={shlex.quote(text)}" for key, text in texts.items())

@@ -8,11 +8,12 @@ from vlp.config.run_folder import RunFolder
 from vlp.config.trainer_state import STATE_NAME
 from vlp.hub import open_clip_files
 from vlp.hub.checkpoints.remote import find_model, is_url, local_model
-from vlp.hub.download import HUB_NAME, download_model, is_transformers
+from vlp.hub.download import HUB_NAME, download_model, is_image_encoder, is_transformers
 from vlp.hub.folder import CONFIG_NAME, read_model
 from vlp.hub.transformers import files, reading
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
+from vlp.registry import FAMILIES
 
 
 def load_module(name: str) -> TrainingModule:
@@ -27,6 +28,8 @@ def load_module(name: str) -> TrainingModule:
     only_open_clip = plain != name  # The two prefixes are open_clip's.
     if path.is_file():
         raise InputError(f"{name} is a file. Name a model's folder or, for an open_clip checkpoint, ViT-B-32:{name}.")
+    if not path.exists() and name.startswith("timm:"):
+        return _read_image_encoder(None, name)
     if not path.exists() and ":" in plain:
         return open_clip_files.read_named(*plain.split(":", 1))
     if not path.exists():
@@ -44,10 +47,17 @@ def load_module(name: str) -> TrainingModule:
             return _read_ours(folder)
     if (path / open_clip_files.CONFIG_NAME).exists() and (only_open_clip or not is_transformers(path)):
         return open_clip_files.read_folder(path)
+    if is_image_encoder(path) and not is_transformers(path):
+        return _read_image_encoder(path, plain)
     if (path / files.CONFIG_NAME).exists():
         return reading.read(path, name)
     names = f"{CONFIG_NAME}, {files.CONFIG_NAME} or {open_clip_files.CONFIG_NAME}"
     raise InputError(f"{name} is not a model folder or a run folder with a checkpoint: it has no {names}.")
+
+
+def _read_image_encoder(folder: Path | None, name: str) -> TrainingModule:
+    reader = next(filter(None, (family.image_encoder_reader for family in FAMILIES.all().values())))
+    return reader(folder, name)
 
 
 def _read_ours(folder: Path) -> TrainingModule:

@@ -6,6 +6,7 @@ from data_pipelines.errors import InputError
 from vlp.config.model import ModelSettings
 from vlp.config.recipe_files import TOWER_USAGE_KEYS
 from vlp.config.validation import checked
+from vlp.encoders.adapters.transformers_towers import TAKES_ANY_SIZE
 from vlp.encoders.settings import OpenClipSettings
 from vlp.hub.loading import load_module
 from vlp.hub.resizing import copy_resampled, on_grid
@@ -34,8 +35,9 @@ def with_pretrained_tower(settings: ModelSettings, pretrained: TrainingModule) -
         del tower[key]
         if recipe_tower.get(key) is not None:
             tower[key] = recipe_tower[key]
-    if isinstance(tower.get("config"), dict) and "image_size" in tower["config"]:
-        tower["config"]["image_size"] = settings.preprocess.size
+    config = tower.get("config")
+    if isinstance(config, dict) and "image_size" in config and config.get("model_type") not in TAKES_ANY_SIZE:
+        config["image_size"] = settings.preprocess.size
     if "stride" in recipe_tower:
         tower["stride"] = recipe_tower["stride"]
     tower.pop("pretrained", None)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from data_pipelines.dataset.opening import has_only_labels
 from data_pipelines.errors import InputError
@@ -19,6 +19,14 @@ from vlp.modeling.predictor import Predictor
 from vlp.registry import FAMILIES
 
 F = TypeVar("F", bound=type["Family"])
+
+
+class ExportObstacle(NamedTuple):
+    """Something in a model that another library cannot express."""
+
+    reason: str
+    changes: Mapping[str, Any]
+    """The values, by recipe key, with which a model would not have it."""
 
 
 class Family:
@@ -56,6 +64,12 @@ class Family:
     """By `model_type`: (folder, name, transformers' configuration) to a module."""
     open_clip_readers: Mapping[str, Callable[..., TrainingModule]] = {}
     """By `clip` or `multimodal`: an `OpenClipCheckpoint` to a module."""
+    image_encoder_reader: Callable[..., TrainingModule] | None = None
+    """For an image encoder of transformers or timm alone: (folder or None, name) to a module."""
+
+    def export_obstacles(self, module: Any, format: str) -> list[ExportObstacle]:
+        """What is known to keep a model out of one of `exporters`, before its weights are trained."""
+        return []
 
     def build(self, settings: Any, tokenizer: Tokenizer | None, fresh: bool) -> TrainingModule:
         return self.module(settings, tokenizer, fresh)

@@ -23,6 +23,7 @@ from vlp.config.recipe import with_model
 from vlp.config.schema import Recipe
 from vlp.encoders.tower import batch_norms
 from vlp.evaluation.evaluation import Evaluation
+from vlp.hub.exporting import export_notice
 from vlp.hub.loading import load_module
 from vlp.hub.normalisation import has_own_normalisation, with_backbones_normalisation
 from vlp.hub.pretrained_tower import copy_tower_weights, load_pretrained_tower, with_pretrained_tower
@@ -166,6 +167,8 @@ def announce(recipe: Recipe, module: TrainingModule, loader: Loader, accelerator
     say(f"Training {size} parameters with {launch.describe(accelerator)}.")
     extent = f": {recipe.train.steps * batch_size / samples:,.1f} epochs of {samples:,} samples" if samples else ""
     say(f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass{extent}.")
+    if loader.first_step == 1 and not recipe.init and (notice := export_notice(module)):
+        say(notice)
 
 
 def cautions(recipe: Recipe, module: TrainingModule, loader: Loader) -> Iterator[str]:

@@ -140,9 +140,8 @@ def on_two_ranks(folder):
 
 
 def test_every_registered_family_has_a_case_under_zero_3(folder):
-    assert {vlp.load(folder / case).module.settings.family for case, stage in STAGES if stage == 3} == set(
-        FAMILIES.all()
-    )
+    trainable = set(FAMILIES.all()) - {"image_encoder"}  # That one has no loss.
+    assert {vlp.load(folder / case).module.settings.family for case, stage in STAGES if stage == 3} == trainable
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -184,7 +184,8 @@ def test_running_out_of_memory_for_good_names_the_settings(tmp_path):
 
 def test_the_full_size_recipes_fit_their_micro_batches_to_the_gpu():
     for name in shipped_recipes():
-        assert (load_recipe(name).train.micro_batch_size == "auto") != name.startswith("demo"), name
+        recipe = load_recipe(name, runs.WITHOUT_HUB.get(name, ()))
+        assert (recipe.train.micro_batch_size == "auto") != name.startswith("demo"), name
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def outputs(folder):
     [
         *((f"own:{name}", format) for name in ("clip", "siglip") for format in ("transformers", "open_clip")),
         *((f"transformers:{name}", "transformers") for name in ("siglip2", "align", "dual", "owlvit", "owlv2")),
-        ("transformers:siglip", "open_clip"),
+        *((f"transformers:{name}", "open_clip") for name in ("siglip", "clip")),
         *((f"open_clip:{name}", "transformers") for name in ("vit", "siglip")),
         *((f"open_clip:{name}", "open_clip") for name in ("resnet", "clipa")),
     ],
@@ -71,7 +71,6 @@ def test_onnxruntime_gives_our_vectors(vlp, tmp_path, kind):
         ("own:borrowed", "transformers", "a `timm` image tower and a `transformers` text tower"),
         ("own:unpadded", "transformers", "its SigLIP has"),
         ("own:unpadded", "open_clip", "class token and a linear projection"),
-        ("transformers:clip", "open_clip", "with no margin"),
         ("transformers:siglip2", "onnx", "no fixed size"),
         ("transformers:owlvit", "onnx", "cannot be exported to onnx"),
     ],

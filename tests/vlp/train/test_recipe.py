@@ -16,8 +16,9 @@ FORMER = yaml.safe_load((LAUNCH_FOLDER / "former_values.yaml").read_text())
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_a_printed_recipe_loads_as_the_shipped_one_and_fits_a_short_run(vlp, tmp_path, name):
     (tmp_path / "copy.yaml").write_text(vlp("recipes", name))
-    assert load_recipe(str(tmp_path / "copy.yaml")) == load_recipe(name)
-    assert load_recipe(name, ["train.steps=3"]).warmup_steps < 3
+    towers = runs.WITHOUT_HUB.get(name, ())
+    assert load_recipe(str(tmp_path / "copy.yaml"), towers) == load_recipe(name, towers)
+    assert load_recipe(name, ["train.steps=3", *towers]).warmup_steps < 3
     assert name in vlp("recipes")
 
 

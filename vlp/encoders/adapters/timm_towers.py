@@ -28,9 +28,14 @@ class TimmTower(Tower):
             config = timm.get_pretrained_cfg(settings.name)
         except RuntimeError as error:
             raise InputError(f"model.image.name: {error}") from error
-        options = {"drop_path_rate": settings.drop_path, "init_values": settings.layer_scale}
-        options["img_size"] = preprocess.size if config and config.fixed_input_size else None
-        self.normalise = Normalise(preprocess)
+        # A model is built from its own files alone.
+        if files := [key for key in settings.model_args if key.startswith(("checkpoint", "pretrained", "cache"))]:
+            raise InputError(f"model.image.model_args.{files[0]} is not allowed. Name weights with `pretrained`.")
+        is_sized = "img_size" in settings.model_args or (config and config.fixed_input_size)
+        ours = {"drop_path_rate": settings.drop_path, "init_values": settings.layer_scale}
+        ours["img_size"] = preprocess.size if is_sized else None
+        options = settings.model_args | {key: value for key, value in ours.items() if value is not None}
+        self.options, self.normalise = options, Normalise(preprocess)
         pretrained, source = fresh and bool(settings.pretrained), settings.name
         if pretrained and isinstance(settings.pretrained, str):
             source = f"{'local-dir' if os.path.isdir(settings.pretrained) else 'hf-hub'}:{settings.pretrained}"

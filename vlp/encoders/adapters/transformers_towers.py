@@ -34,6 +34,8 @@ TAKES_EXPANDED_MASK = frozenset(
         "xlm-roberta",
     }
 )
+# Vision models that resample their published position embeddings for each input, so the table keeps its size.
+TAKES_ANY_SIZE = frozenset({"dinov2", "dinov2_with_registers"})
 _ACTIVATIONS = {"none": nn.Identity, "tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
 
 
@@ -45,6 +47,11 @@ def network_of(config: Any) -> Any:
         return transformers.AutoModel.from_config(config, trust_remote_code=False)
     # ALIGN's towers, for example, have classes but no entry there.
     return getattr(transformers, type(config).__name__.removesuffix("Config") + "Model")(config)
+
+
+def has_decoder(network: Any) -> bool:
+    """T5's encoder is also saved alone, with a configuration that denies the decoder of its model type."""
+    return getattr(network.config, "is_encoder_decoder", False) or network.config.model_type.endswith("t5")
 
 
 class _TransformersTower(Tower):
@@ -67,7 +74,7 @@ class _TransformersTower(Tower):
             raise InputError(f"{key}: {first_words(error)}") from error
         self.model_class = type(network)
         """Loads published weights. Of an encoder and a decoder, the tower is the encoder alone."""
-        self.network = network.encoder if getattr(self.config, "is_encoder_decoder", False) else network
+        self.network = network.encoder if has_decoder(network) else network
 
     def recompute_activations(self) -> None:
         try:  # transformers 5.17 has only the older name.
@@ -83,20 +90,25 @@ class TransformersImageTower(_TransformersTower):
         super().__init__("model.image.config", dict(settings.config), image_size=preprocess.size)
         if settings.dense or settings.normalize or settings.pool in ("max", "last"):
             raise InputError("model.image: `dense`, `normalize` and a `pool` of max or last are for text towers.")
+        self.normalise = Normalise(preprocess)
+        output = self.dry_run(preprocess.size, self._output)
+        self.has_pooler = output.get("pooler_output") is not None
         if settings.pool == "class" and hasattr(self.network, "pooler"):
             self.network.pooler = None
-        self.normalise = Normalise(preprocess)
-        self.width = self.dry_run(preprocess.size, self._pooled).shape[1]
+        self.takes_class_token = settings.pool == "class"
+        if self.takes_class_token and not _has_class_token(output.last_hidden_state):
+            raise InputError(f"model.image.pool=class does not apply: {self.config.model_type} has no class token.")
+        self.width = self._pool(output).shape[1]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._pooled(images)
+        return self._pool(self._output(images))
 
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         output = self._output(images)
-        return _pooled_image(output), as_feature_map(output.last_hidden_state).flatten(1, 2)
+        return self._pool(output), as_feature_map(output.last_hidden_state).flatten(1, 2)
 
-    def _pooled(self, images: Tensor) -> Tensor:
-        return _pooled_image(self._output(images))
+    def _pool(self, output: Any) -> Tensor:
+        return output.last_hidden_state[:, 0] if self.takes_class_token else _pooled_image(output)
 
     def _output(self, images: Tensor, **options: bool) -> Any:
         pixels = self.normalise(images).to(any_weight(self.network).dtype).permute(0, 3, 1, 2)
@@ -129,8 +141,11 @@ def _pooled_image(output: Any) -> Tensor:
         if output.get(name) is not None:
             return output[name].flatten(1)
     last = output.last_hidden_state
-    has_class_token = last.ndim == 3 and isqrt(last.shape[1]) ** 2 < last.shape[1]
-    return last[:, 0] if has_class_token else as_feature_map(last).mean((1, 2))
+    return last[:, 0] if _has_class_token(last) else as_feature_map(last).mean((1, 2))
+
+
+def _has_class_token(states: Tensor) -> bool:
+    return states.ndim == 3 and isqrt(states.shape[1]) ** 2 < states.shape[1]
 
 
 class TransformersTextTower(_TransformersTower):
@@ -142,6 +157,9 @@ class TransformersTextTower(_TransformersTower):
             raise InputError(f"model.text.config.vocab_size is below the tokenizer's {vocabulary:,}.")
         if length > getattr(self.config, "max_position_embeddings", length):
             raise InputError(f"model.tokenizer.length is {length}, past model.text.config.max_position_embeddings.")
+        if settings.pool == "class":
+            raise InputError("model.text.pool=class is for image towers. A text's class token is `first`.")
+        self.has_pooler = hasattr(self.network, "pooler") or self.config.model_type.startswith(("clip_", "siglip"))
         if settings.pool != "pooler" and hasattr(self.network, "pooler"):  # A weight without a gradient stalls DDP.
             self.network.pooler = None
         self.width = self.config.hidden_size

@@ -7,12 +7,12 @@ from typing import Any
 
 from vlp.config.model import LossSettings, ModelSettings
 from vlp.config.schema import Recipe
-from vlp.families.contrastive import from_transformers, to_onnx, to_transformers
+from vlp.families.contrastive import export_obstacles, from_transformers, to_onnx, to_transformers
 from vlp.families.contrastive.model import DualEncoder
 from vlp.families.contrastive.open_clip import reading, writing
 from vlp.families.contrastive.settings import ContrastiveLoss, ContrastiveSettings
 from vlp.modeling.contrastive_predictor import ContrastivePredictor
-from vlp.modeling.family import Family, register_family
+from vlp.modeling.family import ExportObstacle, Family, register_family
 from vlp.modeling.module import TrainingModule
 from vlp.modeling.predictor import Predictor
 
@@ -33,6 +33,10 @@ class ContrastiveFamily(Family):
     }
     transformers_readers = dict.fromkeys(from_transformers.MODEL_TYPES, from_transformers.read)
     open_clip_readers = {"clip": reading.read}
+
+    def export_obstacles(self, module: Any, format: str) -> list[ExportObstacle]:
+        finders = {"transformers": export_obstacles.in_transformers, "open_clip": export_obstacles.in_open_clip}
+        return list(finders[format](module)) if format in finders else []
 
     def after_loading(self, module: Any, config_file: Path, trained: bool) -> None:
         from_transformers.mend_stored_siglip2(module, config_file, trained)

@@ -6,13 +6,11 @@ from typing import NamedTuple
 from data_pipelines.errors import InputError, first_words
 from vlp.config.recipe_files import Tree
 from vlp.config.validation import suggestion
+from vlp.encoders.adapters.transformers_towers import TAKES_ANY_SIZE
 from vlp.hub.encoders.files import config_folder, empty_encoder, read_json, source_of
 from vlp.hub.transformers.files import CONFIG_NAME, plain_config
 from vlp.hub.transformers.processor import to_preprocess
 from vlp.quiet import quiet_transformers
-
-# They interpolate their published position embeddings to each input, so the table keeps its size.
-_TAKE_ANY_SIZE = ("dinov2", "dinov2_with_registers")
 
 
 class ImageEncoder(NamedTuple):
@@ -22,6 +20,7 @@ class ImageEncoder(NamedTuple):
     preprocess: Tree
     problem: str = ""
     """Why `preprocess` is empty."""
+    patch_size: int | None = None
 
 
 @quiet_transformers()
@@ -49,12 +48,10 @@ def _of_timm_name(name: str) -> ImageEncoder:
 
 
 def _of_timm_folder(stored: Tree, name: str) -> ImageEncoder:
-    if stored.get("model_args"):
-        raise InputError(
-            f"{name} changes timm's {stored['architecture']} with model_args, which a recipe cannot hold. "
-            "Wrap it with vlp.register_encoder."
-        )
-    tower = {"kind": "timm", "name": stored["architecture"], "pretrained": source_of(name)}
+    arguments = {key: value for key, value in (stored.get("model_args") or {}).items() if key != "num_classes"}
+    if (channels := arguments.pop("in_chans", 3)) != 3:
+        raise InputError(f"{name} reads images of {channels} channels, and vlp's are RGB. Choose another encoder.")
+    tower = {"kind": "timm", "name": stored["architecture"], "pretrained": source_of(name), "model_args": arguments}
     return _with_timm_rule(tower, stored.get("pretrained_cfg", stored))
 
 
@@ -87,7 +84,7 @@ def _of_transformers(folder: Path, name: str) -> ImageEncoder:
     if config["model_type"] == "siglip2_vision_model":
         raise InputError(f"{name} is a NaFlex model, whose tower works only in its own model. Name it with `init`.")
     config.pop("image_size", None)  # The recipe's decides.
-    if config["model_type"] in _TAKE_ANY_SIZE:
+    if config["model_type"] in TAKES_ANY_SIZE:
         config["image_size"] = network.config.image_size
     if hasattr(network.config, "mask_ratio"):  # MAE would hide most of each image.
         config["mask_ratio"] = 0.0
@@ -100,4 +97,4 @@ def _of_transformers(folder: Path, name: str) -> ImageEncoder:
         has_processor = any(folder.glob("*processor_config.json"))
         return ImageEncoder(tower, {}, first_words(error) if has_processor else "it has no preprocessor_config.json")
     colours = {key: [round(value, 6) or 0.0 for value in getattr(rule, key)] for key in ("mean", "std")}
-    return ImageEncoder(tower, rule.model_dump() | colours)
+    return ImageEncoder(tower, rule.model_dump() | colours, patch_size=getattr(network.config, "patch_size", None))

@@ -16,7 +16,7 @@ def with_image_encoder(model: Tree, family: Family, users_keys: Collection[str])
     """The `model` section, with the tower and the preprocessing of the encoder that `model.image` names."""
     given = dict(model["image"])
     name = given.pop("pretrained")
-    tower, published, problem = read_image_encoder(name)
+    tower, published, problem, patch_size = read_image_encoder(name)
     if tower["kind"] != "timm" and "model.image.frozen_statistics" not in users_keys:
         given.pop("frozen_statistics", None)
     recipes, users = _section(model, "preprocess"), _users(model, "preprocess", users_keys)
@@ -26,8 +26,11 @@ def with_image_encoder(model: Tree, family: Family, users_keys: Collection[str])
         raise InputError(f"Cannot tell how {name} prepares its images: {problem}. Set {keys}.")
     if not pooled:  # Boxes and image tokens need the recipe's own geometry.
         preprocess = recipes | {key: published[key] for key in ("mean", "std") if key in published}
-        if preprocess.get("patch_size"):
+        if preprocess.get("patch_size"):  # The tower's feature map takes the place of the patches.
             preprocess |= {"resize": "squash", "patch_size": None}
+            size = users.get("size", preprocess.get("size"))
+            if isinstance(patch_size, int) and isinstance(size, int) and size % patch_size == 0:
+                given.setdefault("stride", patch_size)  # Its own tokens, with no resampling.
     elif "resize" in users:
         preprocess = published | {"resize_to": None}
     elif published.get("resize_to") and isinstance(size := users.get("size"), int):  # The same margin.

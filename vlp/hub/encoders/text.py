@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from vlp.config.recipe_files import Tree
+from vlp.encoders.adapters.transformers_towers import has_decoder
 from vlp.encoders.settings import TokenizerSettings
 from vlp.encoders.tokenizer import HubTokenizer
 from vlp.hub.encoders import sentence_transformers
@@ -56,6 +57,6 @@ def _positions(network: Any) -> int | None:
 
 def _usual_pooling(network: Any) -> str:
     """For a model that names none: T5 has no class token, and only a decoder's last token has seen the whole text."""
-    if network.config.is_encoder_decoder:
+    if has_decoder(network):
         return "mean"
     return "last" if any(getattr(layer, "is_causal", False) for layer in network.modules()) else "first"

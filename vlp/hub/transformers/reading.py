@@ -33,7 +33,8 @@ def read(folder: Path, name: str) -> TrainingModule:
     if config.model_type not in known or getattr(config, "quantization_config", None):
         quantised = " with quantised weights" if config.model_type in known else ""
         raise InputError(
-            f"{name} is a {config.model_type} model{quantised}. Of transformers' models, vlp loads: {', '.join(known)}."
+            f"{name} is a {config.model_type} model{quantised}. Of transformers' models, vlp loads image "
+            f"encoders and: {', '.join(known)}. A text encoder goes into a recipe, as model.text=NAME."
         )
     if not any((folder / file).exists() for file in _TOKENIZER_FILES):
         raise InputError(f"{name} has no tokenizer. Save the processor there too, with its `save_pretrained`.")

@@ -15,7 +15,15 @@ _VIT_KEYS = {*_STACK_KEYS, "head_width", "patch_size", "image_size", "patch_drop
 _TEXT_KEYS = {*_STACK_KEYS, "heads", "context_length", "vocab_size", "proj_bias"}
 _PADDED_TEXT_KEYS = {*_TEXT_KEYS, "hf_tokenizer_name", "tokenizer_kwargs", "no_causal_mask", "pool_type"}
 _TIMM_KEYS = {"image_size", "timm_model_name", "timm_model_pretrained", "timm_pool", "timm_proj", "timm_model_kwargs"}
-_POOLS = {"mean_pooler": "mean", "cls_pooler": "pooler", "cls_last_hidden_state_pooler": "first"}
+OPEN_CLIP_POOLERS = {
+    "mean": "mean_pooler",
+    "max": "max_pooler",
+    "pooler": "cls_pooler",
+    "first": "cls_last_hidden_state_pooler",
+}
+_POOLS = {theirs: ours for ours, theirs in OPEN_CLIP_POOLERS.items()}
+EXPORTED_MARGIN = "vlp_margin"
+"""A key of an export's configuration: the margin around the crop, for which open_clip has no setting."""
 
 
 def to_settings(stored: Tree, has_bias: bool) -> ContrastiveSettings:
@@ -30,7 +38,8 @@ def to_settings(stored: Tree, has_bias: bool) -> ContrastiveSettings:
             "embed_dim": config["embed_dim"],
             "image": _image(config),
             "text": text,
-            "preprocess": _preprocess(config["vision_cfg"], stored.get("preprocess_cfg") or {}),
+            "preprocess": _preprocess(config["vision_cfg"], stored.get("preprocess_cfg") or {})
+            | stored.get(EXPORTED_MARGIN, {}),
             "tokenizer": {**tokenizer, "pad": padded},
             "score": "sigmoid" if has_bias else "softmax",
             "max_scale": None,
@@ -95,7 +104,9 @@ def _text(config: Tree) -> Tree:
     if full["hf_model_name"]:
         if full["hf_pooler_type"] not in _POOLS:
             raise ValueError(f"vlp has no {full['hf_pooler_type']}")
-        network = {**plain_config(read_config(full["hf_model_name"])), **(full["hf_model_config"] or {})}
+        network = full["hf_model_config"] or {}
+        if "model_type" not in network:  # Our exports hold the whole configuration.
+            network = plain_config(read_config(full["hf_model_name"])) | network
         projection = full["hf_proj_type"] or "none"
         return {
             "kind": "transformers",
