@@ -28,4 +28,7 @@ Templates = Annotated[
         help="A prompt with {} for the label. Repeat it to average several. `imagenet` means CLIP's 80 templates.",
     ),
 ]
-Precision = Annotated[Literal["fp32", "bf16"], Option(help="bf16 is faster on a GPU, and less exact.")]
+Precision = Annotated[
+    Literal["fp32", "bf16", "int8"],
+    Option(help="bf16 is faster and less exact, on a GPU or a recent CPU. int8 is more so, on an x86 CPU with VNNI."),
+]

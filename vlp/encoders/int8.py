@@ -56,11 +56,7 @@ class Int8Weights:
 
     def check_again(self) -> None:
         """Has each copy compared with its weight before its next use."""
-        self._eligible = {
-            layer.weight
-            for layer in self._module.modules()
-            if isinstance(layer, nn.Linear) and layer.in_features % _BLOCK == 0 and min(layer.weight.shape) >= _MIN_SIDE
-        }
+        self._eligible = {layer.weight for name, layer in self._module.named_modules() if _is_eligible(name, layer)}
         self._copies = {weight: copy for weight, copy in self._copies.items() if weight in self._eligible}
         self._unchecked = set(self._copies)
 
@@ -72,6 +68,13 @@ class Int8Weights:
             copy = self._copies[weight] = Int8Linear(weight)
         self._unchecked.discard(weight)
         return copy
+
+
+def _is_eligible(name: str, layer: nn.Module) -> bool:
+    """Only layers in numbered blocks. The patch embedding alone would cost 30 times the error of all those together."""
+    if not isinstance(layer, nn.Linear) or not any(part.isdigit() for part in name.split(".")):
+        return False
+    return layer.in_features % _BLOCK == 0 and min(layer.in_features, layer.out_features) >= _MIN_SIDE
 
 
 def _quantised(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ from vlp.encoders.cpu_kernels import cpu_kernels, has_bf16, require_int8
 from vlp.encoders.int8 import Int8Weights
 
 # A CPU is fastest on pieces whose activations stay in its caches.
-_PIXELS_IN_A_PASS_ON_CPU = 8 * 224 * 224
+_PIXELS_IN_A_PASS_ON_CPU = 4 * 224 * 224
 
 
 class Predictor:
