@@ -113,9 +113,9 @@ def recipes(name: Annotated[str | None, Argument(metavar="[NAME]", help="The rec
         headings = {shipped: path.read_text("utf-8").splitlines()[0] for shipped, path in shipped_recipes().items()}
         print_table([shipped, heading.removeprefix("# ")] for shipped, heading in headings.items())
         return
-    from vlp.config.recipe import load_recipe, to_yaml
+    from vlp.config.recipe import printed_recipe
 
-    full = to_yaml(load_recipe(name))
+    full = printed_recipe(name)
     lines = find_recipe(name).read_text(encoding="utf-8-sig").splitlines()
     print(*takewhile(lambda line: line.startswith("#"), lines), full, sep="\n", end="")
 

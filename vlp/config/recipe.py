@@ -22,7 +22,7 @@ from vlp.config.recipe_files import (
     shipped_base,
     with_base,
 )
-from vlp.config.recipe_names import with_named_encoders
+from vlp.config.recipe_names import stand_ins, with_named_encoders
 from vlp.config.schema import Recipe
 from vlp.config.validation import checked
 from vlp.notes import note
@@ -47,7 +47,7 @@ def load_recipe(source: str | Tree, overrides: Sequence[str] | Tree = ()) -> Rec
     users_tree = tree_of(shipped=False)
     apply_overrides(users_tree, changes)
     users_keys = flattened(users_tree)
-    tree = with_named_encoders(tree, users_keys)
+    tree = with_named_encoders(tree, users_keys, changes)
     recipe = checked(Recipe, tree)
     given = path or cast(Tree, source)
     if recipe.data.sources and (former := _kept_from_the_start(given, recipe.out, flattened(tree), users_keys)):
@@ -101,6 +101,15 @@ def to_yaml(recipe: Recipe) -> str:
     if "model" not in recipe.model_fields_set and (recipe.init or recipe.optim.trained_layers is not None):
         del tree["model"]  # It is that of `init`, and so are the loss's keys.
         tree["loss"] = recipe.loss.model_dump(mode="json", exclude_unset=True)
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def printed_recipe(name: str) -> str:
+    """As YAML with every key. A `model` section that names encoders stays as it is, since they decide its keys."""
+    model = read_tree(find_recipe(name)).get("model")
+    if not (overrides := stand_ins(model)):
+        return to_yaml(load_recipe(name))
+    tree = yaml.safe_load(to_yaml(load_recipe(name, overrides))) | {"model": model}
     return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 

@@ -38,6 +38,12 @@ def fresh_module(settings: ModelSettings) -> TrainingModule:
         if not isinstance(network, built.model_class):
             weights = {name.removeprefix("encoder."): weight for name, weight in weights.items()}
         wanted = {name: weights[name] for name in network.state_dict() if name in weights}
+        is_pooled = module.has_pooled_image_tower and (key == "image" or tower.pool == "pooler")
+        if is_pooled and any(name.startswith("pooler.") and name not in wanted for name in network.state_dict()):
+            other = f"model.{key}.pool={'class' if key == 'image' else 'first'}"
+            note(
+                f"Warning: {tower.pretrained} has no weights for its pooler, which starts at random. {other} skips it."
+            )
         if key == "image":
             wanted = _on_our_grid(wanted, network)
         else:

@@ -14,6 +14,7 @@ import vlp as library
 from data_pipelines.errors import InputError
 from data_pipelines.streaming.batch import Tokens
 from tests.support import encoders, foreign, runs
+from vlp.config.recipe import to_yaml
 from vlp.families.contrastive.export_obstacles import OPEN_CLIP_TEXT_TYPES
 from vlp.hub.export_check import probe_image, resizing_in_bytes
 from vlp.hub.exporting import export, export_notice
@@ -142,6 +143,19 @@ def test_the_users_keys_win_and_the_margin_follows_the_size(saved, tmp_path):
         lit(saved, tmp_path / "bare")
     given = "model.preprocess={size: 16, mean: [0, 0, 0], std: [1, 1, 1]}"
     assert starting_module(lit(saved, tmp_path / "bare", "bert", given)).preprocess.size == 16
+
+
+def test_another_name_replaces_the_tokenizer_and_the_normalisation_of_a_recipe_file(saved, tmp_path):
+    (file := tmp_path / "recipe.yaml").write_text(to_yaml(lit(saved, "dinov2", "minilm")))
+    names = f"model.image={saved.folder / 'siglip'}", f"model.text={saved.folder / 'clip'}"
+    model = runs.tiny(*names, recipe=str(file)).model
+    assert (model.tokenizer.name, model.tokenizer.length) == (str(saved.folder / "clip"), 16)
+    assert (model.preprocess.mean, model.preprocess.resize, model.preprocess.size) == ((0.5,) * 3, "squash", 28)
+
+
+def test_a_pooler_that_the_checkpoint_lacks_is_warned_of(saved, capsys):
+    starting_module(lit(saved, "vit", "bert", "model.image.pool=pooler"))
+    assert "has no weights for its pooler" in capsys.readouterr().err
 
 
 def test_other_families_keep_their_geometry_and_take_the_weights(saved):
