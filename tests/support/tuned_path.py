@@ -48,6 +48,7 @@ def tuned_path_on_cpu(backend="eager"):
     with (
         packed_attention_on_cpu() as counts.kernel_calls,
         mock.patch("vlp.train.engines.compiling.compiles_on", return_value=True),
+        mock.patch("vlp.encoders.vision.vit._is_on_host", return_value=False),
         mock.patch("torch.compile", partial(torch.compile, backend=counting_backend)),
         mock.patch.object(Trainer, "_queue_step", counted_step),
     ):

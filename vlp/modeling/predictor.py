@@ -22,9 +22,12 @@ _PIXELS_IN_A_PASS_ON_CPU = 4 * 224 * 224
 class Predictor:
     """Runs a trained module for inference. It has an ability if it has that protocol's methods (see `abilities`)."""
 
+    _int8: Int8Weights | None = None
+
     def __init__(self, module: Any, precision: str = "fp32") -> None:
         self.module, self.precision = module, precision
-        self._int8 = Int8Weights(module) if precision == "int8" else None
+        if precision == "int8":
+            self._int8 = Int8Weights(module)
 
     @property
     def device(self) -> torch.device:

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import is_fake
 
 from data_pipelines.transforms.preprocess import Preprocess
 from vlp.encoders.attention import Grid, Layout
@@ -106,13 +107,20 @@ class VisionTransformer(StackTower):
         return (patches if self.settings.pool == "mean" else leading).mean(1), patches
 
     def _of_any_shape(self, images: Tensor) -> Tensor:
+        """NaFlex: (B, 1 + N, P * P, 3) uint8, as `Preprocess` lays patches out, to (B, width)."""
         assert self.pool is not None
         tokens, token_mask = self.embed(images)
-        cells = torch.arange(token_mask.numel(), device=token_mask.device)
-        layout = Layout(
-            len(images), grid=Grid(cells, token_mask, cells)
-        )  # The padding stays, and nothing attends to it.
-        return self.pool(self.stack(tokens.flatten(0, 1), layout), layout)
+        if _is_on_host(images):
+            x = tokens[token_mask]
+            layout = Layout.over(token_mask.sum(1).tolist(), x, self.settings.heads)
+        else:  # To learn the lengths, the host would wait for the device. So the padding stays, under a mask.
+            x, cells = tokens.flatten(0, 1), torch.arange(token_mask.numel(), device=token_mask.device)
+            layout = Layout(len(images), grid=Grid(cells, token_mask, cells))
+        return self.pool(self.stack(x, layout), layout)
+
+
+def _is_on_host(images: Tensor) -> bool:
+    return images.device.type == "cpu" and not is_fake(images)
 
 
 class VitMaps(VisionTransformer, MapTower):
