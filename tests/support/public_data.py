@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from tests.support.files import jpeg, write_files
+from tests.support.files import encoded, jpeg, photo, write_files
 
 
 def flickr8k(folder):
@@ -16,7 +16,7 @@ def flickr8k(folder):
         for number, name in enumerate(names)
         for n, animal in enumerate(animals)
     )
-    write_files(folder / "Flicker8k_Dataset", {name: jpeg(number) for number, name in enumerate(names)})
+    write_files(folder / "Flicker8k_Dataset", {name: encoded(photo(n)) for n, name in enumerate(names)})
     lists = {f"Flickr_8k.{split}Images.txt": "\n".join(names[n] for n in numbers) for split, numbers in splits.items()}
     write_files(folder / "Flickr8k_text", {"Flickr8k.token.txt": "".join(captions), **lists})
 

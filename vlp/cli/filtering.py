@@ -1,6 +1,7 @@
 """`vlp filter`."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -140,19 +141,27 @@ def _local_runs(dataset: Dataset) -> list[tuple[int, int, int]]:
     return [runs[number] for number in ranks.local_range(len(runs))]
 
 
+def _open_evaluation_set(name: str) -> Dataset:
+    """As `vlp eval` would, or else as plain images. That comes second, since it sees no annotation file's splits."""
+    from data_pipelines.dataset.opening import open_dataset
+    from data_pipelines.sources.record import Options
+
+    try:
+        return open_dataset(name, Options(usual_split="test"))
+    except InputError as error:
+        with suppress(InputError):
+            return open_dataset(name, Options(usual_split="test", bare_images=True))
+        advice = " --exclude takes no such flag, so `vlp pack` that data first." if " --" in str(error) else ""
+        raise InputError(f"--exclude: {error}{advice}") from error
+
+
 def _excluded(name: str, workers: int) -> "Excluded":
     from data_pipelines.curation.measuring import hash_images
     from data_pipelines.curation.perceptual_hash import joined
-    from data_pipelines.dataset.opening import open_dataset
-    from data_pipelines.sources.record import Options
     from data_pipelines.tools.filtering import Excluded
     from vlp import ranks
 
-    try:
-        dataset = open_dataset(name, Options(usual_split="test", bare_images=True))
-    except InputError as error:
-        advice = " --exclude takes no such flag, so `vlp pack` that data first." if " --" in str(error) else ""
-        raise InputError(f"--exclude: {error}{advice}") from error
+    dataset = _open_evaluation_set(name)
     hashed = joined(ranks.collect(hash_images(dataset, _local_runs(dataset), workers)))
     if not len(hashed):
         raise InputError(f"--exclude: {dataset.name} has no readable image. `vlp inspect` says why.")

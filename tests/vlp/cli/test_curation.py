@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import vlp as library
-from tests.support import browser, runs
+from tests.support import browser, public_data, runs
 from tests.support.files import captions, encoded, entries, pairs, photo, write_files, write_tar
 from vlp.modeling.predictor import ImageEmbedder
 
@@ -79,6 +79,13 @@ def test_the_best_copy_stays_and_what_only_looks_alike_does_too(vlp, dirty, tmp_
     }
     assert captions(out)["large"] == ("a lake", "water") and len(captions(out)) == 7
     assert "Moved the captions of 1 " in printed and "5 of the images are too small or too flat" in printed
+
+
+def test_exclude_takes_only_the_test_split_of_data_that_has_several(vlp, tmp_path):
+    public_data.flickr8k(data := tmp_path / "flickr8k")
+    vlp("filter", data, tmp_path / "out", "--exclude", data)
+    assert len(captions(tmp_path / "out")) == 24
+    assert "in an evaluation set" in vlp("filter", data, tmp_path / "none", "--split=test", "--exclude", data, status=2)
 
 
 def test_samples_that_share_an_image_keep_their_own_boxes(vlp, tmp_path):
