@@ -73,23 +73,26 @@ def _write_theirs(module: TrainingModule, folder: Path, format: Format, reposito
         reasons = "; ".join(dict.fromkeys(obstacle.reason for obstacle in obstacles))
         fitting = [other for other in exporters if other != format and not family.export_obstacles(module, other)]
         others = " or ".join([*fitting, "vlp"])
-        raise refusal(format, f"{reasons}. Train it with {_as_typed(obstacles)}, or use --format {others}")
+        keys = _as_typed(obstacles, module.provenance.get("recipe", {}).get("init_image"))
+        raise refusal(format, f"{reasons}. Train it with {keys}, or use --format {others}")
     return exporters[format](module, folder, repository)
 
 
-def export_notice(module: TrainingModule) -> str | None:
+def export_notice(module: TrainingModule, init_image: str | None = None) -> str | None:
     """One line for the start of a run, on the family's formats that this model will not fit."""
     family = family_of(module.settings)
     blocked = [
-        f"{format} (that needs {_as_typed(obstacles)})"
+        f"{format} (that needs {_as_typed(obstacles, init_image)})"
         for format in family.exporters
         if (obstacles := family.export_obstacles(module, format))
     ]
     return f"This model will not export to {' or '.join(blocked)}." if blocked else None
 
 
-def _as_typed(obstacles: Sequence[ExportObstacle]) -> str:
+def _as_typed(obstacles: Sequence[ExportObstacle], init_image: str | None) -> str:
     """As overrides for a shell."""
     changes = {key: value for obstacle in obstacles for key, value in obstacle.changes.items()}
+    if init_image and "model.image" in changes:  # Or it would take that tower's place.
+        changes = {"init_image": None} | changes
     texts = {key: yaml.safe_dump([value], default_flow_style=True).strip()[1:-1] for key, value in changes.items()}
     return " ".join(f"{key}={shlex.quote(text)}" for key, text in texts.items())

@@ -167,7 +167,7 @@ def announce(recipe: Recipe, module: TrainingModule, loader: Loader, accelerator
     say(f"Training {size} parameters with {launch.describe(accelerator)}.")
     extent = f": {recipe.train.steps * batch_size / samples:,.1f} epochs of {samples:,} samples" if samples else ""
     say(f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass{extent}.")
-    if loader.first_step == 1 and not recipe.init and (notice := export_notice(module)):
+    if loader.first_step == 1 and not recipe.init and (notice := export_notice(module, recipe.init_image)):
         say(notice)
 
 

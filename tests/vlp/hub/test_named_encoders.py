@@ -239,6 +239,12 @@ def test_a_refusal_names_the_keys_with_which_the_model_exports(saved, tmp_path, 
     export(module(*shlex.split(advice), *small), tmp_path / "exported", format)
 
 
+def test_the_advice_drops_an_init_image_that_would_override_it(saved):
+    name = str(saved.folder / "test_resnet")
+    notice = export_notice(starting_module(runs.tiny(f"init_image={name}")), name)
+    assert "transformers (that needs init_image=null model.image='{kind: vit}')" in notice
+
+
 def test_a_model_that_exports_or_never_could_gets_no_notice():
     for recipe in (runs.TINY, runs.GROUNDING):
         assert export_notice(starting_module(runs.tiny(recipe=recipe))) is None
