@@ -44,6 +44,8 @@ class DryRun:
         self._steps = sorted({first, full_size}) if first <= recipe.train.steps else []
         """One of each kind that the launch will take."""
         self._auto = None
+        # A CPU gives no error to recover from, and the trial would compute frozen outputs that are not kept.
+        self._tries_a_pass = not (recipe.train.cache_frozen and self._device.type == "cpu")
         if recipe.train.micro_batch_size == "auto":
             with attention.padded_attention():  # The other kind is still to be checked.
                 self._auto = AutoMicroBatch(recipe, module, loader, self._precision, self._stage)
@@ -80,7 +82,7 @@ class DryRun:
             replayed = isinstance(self._module, GlobalBatchLossModule) and len(slots) > 1
             for size in sorted(set(map(len, slots))):
                 self._check(step, size, replayed)
-        if self._auto:
+        if self._auto and self._tries_a_pass:
             batch = self._batch(step, len(slots[0]))
             with self._as_in_training():
                 self._auto.try_pass(batch)

@@ -14,6 +14,7 @@ from data_pipelines.hashing import content_key
 from data_pipelines.images.input_batches import chunks
 from data_pipelines.streaming.batch import Tokens
 from data_pipelines.streaming.transfer import to_device
+from vlp.encoders.cpu_kernels import cpu_kernels
 from vlp.encoders.tower import Tower, any_weight
 from vlp.modeling.collator import ImageKeys
 from vlp.train.frozen_cache.frozen_part import FrozenPart
@@ -21,7 +22,7 @@ from vlp.train.frozen_cache.rows import Output, RowFormat
 from vlp.train.frozen_cache.store import Store
 
 # A CPU is fastest on pieces whose activations stay in its caches, and on texts of like length.
-_VALUES_AT_ONCE_ON_CPU, _TEXTS_AT_ONCE_ON_CPU = 8 * 224 * 224 * 3, 64
+_VALUES_AT_ONCE_ON_CPU, _TEXTS_AT_ONCE_ON_CPU = 8 * 224 * 224 * 3, 32
 
 
 class CachedTower:
@@ -108,8 +109,8 @@ class CachedTower:
         if missing := [key for key, row in rows.items() if not row]:
             computed: dict[bytes, bytes] = {}
             ordered = sorted(missing, key=length_of) if length_of else missing
-            for chunk in chunks(ordered, at_once_on_cpu if self.part.device.type == "cpu" else len(missing)):
-                with torch.no_grad():
+            with torch.no_grad(), self.part.autocast(), cpu_kernels(self.part.device):
+                for chunk in chunks(ordered, at_once_on_cpu if self.part.device.type == "cpu" else len(missing)):
                     inputs = inputs_of(chunk)
                     computed |= zip(chunk, self.row_format.split(self.part(inputs), inputs), strict=True)
             self.store.update(computed)

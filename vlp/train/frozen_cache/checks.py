@@ -22,7 +22,8 @@ def checked_cache(tower: Tower, part: FrozenPart, inputs: Tensor | Tokens) -> Ca
     """A cache in memory that holds the outputs for `inputs`. Raises `NotCacheable`."""
     generator = torch.cuda if part.device.type == "cuda" else torch
     random_state = generator.get_rng_state()
-    output = part(inputs)
+    with part.autocast():
+        output = part(inputs)
     if not torch.equal(random_state, generator.get_rng_state()):
         raise NotCacheable("it has dropout. Name it in optim.freeze, which turns that off")
     if not all(isinstance(tensor, Tensor) for tensor in parts_of(output)):

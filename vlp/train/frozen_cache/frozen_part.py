@@ -46,11 +46,11 @@ class FrozenPart:
         return torch.autocast(self.device.type, DTYPES[self.precision], enabled=self.precision != "fp32")
 
     def __call__(self, inputs: Tensor | Tokens) -> Output:
-        with self.autocast():
-            try:
-                return self.tower(inputs)
-            except _FrozenPartEnded as ended:
-                return ended.args[0]
+        """Call it under `autocast`."""
+        try:
+            return self.tower(inputs)
+        except _FrozenPartEnded as ended:
+            return ended.args[0]
 
 
 def frozen_lower_layers(tower: Tower) -> list[str]:

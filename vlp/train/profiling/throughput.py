@@ -152,6 +152,8 @@ class Throughput:
             return f"If memory allows, try {change('train.activation_checkpointing', False, True)}."
         if self._replays and (larger := self._larger_micro_batch()):
             return f"Micro-batches run twice. If memory allows, try {larger}."
+        if train.cache_frozen:
+            return "A run is slower while it stores its frozen encoders' outputs, and the next one reuses them."
         if smaller := self._smaller_images():
             return f"Try smaller images for most of the run: {smaller}."
         return "Only a smaller model or more devices would help."
