@@ -1,6 +1,7 @@
 """Finds the exact and near copies among hashed images, with usearch."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,14 +71,14 @@ def _distinct(images: HashedImages, annotations: Numbers | None = None) -> tuple
 
 def _near_pairs(queries: HashedImages, images: HashedImages) -> Iterator[tuple[Numbers, Numbers]]:
     """Batches of (query numbers, image numbers) that are near copies, sorted by query and then by image."""
-    from usearch.index import Index
+    from usearch.index import BatchMatches, Index
 
     asked, listed = np.flatnonzero(queries["comparable"]), np.flatnonzero(images["comparable"])
     if not (len(asked) and len(listed)):
         return
     exact = len(asked) * len(listed) <= EXACT_SEARCH_PAIRS
     # An exact search never walks the graph, so the cheapest one will do.
-    graph = {"connectivity": 2, "expansion_add": 2} if exact else {"expansion_search": 128}
+    graph: dict[str, Any] = {"connectivity": 2, "expansion_add": 2} if exact else {"expansion_search": 128}
     index = Index(ndim=8 * images["bits"].shape[1], metric="hamming", dtype="b1", **graph)
     for start in track(range(0, len(listed), _QUERIES_IN_A_SEARCH), "Indexing hashes", shown=not exact):
         numbers = listed[start : start + _QUERIES_IN_A_SEARCH]
@@ -90,7 +91,7 @@ def _near_pairs(queries: HashedImages, images: HashedImages) -> Iterator[tuple[N
             matches = index.search(queries["bits"][waiting], min(count, len(listed)), exact=exact)
             keys = matches.keys.reshape(len(waiting), -1).astype(np.int64)
             close = matches.distances.reshape(keys.shape) <= MAX_DISTANCE
-            if len(waiting) > 1:  # The rows of a batch are padded.
+            if isinstance(matches, BatchMatches):  # Its rows are padded.
                 close &= np.arange(keys.shape[1]) < matches.counts[:, None]
             pairs.append(np.stack([waiting[close.nonzero()[0]], keys[close]], axis=1))
             waiting = waiting[close.all(1)]

@@ -86,7 +86,7 @@ class _Unscored(NamedTuple):
 
 def measure(dataset: Dataset, runs: Sequence[Run], workers: int, scorer: Scorer | None = None) -> Measurements:
     """Measures the samples of these runs that have an image and their main field."""
-    scoring = scorer and (scorer.fingerprint, scorer.preprocess)
+    scoring = (scorer.fingerprint, scorer.preprocess) if scorer else None
     reader = _Reader(dataset, cache_folder("filter"), scoring, annotated=True)
     parts = []
     for measured, unscored in _read(reader, runs, workers, "Scoring" if scorer else "Hashing"):

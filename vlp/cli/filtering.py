@@ -101,7 +101,9 @@ def filter(
 
                 loaded = load(model, precision=precision)
                 bare = replace(options, bare_images=True)
-                stored = embeddings and StoredEmbeddings(embeddings, loaded, dataset, lambda: open_dataset(data, bare))
+                stored = None
+                if embeddings:
+                    stored = StoredEmbeddings(embeddings, loaded, dataset, lambda: open_dataset(data, bare))
                 scorer, workers = ClipScorer(loaded, stored), spare_workers(loaded.device)
             parts = ranks.collect(measure(dataset, _local_runs(dataset), workers, scorer))
         return dataset, Measurements.join(parts), excluded
