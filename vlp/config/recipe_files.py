@@ -162,11 +162,11 @@ def _merged(base: Tree, changes: Tree, section: str = "") -> Tree:
         path = f"{section}.{key}".removeprefix(".")
         if isinstance(value, str) and (path == "model.text" or (path == "model.image" and _is_published(value))):
             kept = {"stride", "frozen_statistics", *(["projection"] if encoder_name(old) else [])}
-            merged[key] = {"pretrained": value} | {name: old[name] for name in kept & _keys(old)}
+            merged[key] = {"pretrained": value} | _only(old, kept)
         elif path == "model.image" and isinstance(value, str):
             merged[key] = named_tower(value)["tower"]
             kept = {"stride", "frozen_statistics"} if merged[key]["kind"] == "timm" else {"stride"}
-            merged[key] |= {name: old[name] for name in kept & _keys(old)}
+            merged[key] |= _only(old, kept)
         elif isinstance(value, dict) and value:
             merged[key] = _merged(old if isinstance(old, dict) and _same_kind(old, value) else {}, value, path)
         else:
@@ -174,8 +174,8 @@ def _merged(base: Tree, changes: Tree, section: str = "") -> Tree:
     return merged
 
 
-def _keys(section: object) -> set[str]:
-    return set(section) if isinstance(section, dict) else set()
+def _only(section: object, keys: set[str]) -> Tree:
+    return {key: value for key, value in section.items() if key in keys} if isinstance(section, dict) else {}
 
 
 def _same_kind(old: Tree, new: Tree) -> bool:

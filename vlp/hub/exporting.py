@@ -62,7 +62,7 @@ def _write_theirs(module: TrainingModule, folder: Path, format: Format, reposito
     exporters = family.exporters
     if format not in exporters:
         formats = " or ".join([*exporters, "vlp"])
-        raise InputError(f"A {module.settings.family} model cannot be exported to {format}. Use --format {formats}.")
+        raise InputError(f"This {module.settings.family} model cannot be exported to {format}. Use --format {formats}.")
     obstacles = family.export_obstacles(module, format)
     if not obstacles and format != "onnx" and (options := getattr(module.settings.image, "extra_options", None)):
         changes = {f"model.image.{option}": getattr(VitSettings(), option) for option in options}

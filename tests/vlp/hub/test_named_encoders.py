@@ -217,6 +217,15 @@ def test_an_open_clip_export_passes_its_check_and_loads_back(saved, tmp_path, mo
     assert_close(names["image"], module.encode_image(module.preprocess(probe_image())[None]), atol=1e-4, rtol=0)
 
 
+def test_open_clip_is_told_where_to_find_the_text_encoders_configuration(saved, tmp_path):
+    module = starting_module(lit(saved))
+    text = module.settings.text.model_copy(update={"pretrained": "someone/encoder"})
+    module.settings = module.settings.model_copy(update={"text": text})
+    for repository, expected in ((None, "someone/encoder"), ("me/pushed", "me/pushed")):
+        export(module, tmp_path / expected, "open_clip", repository)
+        assert f'"hf_model_name": "{expected}"' in (tmp_path / expected / "open_clip_config.json").read_text()
+
+
 @pytest.mark.parametrize(
     ("format", "case"),
     [

@@ -52,6 +52,7 @@ def in_transformers(module: DualEncoder) -> Iterator[ExportObstacle]:
     if replaced := {key: kind() for key, kind in own.items() if not isinstance(getattr(settings, key), kind)}:
         yield ExportObstacle(mixed, {f"model.{key}": {"kind": tower.kind} for key, tower in replaced.items()})
         settings = settings.model_copy(update=replaced)
+    assert isinstance(settings.image, VitSettings)
     yield from _extra_options(settings)
     yield from _nearest(
         settings,

@@ -9,6 +9,7 @@ from PIL import Image
 
 from data_pipelines.transforms.preprocess import Preprocess
 from vlp.config.recipe_files import Tree
+from vlp.encoders.adapters.transformers_towers import TransformersTextTower
 from vlp.encoders.settings import (
     BlockSettings,
     OpenClipSettings,
@@ -82,12 +83,12 @@ def write(module: DualEncoder, folder: Path, repository: str | None, more_config
     weights |= to_theirs(table, ours)
     write_tensors(folder / WEIGHT_NAMES[0], {key: weight.clone() for key, weight in weights.items()})
 
-    if is_borrowed:  # The check reads the folder's own copy, which is not yet under its final name.
-        module.get_submodule("text").config.save_pretrained(folder)
+    if isinstance(module.text, TransformersTextTower):  # The check reads the configuration in the folder.
+        module.text.config.save_pretrained(folder)
         text["hf_model_name"] = str(folder)
     (folder / CONFIG_NAME).write_text(json.dumps(stored, indent=1), encoding="utf-8")
     notes = _checked(module, folder)
-    if is_borrowed:
+    if isinstance(settings.text, TransformersSettings):
         text["hf_model_name"] = repository or _hub_name(settings.text.pretrained) or "."
         (folder / CONFIG_NAME).write_text(json.dumps(stored, indent=1), encoding="utf-8")
         if text["hf_model_name"] == ".":
