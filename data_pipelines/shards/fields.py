@@ -63,7 +63,8 @@ def to_sample(
         raise UnusableSample("text is not UTF-8", str(error)) from error
     except WRONG_CONTENT as error:
         raise UnusableSample("unreadable annotation", first_words(error)) from error
-    return Sample(**attributes)
+    generated = attributes.pop("generated_captions", ())
+    return Sample(**attributes).recaptioned(generated)
 
 
 def to_members(sample: Sample, image_extension: str, second_extension: str = "jpg") -> dict[str, bytes]:
