@@ -19,9 +19,16 @@ def meant(request, tmp_path, monkeypatch):
     return json.loads(Path("meant.json").read_text())
 
 
+def without_new_fields(now, stored):
+    """A field that a later release added must be empty."""
+    if not (isinstance(now, dict) and isinstance(stored, dict)):
+        return now
+    return {key: without_new_fields(value, stored.get(key)) for key, value in now.items() if key in stored or value}
+
+
 def test_shards(meant):
     for name, sample in meant["samples"].items():
-        assert {key: value for key, value in described(entries(name)[0]).items() if key in sample} == sample
+        assert without_new_fields(described(entries(name)[0]), sample) == sample
 
 
 def test_model_folders(meant):

@@ -277,7 +277,7 @@ def _clip_bpe() -> Any:
     package = find_spec("open_clip")
     assert package and package.origin
     with gzip.open(Path(package.origin).with_name("bpe_simple_vocab_16e6.txt.gz"), "rt", encoding="utf-8") as file:
-        merges = [tuple(line.split()) for line in islice(file, 1, 1 + _CLIP_MERGES)]
+        merges = [(first, second) for first, second in map(str.split, islice(file, 1, 1 + _CLIP_MERGES))]
     letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     word_ends = [f"{letter}</w>" for letter in letters]
     tokens = [*letters, *word_ends, *map("".join, merges), "<start_of_text>", "<end_of_text>"]

@@ -76,6 +76,7 @@ class ImageTextCollator:
     def prepare(self, sample: Sample, random: Random) -> ImageTextExample:
         sample.require("captions")
         augment = self.augment.deferring_resize if self.defer_resize else self.augment
+        image: Tensor | NDArray[np.uint8] | None
         if self.cached_images is None:
             image, key = augment(sample.image, self.preprocess, random), b""
         else:

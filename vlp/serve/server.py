@@ -18,7 +18,7 @@ from vlp.serve.connections import HeaderTimeoutProtocol
 
 def run(
     name: str,
-    precision: Literal["fp32", "bf16"],
+    precision: Literal["fp32", "bf16", "int8"],
     host: str,
     port: int,
     api_key: str | None,

@@ -15,7 +15,7 @@ from data_pipelines.images.input_batches import chunks
 from data_pipelines.streaming.batch import Tokens
 from data_pipelines.streaming.transfer import to_device
 from vlp.encoders.cpu_kernels import cpu_kernels
-from vlp.encoders.tower import Tower, any_weight
+from vlp.encoders.tower import any_weight
 from vlp.modeling.collator import ImageKeys
 from vlp.train.frozen_cache.frozen_part import FrozenPart
 from vlp.train.frozen_cache.rows import Output, RowFormat
@@ -40,7 +40,7 @@ class CachedTower:
         return other
 
     @contextmanager
-    def serving(self, tower: Tower) -> Iterator[None]:
+    def serving(self, tower: nn.Module) -> Iterator[None]:
         """While this lasts, `tower` uses the cache. It must have the frozen weights that the cache was made for."""
         with ExitStack() as stack:
             stack.enter_context(_wrapped(tower, partial(self._forward, tower)))
@@ -50,7 +50,7 @@ class CachedTower:
             yield
 
     def _forward(
-        self, tower: Tower, forward: Callable[..., Any], inputs: Any, *more: Any, keys: ImageKeys | None = None
+        self, tower: nn.Module, forward: Callable[..., Any], inputs: Any, *more: Any, keys: ImageKeys | None = None
     ) -> Any:
         """With `keys`, `inputs` holds only the images that the loader found no output for."""
         is_usual = isinstance(inputs, Tokens) or (inputs.shape[1:], inputs.dtype) == (self.image_shape, torch.uint8)

@@ -42,8 +42,8 @@ class DiskStore:
     def __len__(self) -> int:
         return len(self._places)
 
-    def __contains__(self, key: bytes) -> bool:
-        return self.get(key) is not None
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, bytes) and self.get(key) is not None
 
     def get(self, key: bytes, /) -> bytes | None:
         """None if the value is missing or damaged."""
@@ -83,6 +83,6 @@ class DiskStore:
                 if (length := (index.stat().st_size - start) // _ENTRY.size * _ENTRY.size) > 0:
                     with index.open("rb") as file:
                         file.seek(start)
-                        for key, *place in _ENTRY.iter_unpack(file.read(length)):
-                            self._places[key] = descriptor, *place
+                        for key, offset, size, checksum in _ENTRY.iter_unpack(file.read(length)):
+                            self._places[key] = descriptor, offset, size, checksum
                     self._files[index.name] = descriptor, start + length
