@@ -1,9 +1,8 @@
 """`Sample`, the record that every reader gives and every consumer takes, and the `Dataset` protocol."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from dataclasses import fields as dataclass_fields
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -81,11 +80,8 @@ class Sample:
     queries: tuple[Query, ...] = ()
     second: "Sample | None" = None
     """The right-hand image of a pair, with its regions."""
-
-    @property
-    def generated_captions(self) -> tuple[GeneratedCaption, ...]:
-        """Only a `RecaptionedSample` has any."""
-        return ()
+    generated_captions: tuple[GeneratedCaption, ...] = ()
+    """Only training reads them, and only with `data.generated_captions`."""
 
     @property
     def main_field(self) -> Field:
@@ -118,13 +114,6 @@ class Sample:
         )
         return replace(self, captions=tuple(self.captions[number] for number in kept), boxes=boxes)
 
-    def recaptioned(self, captions: Iterable[GeneratedCaption]) -> "Sample":
-        """With these generated captions too, each once."""
-        if not (generated := tuple(dict.fromkeys([*self.generated_captions, *captions]))):
-            return self
-        values = {field.name: getattr(self, field.name) for field in dataclass_fields(Sample)}
-        return RecaptionedSample(**values, generated_captions=generated)
-
     def with_generated_captions(self) -> "Sample":
         """They take the place of its own. The boxes go, since their spans are of the captions that it had."""
         return replace(self, captions=tuple(caption.text for caption in self.generated_captions), boxes=None)
@@ -135,13 +124,6 @@ class Sample:
                 raise UnusableSample("no captions", _ONLY_GENERATED)
             if not self.has(field):
                 raise UnusableSample(f"no {field}")
-
-
-@dataclass(frozen=True, slots=True)
-class RecaptionedSample(Sample):
-    """A sample that has generated captions. Only training reads them, and only with `data.generated_captions`."""
-
-    generated_captions: tuple[GeneratedCaption, ...] = ()
 
 
 @cache

@@ -1,6 +1,7 @@
 """Generated captions for `vlp caption --out`: a model writes one for each sample while the samples are packed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from threading import Lock
 from typing import Any
 
@@ -49,4 +50,7 @@ class Recaptioner:
             return error
 
     def _with_caption(self, sample: Sample, text: str) -> Sample:
-        return sample.recaptioned([GeneratedCaption(text, self.model_name)]) if text else sample
+        caption = GeneratedCaption(text, self.model_name)
+        if not text or caption in sample.generated_captions:
+            return sample
+        return replace(sample, generated_captions=(*sample.generated_captions, caption))

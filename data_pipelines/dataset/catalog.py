@@ -168,7 +168,8 @@ class Catalog:
             sample = merge(key, first, rows, self.classes)
         except UnusableSample as error:
             return BadSample(self.locate(0, key), error.cause, error.detail)
-        sample = sample.recaptioned(GeneratedCaption(text) for _, texts in notes for text in texts)
+        if generated := dict.fromkeys(text for _, texts in notes for text in texts):
+            sample = replace(sample, generated_captions=tuple(map(GeneratedCaption, generated)))
         return sample if second is None else replace(sample, second=Sample("", second))
 
 

@@ -63,8 +63,7 @@ def to_sample(
         raise UnusableSample("text is not UTF-8", str(error)) from error
     except WRONG_CONTENT as error:
         raise UnusableSample("unreadable annotation", first_words(error)) from error
-    generated = attributes.pop("generated_captions", ())
-    return Sample(**attributes).recaptioned(generated)
+    return Sample(**attributes)
 
 
 def to_members(sample: Sample, image_extension: str, second_extension: str = "jpg") -> dict[str, bytes]:

@@ -1,5 +1,6 @@
 import json
 import tarfile
+from dataclasses import replace
 
 import pytest
 
@@ -97,9 +98,7 @@ def test_caption_writes_marked_captions_beside_the_references_and_resumes(vlp, f
     originals = {entry.key: entry for entry in stored_entries(open_dataset(str(table))) if isinstance(entry, Sample)}
     for sample in stored_entries(open_dataset(str(out))):
         caption = GeneratedCaption(model.caption(table.parent / sample.key), "run")
-        original = originals[sample.key]
-        assert (sample.image, sample.captions) == (original.image, original.captions)
-        assert sample.generated_captions == (caption,)
+        assert sample == replace(originals[sample.key], generated_captions=(caption,))
     report = json.loads(vlp("inspect", out, "--json"))
     assert report["generated_by"] == {"run": 7}
     assert report["caption_kinds"] == {"own and generated": 6, "only generated": 1}
