@@ -57,7 +57,7 @@ def pack(
 
     If it is interrupted, the same command continues it.
     """
-    folder = _shard_folder(out, source, images)
+    folder = shard_folder(out, source, images)
     from data_pipelines.dataset.opening import open_dataset
     from data_pipelines.sources.questions.bottom_up import BottomUpFiles
     from data_pipelines.sources.record import Options
@@ -90,7 +90,7 @@ def pack(
             console.print(one_line(f"For example, {example}"))
         return dataset
 
-    _print_report(packer.pack(open_source, folder), folder)
+    print_report(packer.pack(open_source, folder), folder)
 
 
 def inspect(
@@ -162,7 +162,7 @@ def label(
     MODEL, a grounding model, finds boxes for the phrases of each caption. The result is shards to train grounding on.
     If it is interrupted, the same command continues it.
     """
-    folder = _shard_folder(out, data, images)
+    folder = shard_folder(out, data, images)
     from data_pipelines.dataset.opening import open_dataset
     from data_pipelines.sources.record import Options
     from data_pipelines.streaming.workers import available_cores
@@ -174,7 +174,7 @@ def label(
     options = Options(images=images, split=split)
     labeller = PseudoLabeller(require(load(model).predictor, Grounds), model, threshold, compose)
     packer = Packer(shard_size, None, min(8, available_cores()), labeller)
-    _print_report(packer.pack(lambda: open_dataset(data, options, scratch=scratch_folder(folder)), folder), folder)
+    print_report(packer.pack(lambda: open_dataset(data, options, scratch=scratch_folder(folder)), folder), folder)
     command = f"vlp inspect {quote(shown(str(folder)))} --sheet boxes.png"
     print(f"The boxes are model-labelled. Look at some before you train: {command}")
 
@@ -201,7 +201,7 @@ def regions(
     The result is shards with each image's region features, boxes and tags, for models such as UNITER.
     If it is interrupted, the same command continues it.
     """
-    folder = _shard_folder(out, data, images)
+    folder = shard_folder(out, data, images)
     import torch
 
     from data_pipelines.dataset.opening import open_dataset
@@ -215,10 +215,10 @@ def regions(
     options = Options(images=images, split=split)
     writer = RegionWriter(Detector(DetectorSettings(name=detector, size=size, count=count), device))
     packer = Packer(shard_size, None, min(8, available_cores()), writer)
-    _print_report(packer.pack(lambda: open_dataset(data, options, scratch=scratch_folder(folder)), folder), folder)
+    print_report(packer.pack(lambda: open_dataset(data, options, scratch=scratch_folder(folder)), folder), folder)
 
 
-def _shard_folder(out: str, data: str, images: Path | None) -> Path | str:
+def shard_folder(out: str, data: str, images: Path | None) -> Path | str:
     """A local path, or a URL as text."""
     advice = "Choose a new folder for the shards."
     out, data = out.removeprefix("file://"), data.removeprefix("file://")
@@ -237,7 +237,7 @@ def _shard_folder(out: str, data: str, images: Path | None) -> Path | str:
     return out
 
 
-def _print_report(report: "PackReport", out: Path | str) -> None:
+def print_report(report: "PackReport", out: Path | str) -> None:
     from data_pipelines.sample import count_by_cause
     from data_pipelines.tools.pack_folder import SKIPPED_NAME
 

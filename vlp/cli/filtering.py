@@ -12,7 +12,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.progress import console, one_line
 from data_pipelines.sample import Dataset, stored_runs
 from data_pipelines.storage.urls import child, shown
-from vlp.cli.data import Out, ShardSize, _print_report, _shard_folder
+from vlp.cli.data import Out, ShardSize, print_report, shard_folder
 from vlp.cli.options import Data, Images, Precision, Split
 
 if TYPE_CHECKING:
@@ -71,9 +71,9 @@ def filter(
         if not (near_duplicates or exclude):
             raise InputError("--model needs --keep-top or --min-score.")
         console.print("--model is not used without --keep-top or --min-score. Copies are found by perceptual hash.")
-    folder = _shard_folder(out, data, images)
+    folder = shard_folder(out, data, images)
     for name in exclude or ():
-        _shard_folder(out, name, None)
+        shard_folder(out, name, None)
     from data_pipelines.curation.measuring import Measurements, measure
     from data_pipelines.dataset.opening import open_dataset
     from data_pipelines.sources.record import Options
@@ -121,7 +121,7 @@ def filter(
 
     report = Packer(shard_size).pack(open_filtered, folder)
     write_dropped_page(folder, views[0], report)
-    _print_report(report, folder)
+    print_report(report, folder)
     _print_counts(views[0], compares=near_duplicates or bool(exclude))
     if report.skipped:
         print(f"{child(shown(str(folder)), PAGE_NAME)} shows what was dropped.")

@@ -13,7 +13,16 @@ from vlp.hub.privacy import public_tree
 from vlp.train.logs.reporting import say
 from vlp.train.optim.optimiser import schedule_jump
 
-_TRAINING_KEYS = ("loss.", "optim.", "data.augment.", "train.steps", "train.reduced.", "train.precision", "train.sync_")
+_TRAINING_KEYS = (
+    "loss.",
+    "optim.",
+    "data.augment.",
+    "data.generated_captions",
+    "train.steps",
+    "train.reduced.",
+    "train.precision",
+    "train.sync_",
+)
 
 
 def trained_recipe(folder: RunFolder, given: Recipe, state: TrainerState) -> Recipe:
