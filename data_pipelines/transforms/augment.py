@@ -62,9 +62,9 @@ class Augment(Settings):
         return 2 if self.flip else 1
 
     def draw_variant(self, random: Random) -> int:
-        """Which of the `variants` a call would make. It draws from `random` just as the call does."""
+        """Which of the `variants` a call would make. It draws from `random` as the call does, and only if it must."""
         if self.fixed_views and self._is_continuous:
-            return random.randrange(self.fixed_views)
+            return random.randrange(self.fixed_views) if self.fixed_views > 1 else 0
         return self.flip and random.random() < 0.5
 
     def __call__(self, data: bytes, preprocess: Preprocess, random: Random) -> Tensor:

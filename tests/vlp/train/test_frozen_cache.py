@@ -1,4 +1,7 @@
+import os
+import pickle
 import re
+import resource
 import shutil
 from collections import Counter
 from random import Random
@@ -6,10 +9,12 @@ from random import Random
 import pytest
 
 from data_pipelines.errors import InputError
+from data_pipelines.sample import Sample
 from data_pipelines.transforms.augment import Augment
 from data_pipelines.transforms.preprocess import Preprocess
 from tests.support import families, runs
-from tests.support.files import jpeg
+from tests.support.files import jpeg, write_files
+from vlp.modeling.collator import ImageTextCollator
 from vlp.train import setup
 from vlp.train.frozen_cache.frozen_part import FrozenPart
 from vlp.train.frozen_cache.rows import count_of
@@ -196,6 +201,56 @@ def test_a_store_cut_at_any_byte_gives_true_values_or_none(tmp_path):
             counts.add(sum(key in store for key in values))
             store.close()
         assert counts == {0, 1, 2, 3}
+
+
+def test_a_store_is_opened_anew_by_a_spawned_worker(tmp_path):
+    store = DiskStore(tmp_path)
+    store.update({bytes(16): b"value"})
+    assert bytes(16) in store
+    sent = pickle.dumps(store)
+    store.close()  # Such a worker inherits no open file.
+    assert pickle.loads(sent).get(bytes(16)) == b"value"
+
+
+def test_a_store_may_have_more_writers_than_the_limit_on_open_files(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(map(int, os.listdir("/dev/fd"))) + 20
+    for number, writer in enumerate([DiskStore(tmp_path / "store") for _ in range(soft)]):
+        writer.update({number.to_bytes(16): b"value"})
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, limits[1]))
+    try:
+        store = DiskStore(tmp_path / "store")
+        assert len(store) == soft
+        store.close()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize(("ratio", "outputs"), [(0.02, 32), (0.98, 32), (1, 24)])
+def test_the_stated_size_counts_every_kind_of_caption_that_can_be_drawn(tmp_path, capsys, ratio, outputs):
+    rows = [f"{n}.jpg,own {n},a {n},b {n},c {n}" for n in range(8)]
+    files = {"a.csv": "\n".join(["image,text,a,b,c", *rows]), **{f"{n}.jpg": jpeg(n) for n in range(8)}}
+    table = write_files(tmp_path / "photos", files) / "a.csv"
+    data = f"data.train=[{{path: {table}, generated_caption_columns: [a, b, c]}}]", f"data.generated_captions={ratio}"
+    runs.train(tmp_path / "run", *data, "train={steps: 2, batch_size: 4}", "optim.freeze=[text]", CACHED)
+    assert f"about {outputs} outputs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "augment", [Augment(crop_area=1), Augment(crop_area=1, flip=True), Augment(fixed_views=1), Augment(fixed_views=3)]
+)
+def test_the_caption_drawn_does_not_depend_on_what_is_cached(augment):
+    sample = Sample("photo", jpeg(1), captions=tuple("abcdefgh"))
+
+    def examples(cached_images):
+        collator = ImageTextCollator(Preprocess(size=16), augment, list, cached_images=cached_images)
+        return [collator.prepare(sample, Random(n)) for n in range(20)]
+
+    plain, missing = examples(None), examples(set())
+    stored = examples({example.image_key for example in missing})
+    for uncached, decoded, skipped in zip(plain, missing, stored, strict=True):
+        assert uncached.caption == decoded.caption == skipped.caption
+        assert uncached.image.equal(decoded.image) and skipped.image is None
 
 
 def test_an_image_has_only_its_fixed_views():

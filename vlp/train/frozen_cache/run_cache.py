@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
@@ -13,8 +14,10 @@ from accelerate import Accelerator
 from rich.filesize import decimal
 from torch import Tensor, nn
 
+from data_pipelines.dataset.opening import spot_checks
 from data_pipelines.errors import InputError, explained
 from data_pipelines.files import cache_folder
+from data_pipelines.sample import Dataset, Sample
 from data_pipelines.streaming.batch import Tokens
 from data_pipelines.streaming.loader import Loader
 from vlp import ranks
@@ -161,6 +164,9 @@ class FrozenCache:
         return variants
 
     def _captions_per_sample(self) -> float:
+        if 0 < self._recipe.data.generated_captions < 1:  # The stream shows only the kind that it drew.
+            datasets = self._loader.stream.datasets
+            return fmean(map(_captions_of_both_kinds, datasets), [sum(dataset.counts) for dataset in datasets])
         start = self._loader.slots[0].start
         slots = range(start, min(start + _SAMPLES_FOR_CAPTIONS, self._loader.slots[-1].stop))
         counts, _ = self._loader.stream.read(self._loader.first_step, slots, lambda sample, _: len(sample.captions))
@@ -180,8 +186,8 @@ class FrozenCache:
         free = min(ranks.collect(shutil.disk_usage(folder).free))
         if (needed := max(ranks.collect(needed))) > free:
             raise InputError(
-                f"The cache of frozen outputs needs {decimal(round(needed))} more, and {folder} has {decimal(free)} free. Set "
-                "VLP_CACHE to a larger disk, or set train.cache_frozen=false."
+                f"The cache of frozen outputs needs {decimal(round(needed))} more, and {folder} has "
+                f"{decimal(free)} free. Set VLP_CACHE to a larger disk, or set train.cache_frozen=false."
             )
 
 
@@ -203,6 +209,12 @@ class _Bounded:
         else:
             if self._room <= 0:
                 self._warn("The cache of frozen outputs takes no more: an encoder's inputs seldom repeat.")
+
+
+def _captions_of_both_kinds(dataset: Dataset) -> float:
+    """The mean for a sample."""
+    samples = (entry for _, entry in spot_checks(dataset) if isinstance(entry, Sample))
+    return fmean([len({*sample.captions, *(c.text for c in sample.generated_captions)}) for sample in samples] or [1])
 
 
 def _outermost_towers(module: nn.Module, name: str = "") -> Iterator[tuple[str, Tower]]:

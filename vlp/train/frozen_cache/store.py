@@ -5,6 +5,7 @@ leaves at most a value with no entry, or part of an entry, and both are ignored.
 """
 
 import os
+import resource
 import struct
 import uuid
 import zlib
@@ -38,6 +39,10 @@ class DiskStore:
         """By writer: the descriptor of its values, and the bytes of its index that have been read."""
         self._own = folder / uuid.uuid4().hex
         self._read_new_entries()
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        """A loader process that is spawned, not forked, lacks this one's open files."""
+        return DiskStore, (self.folder,)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -78,7 +83,7 @@ class DiskStore:
         for index in self.folder.glob(f"*{_INDEX}"):
             with suppress(FileNotFoundError):  # The cache may be deleted at any time.
                 if index.name not in self._files:
-                    self._files[index.name] = os.open(index.with_suffix(_VALUES), os.O_RDONLY), 0
+                    self._files[index.name] = _kept_open(index.with_suffix(_VALUES)), 0
                 descriptor, start = self._files[index.name]
                 if (length := (index.stat().st_size - start) // _ENTRY.size * _ENTRY.size) > 0:
                     with index.open("rb") as file:
@@ -86,3 +91,14 @@ class DiskStore:
                         for key, offset, size, checksum in _ENTRY.iter_unpack(file.read(length)):
                             self._places[key] = descriptor, offset, size, checksum
                     self._files[index.name] = descriptor, start + length
+
+
+def _kept_open(path: Path) -> int:
+    """Every rank of every launch can leave a file, so their number can pass the usual limit on open files."""
+    descriptor = os.open(path, os.O_RDONLY)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 2 * descriptor:
+        with suppress(ValueError, OSError):
+            raised = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+    return descriptor
