@@ -35,6 +35,13 @@ LIT = [
 ]
 SAMPLES, TUNING_SAMPLES = 800, 300
 SWAPPED, COPIED = 0.3, 0.1
+# A small process in between, since a child's peak memory starts from its parent's.
+TIMER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(f"{usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
+"""
 
 
 def photos(root, *splits):
@@ -75,11 +82,10 @@ def plant(folder, pool, count):
 def command(*words, cache=None):
     """Runs vlp. Returns its CPU seconds, workers included, and the peak resident GB of its largest process."""
     environment = os.environ | ({"VLP_CACHE": str(cache)} if cache else {})
-    process = subprocess.Popen([sys.executable, "-m", "vlp", *map(str, words)], env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"vlp {words[0]} failed.")
-    return f"{usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
+    timed = [sys.executable, "-c", TIMER, sys.executable, "-m", "vlp", *map(str, words)]
+    *printed, cost = subprocess.check_output(timed, env=environment, text=True).splitlines()
+    print("\n".join(printed))
+    return cost
 
 
 def filtered(data, out, *flags, cache=None):
@@ -159,7 +165,7 @@ def train(root, work):
         steps = "train.steps=200", "train.batch_size=128"
         command("train", "lit", *LIT, *steps, f"data.train={work / data}", f"out={run}")
         result = vlp.evaluate(vlp.load(run, precision="bf16"), "retrieval", str(test))
-        print(data, result.to_json())
+        print(data, result.metrics)
         recalls[data] = result.metrics["text_to_image_r1"]
     if recalls["clean"] <= recalls["dirty"]:
         sys.exit("Missed the target: training on the filtered samples is no better.")
