@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from data_pipelines.dataset.held_out import TrainingPart
+from data_pipelines.dataset.held_out import TrainingPart, find_copies
 from data_pipelines.dataset.opening import open_dataset
 from data_pipelines.errors import InputError, explained
 from data_pipelines.sample import Dataset
@@ -59,4 +59,4 @@ def _trained_on(recipe: Recipe) -> Iterator[Dataset]:
             generated_caption_columns=source.generated_caption_columns or (),
         )
         dataset = open_dataset(source.path, options)
-        yield TrainingPart(dataset, data.held_out) if data.held_out else dataset
+        yield TrainingPart(dataset, data.held_out, find_copies(dataset)) if data.held_out else dataset

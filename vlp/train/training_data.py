@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from data_pipelines import storage
-from data_pipelines.dataset.held_out import TrainingPart
+from data_pipelines.dataset.held_out import TrainingPart, find_copies
 from data_pipelines.dataset.opening import open_dataset
 from data_pipelines.dataset.python_data import IterableSamples
 from data_pipelines.errors import InputError, explained
@@ -127,7 +127,7 @@ def _open_source(recipe: Recipe, source: WeightedSource, training: ForTraining, 
         if isinstance(dataset, IterableSamples):
             raise InputError("An iterable has no fixed part to hold out. Set data.held_out=0, and add an `eval`.")
         _require_index(dataset, "data.held_out", "set data.held_out=0 and add an `eval`")
-        return TrainingPart(dataset, recipe.data.held_out)
+        return _training_part(dataset, recipe.data.held_out, source, started)
 
     if not started:
         return opened(options, training)
@@ -149,6 +149,22 @@ def _open_source(recipe: Recipe, source: WeightedSource, training: ForTraining, 
     if (files := first and files_of(first)) and files.unindexed_remote > MANY_SHARDS:
         say("If these shards are the run's own, moved here from a disk, `vlp index` lets it recognise them.")
     return first or opened(options, training)
+
+
+def _training_part(dataset: Dataset, fraction: float, source: WeightedSource, started: dict[str, Any]) -> TrainingPart:
+    """Keeps the copies of an image on one side of the split, unless the run began with a split that ignored them."""
+    part = TrainingPart(dataset, fraction)
+    if source_identity(part, source) in started.get("data.train", []):
+        return part
+    part = TrainingPart(dataset, fraction, ranks.on_first(lambda: find_copies(dataset, resuming=bool(started))))
+    if part.held_out.has_too_few_images:
+        say(
+            f"Warning: {dataset.name} is mostly copies of a few images, so the held-out images are also trained on. "
+            "For a fair score, set data.held_out=0 and add an `eval`."
+        )
+    elif part.held_out.regrouped:
+        say(f"{dataset.name} has copies of some images. Each is held out with all of its copies, or not at all.")
+    return part
 
 
 def _earlier_readings(

@@ -12,14 +12,14 @@ from data_pipelines.dataset.opening import open_dataset
 from data_pipelines.errors import InputError
 from data_pipelines.sample import stored_entries
 from tests.support import foreign, runs
-from tests.support.files import jpeg, pairs, write_files, write_tar
+from tests.support.files import encoded, jpeg, pairs, photo, write_files, write_tar
 from vlp.config.schema import OptimSettings, TuneSettings
 from vlp.evaluation.evaluation import Evaluation
 from vlp.evaluation.intervals import Estimate
 from vlp.evaluation.result import Result
 from vlp.hub.loading import load_module
 from vlp.hub.resizing import resized
-from vlp.train import setup
+from vlp.train import setup, training_data
 from vlp.train.optim import lora
 from vlp.train.optim.optimiser import build_optimiser
 from vlp.train.sizing import sized
@@ -80,6 +80,22 @@ def test_each_sample_is_either_held_out_or_trained_on(shards, share, length):
         [one.key for one in stored_entries(rest.held_out)],
     )
     assert len(held) == round(24 * share) and sorted(trained + held) == [one.key for one in stored_entries(shards)]
+
+
+def test_a_new_run_holds_out_copies_together_and_a_started_one_keeps_its_split(tiny_run, tmp_path, monkeypatch, capsys):
+    files = {f"{n}.jpg": encoded(photo(n % 20).reduce(1 + n // 20)) for n in range(40)}
+    data = write_files(tmp_path / "in", files | {f"{n}.txt": f"photo {n % 20}" for n in range(40)})
+    with monkeypatch.context() as patch:  # As released.
+        patch.setattr(training_data, "find_copies", lambda *_, **__: None)
+        finetune(tmp_path / "old", tiny_run, "train.steps=1", data=data)
+    finetune(tmp_path / "new", tiny_run, "train.steps=1", data=data)
+    for name, leaks in (("old", True), ("new", False)):
+        recipe = runs.tiny("init=x", f"data.train={data}", f"out={tmp_path / name}", recipe="finetune")
+        (part,) = training_data.open_sources(recipe)
+        trained, held = ({one.captions for one in stored_entries(side)} for side in (part, part.held_out))
+        assert bool(trained & held) == leaks
+        finetune(tmp_path / name, tiny_run, "train.steps=2", data=data)
+        assert "Resuming from step 1" in capsys.readouterr().err
 
 
 def scripted(monkeypatch, **scores):
