@@ -1,7 +1,6 @@
 """Text embeddings and zero-shot classification, for any module that encodes images and texts into one space."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ from torch.nn.functional import normalize
 from data_pipelines.images.input_batches import chunks
 from data_pipelines.sample import fill_template
 from data_pipelines.streaming.batch import Tokens
-from vlp.modeling.abilities import EmbedsTexts
 from vlp.modeling.predictions import Prediction, best_first, finite
 from vlp.modeling.predictor import ImageEmbedder
 from vlp.modeling.prompts import checked_labels, checked_texts
@@ -86,9 +84,3 @@ class ContrastivePredictor(ImageEmbedder):
         tokens = Tokens.pack(self.module.tokenizer(checked_texts(texts))).to(self.device)
         with self.autocast():
             return self.module.encode_text(tokens).cpu()
-
-
-def clip_scores(embedder: EmbedsTexts, pixels: Tensor, captions: Sequence[Sequence[str]]) -> list[float]:
-    """The cosine of each caption in turn with its own image."""
-    images = embedder.embed_pixels(pixels).repeat_interleave(torch.tensor(list(map(len, captions))), dim=0)
-    return (images * embedder.embed_texts(chain.from_iterable(captions))).sum(1).tolist()
