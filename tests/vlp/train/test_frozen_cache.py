@@ -97,6 +97,25 @@ def test_a_cached_run_has_the_losses_of_a_plain_one_and_a_second_computes_nothin
     assert losses(families.train(tmp_path / "second", case, *keys, CACHED)) == losses(first) and not computed
 
 
+@pytest.mark.parametrize(
+    ("tower", "frozen"),
+    [
+        # timm's checkpointing calls this one's blocks, and never the stages that hold them.
+        ("{kind: timm, name: test_efficientnet}", "optim.trained_layers=1"),
+        # It runs each of this one's stages again as a whole, frozen blocks and all.
+        (
+            "{kind: timm, name: starnet_s050}",
+            "optim.freeze=['image.*.stem','image.*.stages.[01]','image.*.stages.2.[012]']",
+        ),
+    ],
+)
+def test_layers_that_activation_checkpointing_would_not_skip_are_not_cached(tmp_path, capsys, tower, frozen):
+    keys = *EPOCHS, STILL, f"model.image={tower}", frozen, "train.activation_checkpointing=true"
+    plain, cached = (runs.train(tmp_path / str(n), *keys, *[CACHED][:n]) for n in (0, 1))
+    assert losses(cached) == pytest.approx(losses(plain), rel=1e-5, abs=1e-5)
+    assert "Set train.activation_checkpointing=false" in capsys.readouterr().err
+
+
 def test_each_image_is_decoded_and_encoded_once_in_the_stated_space(tmp_path, capsys, computed, cache, monkeypatch):
     decoded, call = [], Augment.__call__
     monkeypatch.setattr(Augment, "__call__", lambda *arguments: decoded.append(arguments[1]) or call(*arguments))
@@ -127,6 +146,13 @@ def test_outputs_are_reused_only_for_the_same_weights_and_preprocessing(tmp_path
     runs.train(tmp_path / "first", *keys)
     runs.train(tmp_path / "second", *keys, change)
     assert computed["Tensor"] == (0 if is_reused else 16)
+
+
+def test_one_backbone_under_two_heads_that_read_it_differently_has_two_caches(tmp_path):
+    keys = STILL, "optim.freeze=[image]"
+    families.train(tmp_path / "mdetr", "mdetr", *keys, CACHED)
+    plain, cached = (families.train(tmp_path / f"owl{n}", "owl", *keys, *[CACHED][:n]) for n in (0, 1))
+    assert losses(cached) == pytest.approx(losses(plain), rel=1e-5)
 
 
 def test_a_resume_is_exact_with_workers_and_evaluations_and_survives_a_damaged_cache(tmp_path, cache, computed):

@@ -1,7 +1,11 @@
 """Tries the cache on one tower before step 1: it is used only where it gives what the tower itself does."""
 
+import copy
+from contextlib import suppress
+
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import CheckpointError
 
 from data_pipelines.streaming.batch import Tokens
 from vlp.encoders.attention import Grid
@@ -49,6 +53,27 @@ def checked_cache(tower: Tower, part: FrozenPart, inputs: Tensor | Tokens) -> Ca
     if not agrees:
         raise NotCacheable("its output depends on more than what its last frozen layer makes of each sample")
     return cached
+
+
+def check_checkpointing(tower: Tower, cached: CachedTower, inputs: Tensor | Tokens) -> None:
+    """Raises `NotCacheable` unless a pass with activation checkpointing calls the last frozen layer exactly once.
+
+    timm may call that layer's parts instead, or run it again in the backward pass. Either would be on a wrong input.
+    """
+    if not cached.part.layers:
+        return
+    trial, calls = copy.deepcopy(tower), list[None]()
+    trial.recompute_activations()
+    trial.get_submodule(cached.part.layers[-1]).register_forward_pre_hook(lambda *_: calls.append(None))
+    with torch.enable_grad(), cached.serving(trial), suppress(CheckpointError):  # A second call may end in that.
+        with cached.part.autocast():
+            total = _values(trial(inputs), inputs).sum()
+        if total.requires_grad:
+            total.backward()
+    if len(calls) != 1:
+        raise NotCacheable(
+            "its activation checkpointing cannot skip the frozen layers. Set train.activation_checkpointing=false"
+        )
 
 
 def _only(inputs: Tensor | Tokens, indices: Tensor, device: torch.device) -> Tensor | Tokens:

@@ -28,7 +28,7 @@ from vlp.modeling.collator import ImageTextCollator
 from vlp.modeling.module import TrainingModule
 from vlp.train import launch
 from vlp.train.frozen_cache.cached_tower import CachedTower
-from vlp.train.frozen_cache.checks import NotCacheable, checked_cache
+from vlp.train.frozen_cache.checks import NotCacheable, check_checkpointing, checked_cache
 from vlp.train.frozen_cache.frozen_part import FrozenPart, frozen_lower_layers
 from vlp.train.frozen_cache.store import DiskStore, Store
 from vlp.train.gradient_cache import RunningStatistics
@@ -151,6 +151,8 @@ class FrozenCache:
         layers = [] if is_frozen(tower) else frozen_lower_layers(tower)
         is_sharded = bool(self._stage) and not name.startswith("teacher")
         cached = checked_cache(tower, FrozenPart(tower, layers, self._precision, not is_sharded), inputs)
+        if self._recipe.train.activation_checkpointing:
+            check_checkpointing(tower, cached, inputs)
         assert isinstance(cached.store, dict)
         row_bytes = sum(map(len, cached.store.values())) / len(cached.store)
         return _Entry(name, tower, cached, DiskStore(_folder_of(cached, settings)), rows, row_bytes)
@@ -230,10 +232,19 @@ def _folder_of(cached: CachedTower, settings: Any) -> Path:
     part = cached.part
     section = getattr(settings, "text" if cached.image_shape is None else "image", settings)
     architecture = section and section.model_dump_json(exclude={"projection"})
-    facts = _VERSION, type(part.tower).__name__, architecture, getattr(part.tower, "strides", None), part.layers
+    facts = _VERSION, type(part.tower).__name__, architecture, _options_of(part.tower), part.layers
     digest = hashlib.sha256(repr((*facts, cached.row_format, part.precision, part.device.type)).encode())
     frozen = [(name, weight) for name, weight in part.tower.named_parameters() if not weight.requires_grad]
     for name, tensor in (*frozen, *part.constant_buffers()):
         digest.update(name.encode())
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return cache_folder("frozen") / digest.hexdigest()[:16]
+
+
+def _options_of(tower: Tower) -> list[tuple[str, object]]:
+    """Its plain attributes. They hold what a model asks of it beyond its settings, such as strides or OWL's product."""
+
+    def is_plain(value: object) -> bool:
+        return all(map(is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, int | float | str)
+
+    return [(name, value) for name, value in sorted(vars(tower).items()) if name != "training" and is_plain(value)]
