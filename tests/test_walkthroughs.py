@@ -97,7 +97,7 @@ def followed(home, hub):
 
 
 def shape(line):
-    """The line without what depends on the data or the CPU: numbers, their plurals and units, spacing and the precision."""
+    """The line without what depends on the data or the CPU: numbers, plurals, units, spacing and the precision."""
     line = line.replace("in bf16", "in fp32").replace(" MB", " kB")
     line = re.sub(r"-?(?<![a-z\d])\d+([.,]\d+)*(e[-+]\d+)?", "#", " ".join(line.split()))
     return re.sub(r"(# \w+)s\b", r"\1", line)
