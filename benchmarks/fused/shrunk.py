@@ -4,7 +4,8 @@ from vlp.config.recipe import load_recipe
 from vlp.config.recipe_files import shipped_recipes
 from vlp.families.fusion.settings import FusionSettings
 
-RECIPES = [name for name in shipped_recipes() if isinstance(load_recipe(name).model, FusionSettings)]
+_OFFLINE = [name for name in shipped_recipes() if name != "lit"]  # Loading that one reads the Hub.
+RECIPES = [name for name in _OFFLINE if isinstance(load_recipe(name).model, FusionSettings)]
 
 
 def overrides(name, width, heads, layers, samples=""):

@@ -8,7 +8,7 @@ from vlp.cli import main
     ("command", "description"),
     [
         ("inspect DATA", "Inspecting"),
-        ("filter DATA OUT --unique", "Filtering"),
+        ("filter DATA OUT --unique", "Hashing"),
         ("eval MODEL classification DATA", "Embedding images"),
     ],
 )

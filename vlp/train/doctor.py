@@ -48,7 +48,7 @@ def diagnose(accelerator: Accelerator) -> Diagnosis:
             f"train.batch_size={_SAMPLES_FOR_EACH_RANK * ranks.count() - 1}",
             f"train.micro_batch_size={_SAMPLES_FOR_EACH_RANK // 2}",
             "train.compile=false",
-            "optim.clip_norm=0",
+            "optim={name: adamw, clip_norm: 0}",  # The gradient is read from Adam's first moment.
         ],
     )
     error = max(ranks.collect(gradient_error(recipe, accelerator)))

@@ -125,9 +125,9 @@ class DualEncoder(GlobalBatchLossModule):
     def forward(self, batch: ImageTextBatch) -> Outputs:
         outputs = self.encode_batch(batch)
         # A copy for each sample, so that these gradients split over micro-batches and ranks as the embeddings' do.
-        outputs["scale"] = self.scale().repeat(len(batch.keys), 1)
+        outputs["scale"] = self.scale().repeat(len(batch.identities), 1)
         if self.bias is not None:
-            outputs["bias"] = self.bias().repeat(len(batch.keys), 1)
+            outputs["bias"] = self.bias().repeat(len(batch.identities), 1)
         for teacher in self._teachers:
             assert isinstance(batch, ContrastiveBatch)
             teacher_outputs = run_once(teacher, partial(teacher, batch.for_teacher))
