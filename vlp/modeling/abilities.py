@@ -151,6 +151,10 @@ class Grounds(Ability, Protocol):
     @property
     def threshold(self) -> float: ...
 
+    @property
+    def classes(self) -> list[str]:
+        """The class names that it was trained on, in the data's order. Empty if it knows none."""
+
     def split(self, phrases: Sequence[str]) -> list[Prompt]:
         """Packs the phrases, in order and untruncated, into as few prompts as possible."""
 

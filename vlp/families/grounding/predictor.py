@@ -27,6 +27,10 @@ class GroundingPredictor(Predictor):
     def threshold(self) -> float:
         return self.module.settings.threshold
 
+    @property
+    def classes(self) -> list[str]:
+        return self.module.settings.classes
+
     def split(self, phrases: Sequence[str]) -> list[Prompt]:
         """Into as few texts as the model can take, with every phrase whole and in its order."""
         prompts = []

@@ -31,6 +31,8 @@ class GroundingSettings(ModelSettings):
     """The most captions or phrases in one text, in training and in use."""
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The least score of a box that `ground` gives, unless it is told otherwise."""
+    classes: list[str] = []
+    """The class names that it was trained on, which `ground` looks for unless it is given phrases."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
