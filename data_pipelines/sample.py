@@ -36,6 +36,12 @@ class Box(NamedTuple):
     """In detection data, its class stands in the place of words."""
     crowd: bool = False
     """Covers many objects. Training leaves it out, and a detection on it is neither right nor wrong."""
+    area: float | None = None
+    """COCO's `area`, which decides if the object is small, medium or large. Resizing the image does not change it."""
+    frequency: str | None = None
+    """LVIS's group for its class: `r` (rare), `c` (common) or `f` (frequent)."""
+    score: float | None = None
+    """The confidence of the model that drew it."""
 
 
 class Query(NamedTuple):
@@ -72,7 +78,7 @@ class Sample:
     absent: tuple[str, ...] = ()
     """Phrases that are known to name nothing in the image."""
     classes: Sequence[str] = ()
-    """Of detection data, which has `boxes` and `labels`: every class that was looked for."""
+    """Of detection data, which has `boxes` and `labels`: the names of all the data set's classes."""
     boxes_by_model: str | None = None
     """The model that drew the boxes, if one did."""
     regions: bytes | None = None
@@ -82,6 +88,10 @@ class Sample:
     """The right-hand image of a pair, with its regions."""
     generated_captions: tuple[GeneratedCaption, ...] = ()
     """Only training reads them, and only with `data.generated_captions`."""
+    negative_labels: tuple[int, ...] | None = None
+    """Of federated data such as LVIS: the only classes known to be absent. None where every class was looked for."""
+    not_exhaustive_labels: tuple[int, ...] = ()
+    """Of federated data: the classes of which the image may hold more objects than have a box."""
 
     @property
     def main_field(self) -> Field:
@@ -97,6 +107,13 @@ class Sample:
         if self.generated_captions:
             return "own and generated" if self.captions else "only generated"
         return "only own" if self.captions else "none"
+
+    @property
+    def absent_labels(self) -> list[int]:
+        """The classes that are known not to be in the image. A class that has only a crowd box is not one of them."""
+        present = {self.classes[box.label] for box in self.boxes or () if box.label is not None}
+        checked = range(len(self.classes)) if self.negative_labels is None else self.negative_labels
+        return [label for label in checked if self.classes[label] not in present]
 
     def has(self, field: Field) -> bool:
         return _field_type(field).is_in(self)

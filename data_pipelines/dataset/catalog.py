@@ -118,7 +118,7 @@ class Catalog:
         self.has_generated_captions |= bool(generated)
         text = json.dumps([notes, generated])
         marks = key, notes.captions, record.label, record.labels, _content_mark(record.image)
-        more = [notes._replace(second=None), record.second and _content_mark(record.second)]
+        more = [notes.for_fingerprint(), record.second and _content_mark(record.second)]
         self.fingerprint = stable_hash(
             self.fingerprint, *marks, *more * (record.boxes is not None or bool(record.queries)), *generated
         )

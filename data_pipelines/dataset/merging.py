@@ -1,6 +1,6 @@
 """Merges the annotation rows of one image into one sample."""
 
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,6 +26,9 @@ class Notes(NamedTuple):
     queries: Sequence[Query]
     second: str | None
     """A path."""
+    boxes_by_model: str | None
+    negative_labels: Sequence[int] | None
+    not_exhaustive_labels: Sequence[int]
 
     @staticmethod
     def of(record: Record) -> "Notes":
@@ -49,15 +52,27 @@ class Notes(NamedTuple):
             record.joins_captions,
             record.queries,
             str(record.second.absolute()) if record.second else None,
+            record.boxes_by_model,
+            record.negative_labels,
+            record.not_exhaustive_labels,
         )
+
+    def for_fingerprint(self) -> str:
+        """The text that stored runs have hashed, which they need to resume. It has no `area`, which came later."""
+        hashed = self._replace(boxes=self.boxes and [_HashedBox(*box[:4]) for box in self.boxes], second=None)
+        return repr(_HashedNotes(*hashed[:10])) + (repr(hashed[10:]) if hashed[10:] != (None, None, ()) else "")
 
     @staticmethod
     def from_json(values: list[Any]) -> "Notes":
-        captions, label, labels, boxes, absent, size, in_fractions, joins, queries, second = values
+        captions, label, labels, boxes, absent, size, in_fractions, joins, queries, *others = values
         if boxes is not None:
             boxes = [Box(tuple(xyxy), tuple(Span(*span) for span in spans), *kind) for xyxy, spans, *kind in boxes]
         queries = [Query(text, tuple(answers), group) for text, answers, group in queries]
-        return Notes(captions, label, labels, boxes, absent, size, in_fractions, joins, queries, second)
+        return Notes(captions, label, labels, boxes, absent, size, in_fractions, joins, queries, *others)
+
+
+_HashedBox: Any = namedtuple("Box", Box._fields[:4])  # type: ignore[misc,name-match]
+_HashedNotes: Any = namedtuple("Notes", Notes._fields[:10])  # type: ignore[misc,name-match]
 
 
 def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str]) -> Sample:
@@ -82,7 +97,14 @@ def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str])
         return Sample(key, image, texts, label, labels=labels, queries=tuple(q for row in rows for q in row.queries))
     boxes = tuple(box._replace(spans=tuple(sorted(box_spans))) for box, box_spans in spans.items())
     sample = Sample(key, image, texts, label, boxes, labels, classes=() if labels is None else classes)
-    return replace(sample, absent=_absent(sample, rows))
+    negatives = [row.negative_labels for row in rows if row.negative_labels is not None]
+    return replace(
+        sample,
+        absent=_absent(sample, rows),
+        boxes_by_model=next((row.boxes_by_model for row in rows if row.boxes_by_model), None),
+        negative_labels=tuple(sorted(set[int]().union(*negatives))) if negatives else None,
+        not_exhaustive_labels=tuple(sorted({label for row in rows for label in row.not_exhaustive_labels})),
+    )
 
 
 def _tidy(text: str) -> str:

@@ -31,6 +31,10 @@ class BoxesField(FieldType):
             attributes["absent"] = as_texts(metadata["absent_phrases"])
         if "model_labelled" in metadata:
             attributes["boxes_by_model"] = next(iter(as_texts(metadata["model_labelled"])), None)
+        if "negative_class_numbers" in metadata:
+            attributes["negative_labels"] = tuple(map(as_int32, metadata["negative_class_numbers"]))
+        if "not_exhaustive_class_numbers" in metadata:
+            attributes["not_exhaustive_labels"] = tuple(map(as_int32, metadata["not_exhaustive_class_numbers"]))
 
     def write(self, sample: Sample, members: SampleMembers) -> None:
         if sample.boxes is not None:
@@ -39,6 +43,10 @@ class BoxesField(FieldType):
             members.metadata["absent_phrases"] = sample.absent
         if sample.boxes_by_model:
             members.metadata["model_labelled"] = sample.boxes_by_model
+        if sample.negative_labels is not None:
+            members.metadata["negative_class_numbers"] = sample.negative_labels
+        if sample.not_exhaustive_labels:
+            members.metadata["not_exhaustive_class_numbers"] = sample.not_exhaustive_labels
 
     def check(self, sample: Sample, width: int, height: int) -> None:
         check_boxes(sample, width, height)
@@ -66,6 +74,9 @@ def moved(xyxy: Sequence[float], transform: GeometricTransform) -> tuple[float, 
 
 def check_boxes(sample: Sample, width: int, height: int) -> None:
     """The size is that of the upright image. A box may reach past its edge, and is then cut where it is used."""
+    for label in (*(sample.negative_labels or ()), *sample.not_exhaustive_labels):
+        if not 0 <= label < len(sample.classes):
+            raise UnusableSample("bad label", f"class {label} has no name")
     for box in sample.boxes or ():
         left, top, right, bottom = clipped(box.xyxy, width, height) if len(box.xyxy) == 4 else (0, 0, 0, 0)
         if not (left < right and top < bottom):
@@ -101,14 +112,17 @@ def _to_json(box: Box) -> dict[str, Any]:
         entry["class_number"] = box.label
     if box.crowd:
         entry["crowd"] = True
-    return entry
+    optional = {"area": box.area, "frequency": box.frequency, "score": box.score}
+    return entry | {key: value for key, value in optional.items() if value is not None}
 
 
 def _from_json(entry: dict[str, Any]) -> Box:
     xyxy = tuple(map(_finite, entry["box"]))
     spans = tuple(Span(*map(as_int32, span)) for span in entry["spans"])
     label = as_int32(entry["class_number"]) if "class_number" in entry else None
-    return Box(xyxy, spans, label, bool(entry.get("crowd")))
+    area, score = (_finite(entry[key]) if key in entry else None for key in ("area", "score"))
+    frequency = next(iter(as_texts(entry.get("frequency"))), None)
+    return Box(xyxy, spans, label, bool(entry.get("crowd")), area, frequency, score)
 
 
 def _finite(value: Any) -> float:

@@ -32,6 +32,9 @@ class Record:
     warning: str = ""
     """A sentence on how something ambiguous was read. It is printed once, with the number of such records."""
     generated_captions: tuple[str, ...] = ()
+    boxes_by_model: str | None = None
+    negative_labels: tuple[int, ...] | None = None
+    not_exhaustive_labels: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -47,9 +47,10 @@ class AnnotatedImage:
         except MALFORMED as error:
             self._problems.append(BadSample(f"{self._where}, {place}", "unreadable box", malformed(error)))
 
-    def add_of_class(self, numbers: Any, label: int, crowd: bool = False) -> None:
+    def add_of_class(self, numbers: Any, label: int, crowd: bool = False, **attributes: Any) -> None:
+        """`attributes` are those of `Box`."""
         self._classes.add(label)
-        self._boxes.append(Box(self._checked_xyxy(numbers), label=label, crowd=crowd))
+        self._boxes.append(Box(self._checked_xyxy(numbers), label=label, crowd=crowd, **attributes))
 
     def add_with_spans(self, numbers: Any, spans: Iterable[Sequence[int]], crowd: bool = False) -> None:
         """Each span is (caption, start, end)."""

@@ -1,5 +1,6 @@
 """COCO's detection files: each annotation has a `category_id`, and a `bbox` of [x, y, width, height]."""
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -46,11 +47,18 @@ def read(path: Path, content: Any, options: Options) -> Source:
             image = AnnotatedImage(f"{path}: {name}", record, "corner and size")
             for place, entry in index.annotations(image_id):
                 with image.reading(place):
-                    image.add_of_class(entry["bbox"], classes.number(entry["category_id"]), is_crowd(entry))
+                    label = classes.number(entry["category_id"])
+                    image.add_of_class(entry["bbox"], label, is_crowd(entry), area=_area(entry))
             yield from image.entries()
         yield from index.unlisted()
 
     return Source(records(), classes.names)
+
+
+def _area(annotation: dict[str, Any]) -> float | None:
+    """Some converters write 0 or nothing."""
+    area = annotation.get("area")
+    return float(area) if isinstance(area, int | float) and 0 < area < math.inf else None
 
 
 def _categories(content: Any) -> list[Any]:
