@@ -26,7 +26,7 @@ from data_pipelines.transforms.preprocess import Preprocess, resized
 
 _MAX_STRETCH = 4 / 3
 _MIN_LOCAL_AREA = 0.05
-_ASPECT_PRESERVING = ("patches", "fit", "pad")  # These do not stretch a crop to a square.
+_ASPECT_PRESERVING = ("patches", "fit", "pad", "keep_ratio")  # These do not stretch a crop to a square.
 UnitInterval = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -35,6 +35,8 @@ class Augment(Settings):
 
     crop_area: Annotated[float, Field(gt=0, le=1)] = 0.9
     """The least fraction of the largest possible crop that a random crop keeps. 1 turns cropping off."""
+    min_scale: Annotated[float, Field(ge=0.1, le=1)] = 1.0
+    """Multi-scale training, for boxes: each image takes a random size, from this fraction of the model's up to it."""
     flip: bool = False
     """Mirror half of the images. Off by default: it falsifies "left" and any lettering."""
     rand_augment: Annotated[int, Field(ge=0, le=30)] = 0
@@ -111,16 +113,23 @@ class Augment(Settings):
         """The sample's opened image as (size, size, 3) uint8, and its other fields under the same crop and flip.
 
         The crop grows so that it cuts no box. RandAugment's and a policy's warps move the image alone.
+        Under `resize: keep_ratio` the image is (H, W, 3), with no padding.
         """
         random = self._of_view(random, image.size)
         left, top, width, height = self._crop(*upright_size(image), preprocess, random)
         boxes = [box.xyxy for box in sample.boxes or ()]
         lefts, tops, rights, bottoms = zip((left, top, left + width, top + height), *boxes, strict=True)
         crop = min(lefts), min(tops), max(rights) - min(lefts), max(bottoms) - min(tops)
-        image, transform = self._decode_and_draw_flip(image, crop, preprocess, random)
+        scaled = preprocess.scaled(random.uniform(self.min_scale, 1)) if self.min_scale < 1 else preprocess
+        image, transform = self._decode_and_draw_flip(image, crop, scaled, random)
+        pixels = self._model_input(image, transform, scaled, random)
+        if preprocess.resize != "keep_ratio" and (margin := preprocess.size - scaled.size):
+            pixels = torch.nn.functional.pad(pixels, (0, 0, 0, margin, 0, margin), value=preprocess.pad_value)
+            across, down = (side * preprocess.size / scaled.size for side in transform.extent)
+            transform = transform._replace(extent=(across, down))
         for field_type in FIELD_TYPES.values():
             sample = field_type.transform(sample, transform)
-        return self._model_input(image, transform, preprocess, random), sample
+        return pixels, sample
 
     def with_boxes(
         self, image: Image.Image, boxes: Sequence[Sequence[float]], preprocess: Preprocess, random: Random
@@ -132,7 +141,7 @@ class Augment(Settings):
 
     @property
     def _is_continuous(self) -> bool:
-        return bool(self.crop_area < 1 or self.rand_augment or self._distorts)
+        return bool(self.crop_area < 1 or self.min_scale < 1 or self.rand_augment or self._distorts)
 
     def _of_view(self, random: Random, image: object) -> Random:
         """The generator of one of the fixed views. `image` is any cheap fact by which images differ."""
@@ -167,7 +176,8 @@ class Augment(Settings):
         self, image: Image.Image, transform: GeometricTransform, preprocess: Preprocess, random: Random
     ) -> Tensor:
         if preprocess.resize in _ASPECT_PRESERVING:
-            return preprocess(self._distorted(self._crop_image(image, transform, random), random))
+            image = self._distorted(self._crop_image(image, transform, random), random)
+            return preprocess.with_ratio_kept(image) if preprocess.resize == "keep_ratio" else preprocess(image)
         pixels = torch.from_numpy(self._crop_pixels(image, transform, random))
         pixels = resized(pixels, preprocess.size, preprocess.size, preprocess.interpolation)
         if self._distorts:  # After the resize, which leaves them less to do.

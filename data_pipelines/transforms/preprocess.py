@@ -20,9 +20,12 @@ class Preprocess(Settings):
     """A model's image preprocessing: resize, crop and normalisation. It is saved with the weights."""
 
     size: PositiveInt = 224
-    resize: Literal["crop", "squash", "pad", "patches", "fit"] = "crop"
+    resize: Literal["crop", "squash", "pad", "patches", "fit", "keep_ratio"] = "crop"
     """`pad` adds pixels below or on the right (OWL-ViT). `patches` keeps the shape, in about size² pixels (NaFlex).
-    `fit` keeps it too, with `size` as the shorter side unless the longer would pass 5/3 of that (ViLT)."""
+    `fit` keeps it too, with `size` as the shorter side unless the longer would pass 5/3 of that (ViLT).
+    `keep_ratio` is DETR's rule, for grounding: the shorter side is `size`, unless the longer would pass `max_size`."""
+    max_size: PositiveInt | None = None
+    """For `keep_ratio`. By default, 1333/800 of `size`."""
     resize_to: PositiveInt | None = None
     """Resize to this first, then cut `size` from the centre."""
     patch_size: PositiveInt | None = None
@@ -41,14 +44,26 @@ class Preprocess(Settings):
             raise ValueError("patch_size goes together with `resize: patches` or `resize: fit`")
         if self.pad_value and self.resize != "pad":
             raise ValueError("pad_value goes with `resize: pad`")
+        if self.max_size and (self.resize != "keep_ratio" or self.max_size < self.size):
+            raise ValueError(f"max_size goes with `resize: keep_ratio`, and is at least size ({self.size})")
         if (self.patch_size or 0) > self.size:
             raise ValueError(f"patch_size {self.patch_size} is above size {self.size}")
         if (self.resize_to or self.size) < self.size:
             raise ValueError(f"resize_to {self.resize_to} is below size {self.size}")
         return self
 
+    @property
+    def longest(self) -> int:
+        """The limit of `keep_ratio` on the longer side."""
+        return self.max_size or self.size * 1333 // 800
+
     def __call__(self, image: Image.Image) -> Tensor:
-        """An RGB image to (size, size, 3) uint8, or to what `_patches` gives."""
+        """An RGB image to (size, size, 3) uint8, or to what `_patches` gives.
+
+        `keep_ratio` gives (longest, longest, 3), so that any images can be stacked. `unpadded` takes the padding off.
+        """
+        if self.resize == "keep_ratio":
+            return self.on_canvas(self.with_ratio_kept(image), self.longest)
         if self.patch_size:
             return self._patches(image, self.patch_size)
         if self.resize == "pad":
@@ -67,6 +82,40 @@ class Preprocess(Settings):
         rounded = round if self.like == "open_clip" else int
         left, top = rounded((width - self.size) / 2), rounded((height - self.size) / 2)
         return self._resized(image, width, height)[top : top + self.size, left : left + self.size]
+
+    def resized_size(self, width: int, height: int) -> tuple[int, int]:
+        """The (width, height) at which the model sees an image of this size."""
+        if self.resize != "keep_ratio":
+            return self.size, self.size
+        short, long = sorted((width, height))
+        exact = self.longest * short / long if long / short * self.size > self.longest else self.size
+        new_short = max(1, round(exact))
+        # DETR takes the longer side from the rounded shorter one, and transformers from the exact one.
+        is_exact = self.like == "transformers" and new_short != short
+        new_long = min(self.longest, int((exact if is_exact else new_short) * long / short))
+        return (new_short, new_long) if width < height else (new_long, new_short)
+
+    def with_ratio_kept(self, image: Image.Image) -> Tensor:
+        """An RGB image to (H, W, 3) uint8 of `resized_size`."""
+        return self._resized(image, *self.resized_size(*image.size))
+
+    def on_canvas(self, pixels: Tensor, side: int) -> Tensor:
+        """(H, W, 3) at the top left of (side, side, 3). The rest has the mean colour, which normalises to about 0."""
+        mean = torch.tensor([min(255, max(0, round(255 * level))) for level in self.mean], dtype=torch.uint8)
+        canvas = mean.repeat(side).repeat(side, 1).view(side, side, 3)
+        canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
+        return canvas
+
+    def unpadded(self, pixels: Tensor, width: int, height: int) -> Tensor:
+        """The model's (..., H, W, 3) input, from what `__call__` gives for images of this size."""
+        columns, rows = self.resized_size(width, height)
+        return pixels[..., :rows, :columns, :]
+
+    def scaled(self, factor: float) -> Self:
+        """The same rule, for an input whose sides are so many times as long."""
+        size = max(1, round(self.size * factor))
+        max_size = self.max_size and max(size, round(self.max_size * factor))
+        return self.model_copy(update={"size": size, "max_size": max_size})
 
     def to_image(self, pixels: Tensor) -> Image.Image:
         """What the model sees, from what `__call__` gives."""

@@ -1,9 +1,9 @@
 """Samples with boxes to the tensors that a grounding model trains on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -21,6 +21,9 @@ from data_pipelines.transforms.preprocess import Preprocess
 from grounding.prompts import LabelledPrompt, PromptEncoder, random_prompt
 from grounding.targets import Targets
 
+_CANVASES = 3  # Few enough that the backbone's blocks compile with static shapes.
+_CANVAS_MULTIPLE = 32
+
 
 @dataclass(frozen=True, kw_only=True)
 class GroundingBatch(Batch):
@@ -30,6 +33,25 @@ class GroundingBatch(Batch):
     """(B, H, W, 3) uint8."""
     text: Tokens
     targets: Targets
+    image_sizes: Tensor | None = None
+    """(B, 2) int64 under `resize: keep_ratio`: the (height, width) of each image, at the top left of its canvas.
+    Boxes are fractions of that size, as in DETR."""
+
+    def pixel_mask(self) -> Tensor | None:
+        """(B, H, W) bool, false for padding. None if the model takes the whole of `images`."""
+        return self.mask_of(self.images)
+
+    def mask_of(self, feature_map: Tensor) -> Tensor | None:
+        """`pixel_mask` at the resolution of a (B, H, W, channels) map: true for a cell that starts in the image."""
+        if self.image_sizes is None:
+            return None
+        down, across = (
+            torch.arange(cells, device=sides.device) * pixels < sides[:, None] * cells
+            for cells, pixels, sides in zip(
+                feature_map.shape[1:3], self.images.shape[1:3], self.image_sizes.T, strict=True
+            )
+        )
+        return down[:, :, None] & across[:, None]
 
     def counts(self) -> dict[str, int]:
         return {"lost_spans": self.targets.lost_spans}
@@ -67,18 +89,34 @@ def safe_augment(augment: Augment, text: str) -> Augment:
     sided = may_name_side(text)
     placed = sided or may_name_place(text)
     return Augment(
-        crop_area=1 if placed else augment.crop_area, flip=augment.flip and not sided, fixed_views=augment.fixed_views
+        crop_area=1 if placed else augment.crop_area,
+        min_scale=augment.min_scale,
+        flip=augment.flip and not sided,
+        fixed_views=augment.fixed_views,
     )
 
 
 @dataclass(frozen=True)
 class GroundingCollator:
-    """Draws a prompt for each sample, moves its boxes with the crop, and builds the positive map."""
+    """Draws a prompt for each sample, moves its boxes with the crop, and builds the positive map.
+
+    Images that keep their aspect ratio are padded to a square that any of the step's could fill, not to the largest
+    in the micro-batch: convolutions see the padding, so a sample's loss would depend on its neighbours.
+    """
 
     preprocess: Preprocess
     augment: Augment
     encode: PromptEncoder
     phrases: int
+
+    def at_step(self, step: int) -> Self:
+        """The steps take turns at parts of the range of scales, so that small images get a small canvas."""
+        least = self.augment.min_scale
+        if self.preprocess.resize != "keep_ratio" or least == 1 or self.augment.fixed_views:
+            return self
+        low, high = (1 - (1 - least) * ((step - 1) % _CANVASES + end) / _CANVASES for end in (1, 0))
+        augment = self.augment.model_copy(update={"min_scale": low / high})
+        return replace(self, preprocess=self.preprocess.scaled(high), augment=augment)
 
     def prepare(self, sample: Sample, random: Random) -> BoxExample:
         return box_example(sample, random, self.preprocess, self.augment, self.phrases)
@@ -107,5 +145,11 @@ class GroundingCollator:
             lost,
         )
         keys = [example.key for example in examples]
-        images = stacked([example.image for example in examples])
-        return GroundingBatch(keys=keys, replaced=replaced, images=images, text=text, targets=targets)
+        images, sizes = [example.image for example in examples], None
+        if self.preprocess.resize == "keep_ratio":
+            sizes = torch.tensor([image.shape[:2] for image in images])
+            side = -(-self.preprocess.longest // _CANVAS_MULTIPLE) * _CANVAS_MULTIPLE
+            images = [self.preprocess.on_canvas(image, side) for image in images]
+        return GroundingBatch(
+            keys=keys, replaced=replaced, images=stacked(images), text=text, targets=targets, image_sizes=sizes
+        )

@@ -1,5 +1,6 @@
 """Runs a grounding model on images, and gives its boxes in their pixels."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import compress, takewhile
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from data_pipelines.errors import InputError
+from data_pipelines.images.input_batches import chunks
 from grounding.boxes import cxcywh_to_xyxy
 from grounding.prompts import Prompt
 from vlp.families.grounding.model import GroundingModel
@@ -70,18 +72,28 @@ class GroundingPredictor(Predictor):
     def score_boxes(
         self, pixels: Tensor, sizes: Sequence[tuple[int, int]], prompts: Sequence[Sequence[Prompt]]
     ) -> Iterator[list[ScoredBoxes]]:
-        """For (B, H, W, 3) pixels, each image's (width, height) and its texts. The image tower sees each image once."""
-        device = self.device
-        batch_size = max(1, _PIXELS_IN_A_PASS.get(device.type, 1 << 20) // self.module.preprocess.size**2)
-        for first in range(0, len(pixels), batch_size):
-            part = slice(first, first + batch_size)
-            scored = self._run_batch(pixels[part].to(device), prompts[part], batch_size)
-            for (width, height), of_image in zip(sizes[part], prompts[part], strict=True):
-                extent, edge = torch.tensor([self.module.preprocess.extent(width, height) * 2, (width, height) * 2])
-                yield [
-                    ScoredBoxes((xyxy * extent).clamp(min=0).minimum(edge), scores[:, : len(prompt.phrases)])
-                    for prompt, (xyxy, scores) in zip(of_image, scored, strict=False)
-                ]
+        """For the stacked results of `preprocess`, each image's (width, height) and its texts.
+
+        The image tower sees each image once. Those that keep their aspect ratio are run by size, with no padding.
+        """
+        preprocess = self.module.preprocess
+        at_once = max(1, _PIXELS_IN_A_PASS.get(self.device.type, 1 << 20) // preprocess.size**2)
+        for part in chunks(range(len(pixels)), at_once):
+            by_size = defaultdict(list)
+            for index in part:
+                by_size[preprocess.resized_size(*sizes[index])].append(index)
+            scored = {}
+            for indices in by_size.values():
+                inputs = torch.stack([preprocess.unpadded(pixels[index], *sizes[index]) for index in indices])
+                outputs = self._run_batch(inputs.to(self.device), [prompts[index] for index in indices], at_once)
+                for index in indices:
+                    scored[index] = [self._in_pixels(next(outputs), sizes[index], prompt) for prompt in prompts[index]]
+            yield from (scored[index] for index in part)
+
+    def _in_pixels(self, scored: ScoredBoxes, size: tuple[int, int], prompt: Prompt) -> ScoredBoxes:
+        extent, edge = torch.tensor([self.module.preprocess.extent(*size) * 2, (*size, *size)])
+        xyxy, scores = scored
+        return ScoredBoxes((xyxy * extent).clamp(min=0).minimum(edge), scores[:, : len(prompt.phrases)])
 
     @torch.no_grad()
     def _run_batch(self, pixels: Tensor, prompts: Sequence[Sequence[Prompt]], batch_size: int) -> Iterator[ScoredBoxes]:

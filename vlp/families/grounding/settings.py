@@ -36,8 +36,10 @@ class GroundingSettings(ModelSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.preprocess.resize not in ("squash", "pad") or self.preprocess.resize_to:
-            raise ValueError("preprocess.resize must be squash or pad, with no resize_to: a crop would cut off boxes")
+        if self.preprocess.resize not in ("keep_ratio", "squash", "pad") or self.preprocess.resize_to:
+            raise ValueError(
+                "preprocess.resize must be keep_ratio, squash or pad, with no resize_to: a crop would cut off boxes"
+            )
         if self.tokenizer.pad or self.tokenizer.clean not in (None, "alphanumeric"):
             raise ValueError("tokenizer.pad and tokenizer.clean do not apply to grounding, except `alphanumeric`")
         require_a_whole_patch(self.image, self.preprocess)
