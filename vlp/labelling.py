@@ -12,7 +12,7 @@ from data_pipelines.files import user_path
 from data_pipelines.hashing import stable_hash
 from data_pipelines.images.decoding import decode
 from data_pipelines.sample import Sample
-from grounding.pseudo_labels import phrases_to_ask, with_pseudo_labels
+from grounding.labelling.pseudo_labels import phrases_to_ask, with_pseudo_labels
 from vlp.encoders.tower import weight_peaks
 from vlp.modeling.abilities import Grounds
 from vlp.modeling.predictions import Detection

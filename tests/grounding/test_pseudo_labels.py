@@ -2,8 +2,8 @@ from PIL import Image, ImageDraw
 
 from data_pipelines.fields.boxes import box_names
 from data_pipelines.sample import Sample
-from grounding.composing import composed_phrases
-from grounding.pseudo_labels import phrases_to_ask, with_pseudo_labels
+from grounding.labelling.composing import composed_phrases
+from grounding.labelling.pseudo_labels import phrases_to_ask, with_pseudo_labels
 
 LEFT, RIGHT, LARGE = (0, 40, 20, 60), (80, 40, 100, 60), (30, 25, 70, 75)
 

@@ -8,8 +8,8 @@ from PIL import Image
 
 from data_pipelines.sample import Box, Sample, Span
 from grounding.boxes import iou
-from grounding.candidate_phrases import candidate_groups
-from grounding.composing import composed_phrases
+from grounding.labelling.candidate_phrases import candidate_groups
+from grounding.labelling.composing import composed_phrases
 from grounding.prompts import Characters
 
 PhraseDetections = Mapping[str, Sequence[tuple[float, tuple[float, ...]]]]
