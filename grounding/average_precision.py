@@ -1,84 +1,95 @@
-"""COCO's average precision (AP), from pycocotools, with a bootstrap over images for its uncertainty."""
+"""The average precision (AP) of COCO and LVIS, with a bootstrap over images for its uncertainty.
 
-import io
+The figures equal those of pycocotools and the LVIS API. Those keep a record for every image, class and size, and need
+all the boxes in one process. Here an image is matched where it was predicted, and leaves 50 bytes for a detection.
+"""
+
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from data_pipelines.sample import Box
+from grounding.detection_matching import (
+    ALL_AREAS,
+    IGNORED,
+    TRUE_POSITIVE,
+    ImageDetections,
+    TrueBoxes,
+    match_detections,
+)
 
-MOST_DETECTIONS = 100
+COCO_MAX_DETECTIONS, LVIS_MAX_DETECTIONS = 100, 300
+AREA_RANGES = {"all": ALL_AREAS, "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 
 
-class ImageDetections(NamedTuple):
-    """The ground-truth boxes and the detections of one image."""
+class MatchedImage(NamedTuple):
+    """All that AP needs of an image with N detections and M true boxes."""
 
-    targets: Sequence[Box]
-    detections: np.ndarray
-    """(N, 6): xyxy, score and class."""
+    scores: np.ndarray
+    labels: np.ndarray
+    outcomes: np.ndarray
+    """(N, areas, IoU thresholds)"""
+    true_labels: np.ndarray
+    counted: np.ndarray
+    """(M, areas)"""
 
-
-def average_precision(images: Sequence[ImageDetections], resamples: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (10,) AP at IoU 0.5 to 0.95, and the (resamples, 10) AP of images drawn with replacement."""
-    from pycocotools.cocoeval import COCOeval
-
-    ground_truth = [
-        (image_id, box.xyxy, box.label, {"iscrowd": int(box.crowd)})
-        for image_id, image in enumerate(images)
-        for box in image.targets
-    ]
-    detections = [
-        (image_id, row[:4], int(row[5]), {"score": row[4]})
-        for image_id, image in enumerate(images)
-        for row in image.detections.tolist()
-    ]
-    with redirect_stdout(io.StringIO()):
-        scorer = COCOeval(_as_coco(len(images), ground_truth), _as_coco(len(images), detections), "bbox")
-        scorer.params.areaRng = scorer.params.areaRng[:1]  # All areas, without the small, medium and large ranges.
-        scorer.params.maxDets = [MOST_DETECTIONS]
-        scorer.evaluate()
-        scorer.accumulate()
-    precision = np.ma.masked_less(scorer.eval["precision"], 0).mean((1, 2, 3, 4))
-    matches = [list(filter(None, of_class)) for of_class in np.reshape(scorer.evalImgs, (-1, len(images)))]
-    draws = np.random.default_rng(0).multinomial(len(images), [1 / len(images)] * len(images), resamples)
-    by_class = np.ma.masked_invalid([_weighted_precision(of_class, draws) for of_class in matches if of_class])
-    return precision.filled(0), by_class.mean(0).filled(0)
+    @staticmethod
+    def of(detections: ImageDetections, targets: TrueBoxes) -> "MatchedImage":
+        outcomes, counted, _ = match_detections(detections, targets, list(AREA_RANGES.values()), IOU_THRESHOLDS)
+        labels = detections.labels.astype(np.int32)
+        return MatchedImage(detections.scores, labels, outcomes.transpose(2, 0, 1), targets.labels, counted.T)
 
 
-def _as_coco(images: int, boxes: list[Any]) -> Any:
-    from pycocotools.coco import COCO
+class AveragePrecision(NamedTuple):
+    """Each class's AP: first on the images as they are, then on R bootstrap resamples. NaN where it has no box."""
 
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in range(images)],
-        "categories": [{"id": label} for label in {box[2] for box in boxes}],
-        "annotations": [
-            {"id": n, "image_id": image, "category_id": label, "bbox": [x0, y0, x1 - x0, y1 - y0], "area": 1, **more}
-            for n, (image, (x0, y0, x1, y1), label, more) in enumerate(boxes, start=1)
-        ],
-    }
-    coco.createIndex()
-    return coco
+    by_iou: np.ndarray
+    """(classes, IoU thresholds, 1 + R), over all sizes."""
+    by_area: np.ndarray
+    """(classes, areas, 1 + R), averaged over the IoU thresholds."""
 
 
-def _weighted_precision(matches: list[dict[str, Any]], draws: np.ndarray) -> np.ndarray:
-    """One class's (resamples, 10) AP, where each image counts as often as a row of `draws` says. NaN with no box."""
-    order = np.argsort([-score for match in matches for score in match["dtScores"]], kind="stable")
-    image_ids = np.array([match["image_id"] for match in matches for _ in match["dtScores"]], int)[order]
-    matched = np.hstack([match["dtMatches"] for match in matches])[:, order] > 0
-    ignored = np.hstack([match["dtIgnore"] for match in matches])[:, order] > 0
-    box_counts = [np.sum(np.equal(match["gtIgnore"], 0)) for match in matches]
-    totals = draws[:, [match["image_id"] for match in matches]] @ box_counts
-    ap = np.full((len(draws), len(matched)), np.nan)
-    for resample in np.flatnonzero(totals):
-        counted = draws[resample, image_ids] * ~ignored
-        true_positives = (counted * matched).cumsum(1)
-        precision = true_positives / counted.cumsum(1).clip(1)
-        interpolated = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-        for iou_level, precisions in enumerate(interpolated):
-            reached = np.searchsorted(true_positives[iou_level] / totals[resample], _RECALLS)
-            ap[resample, iou_level] = np.append(precisions, 0)[reached].mean()
-    return ap
+def average_precision(images: Sequence[MatchedImage], classes: int, resamples: int) -> AveragePrecision:
+    scores, labels, outcomes, true_labels, counted = map(np.concatenate, zip(*images, strict=True))
+    image_ids = np.arange(len(images)).repeat([len(image.labels) for image in images])
+    true_image_ids = np.arange(len(images)).repeat([len(image.true_labels) for image in images])
+    weights = bootstrap_weights(len(images), resamples)
+    by_iou = np.full((classes, len(IOU_THRESHOLDS), 1 + resamples), np.nan)
+    by_area = np.full((classes, len(AREA_RANGES), 1 + resamples), np.nan)
+    order = np.lexsort((-scores, labels))
+    for label, ranked in enumerate(np.split(order, labels[order].searchsorted(range(1, classes)))):
+        of_class = np.flatnonzero(true_labels == label)
+        for area in np.flatnonzero(counted[of_class].any(0)):
+            boxes = weights[true_image_ids[of_class[counted[of_class, area]]]].sum(0)
+            ap = np.array([_weighted_ap(row, image_ids[ranked], weights, boxes) for row in outcomes[ranked, area].T])
+            ap[:, boxes == 0] = np.nan
+            by_area[label, area] = ap.mean(0)
+            if area == 0:
+                by_iou[label] = ap
+    return AveragePrecision(by_iou, by_area)
+
+
+def bootstrap_weights(images: int, resamples: int) -> np.ndarray:
+    """(images, 1 + resamples): how often each image counts. Once in the first column, and then as it was drawn."""
+    draws = np.random.default_rng(0).multinomial(images, [1 / images] * images, resamples)
+    return np.column_stack([np.ones(images), *draws])
+
+
+def _weighted_ap(outcomes: np.ndarray, image_ids: np.ndarray, weights: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The AP of one class's ranked (N,) outcomes, under each column of weights, which gives it so many `boxes`."""
+    from scipy.sparse import csr_array
+
+    scored = outcomes != IGNORED
+    image_ids, hits = image_ids[scored], np.flatnonzero(outcomes[scored] == TRUE_POSITIVE)
+    if not len(hits):
+        return np.zeros(len(boxes))
+    # Only the precision at a true positive matters. Row k holds the detections after the one before, up to the kth.
+    ends = np.append(0, hits + 1)
+    stretches = csr_array((np.ones(ends[-1]), image_ids[: ends[-1]], ends), shape=(len(hits), len(weights)))
+    true_positives = weights[image_ids[hits]].cumsum(0)
+    precision = true_positives / (stretches @ weights).cumsum(0).clip(1)
+    interpolated = np.maximum.accumulate(precision[::-1])[::-1]
+    recalls_reached = _RECALLS.searchsorted(true_positives / boxes.clip(1), "right")
+    return (interpolated * np.diff(recalls_reached, axis=0, prepend=0)).sum(0) / len(_RECALLS)

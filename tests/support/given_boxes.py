@@ -13,7 +13,7 @@ from vlp.evaluation.task import TaskData
 from vlp.modeling.predictions import ScoredBoxes
 
 
-def scored(task, boxes_for, dataset):
+def scored(task, boxes_for, dataset, threshold=None, picks_threshold=False):
     """`boxes_for` takes an image's width and a phrase, and gives rows of corners and a score."""
 
     def reply(width, prompt):
@@ -29,7 +29,7 @@ def scored(task, boxes_for, dataset):
         score_boxes=answer,
         split=lambda names: [Prompt.of([name]) for name in names],
     )
-    return task(predictor, TaskData(None, dataset), 0)
+    return task(predictor, TaskData(SimpleNamespace(threshold=threshold), dataset, picks_threshold=picks_threshold), 0)
 
 
 def phrase_rows(folder, *rows):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vlp.evaluation.watching import Watcher
 
 _COUNTED = ("images", "captions", "classes", "choices", "phrases", "boxes", "pairs", "words", "questions", "statements")
+_MAX_CLASSES_PRINTED = 20
 
 
 def eval(
@@ -52,6 +53,9 @@ def eval(
     shuffle_images: Annotated[
         bool, Option("--shuffle-images", help="Give each sample another's image, to see the score that needs none.")
     ] = False,
+    threshold: Annotated[
+        float | None, Option(help="For detection's precision, recall and F1. [default: the model's own]")
+    ] = None,
     compare: Annotated[list[str] | None, Option(help="Another model for the table; repeat it for each.")] = None,
     report: Annotated[
         Path | None, Option(help="Write an .html file with the confusions and the worst mistakes.")
@@ -99,6 +103,7 @@ def eval(
         "rerank": rerank,
         "shortlist": shortlist,
         "shuffle_images": shuffle_images,
+        "threshold": threshold,
     }
     comparison = Comparison.of(arguments)
     if compare and not comparison.suite:  # A mistake in the last name must not show only after hours of work.
@@ -154,5 +159,21 @@ def _show(scored: "list[ModelScores]", as_json: bool, report: Path | None) -> No
             counts = [f"{result.protocol[key]:,} {key}" for key in _COUNTED if key in result.protocol]
             skipped = [f"{count:,} skipped ({cause})" for cause, count in result.protocol["skipped"].items()]
             print(one_line(f"{dataset.name}: {', '.join(counts + skipped)}"))
+        for scores in scored:
+            if scores.result.per_class:
+                _show_classes(scores)
     if report:
         write_report(report, scored)
+
+
+def _show_classes(scores: "ModelScores") -> None:
+    from vlp.evaluation.comparison import class_table
+    from vlp.evaluation.threshold_advice import threshold_summary
+
+    print()
+    print(one_line(f"{scores.model}: {threshold_summary(scores.result)}"))
+    heading, *rows = class_table(scores.result)
+    if len(rows) > _MAX_CLASSES_PRINTED:
+        print(f"--report and --json give the scores of each of the {len(rows):,} classes with boxes.")
+    else:
+        print_table([heading, *rows])

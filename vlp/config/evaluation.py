@@ -34,6 +34,8 @@ class EvalSettings(Settings):
     """A dual encoder, whose shortlists the evaluated model re-ranks by ITM."""
     shortlist: PositiveInt | None = None
     shuffle_images: bool = False
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The least score of a box, for precision, recall and F1. By default, the model's own."""
 
     @property
     def task_name(self) -> str:
@@ -48,7 +50,12 @@ class EvalSettings(Settings):
         if self.shortlist and not self.rerank:
             raise ValueError("shortlist needs rerank")
         for key, value in self:
-            if value and key not in _COMMON_KEYS and key not in task.options:
+            if is_given(value) and key not in _COMMON_KEYS and key not in task.options:
                 accepting = [name for name, other in TASKS.all().items() if key in other.options]
                 raise ValueError(f"{key} applies to {' and '.join(accepting)}, not to {self.task}")
         return self
+
+
+def is_given(option: object) -> bool:
+    """A threshold of 0 is given, though it is false."""
+    return bool(option) or isinstance(option, float)

@@ -9,6 +9,7 @@ from data_pipelines.errors import InputError
 _HIGHER = (
     "top1", "top1_*", "top5", "mean_per_class_recall", "mean_average_precision", "mean",
     "text_to_image_r*", "image_to_text_r*", "any_box_r*", "merged_box_r*", "acc50", "acc50_giou", "ap", "ap50",
+    "ap75", "ap_small", "ap_medium", "ap_large", "ap_rare", "ap_common", "ap_frequent", "precision", "recall", "f1",
     "accuracy", "accuracy_*", "consistency", "bleu[1-4]", "cider",
 )  # fmt: skip
 _LOWER = ("loss", "false_boxes")

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset
-from vlp.config.evaluation import EvalSettings
+from vlp.config.evaluation import EvalSettings, is_given
 from vlp.config.metrics import shown_interval, shown_score
 from vlp.config.validation import checked
 from vlp.evaluation import suites
 from vlp.evaluation.evaluation import Evaluation
 from vlp.evaluation.intervals import Estimate
 from vlp.evaluation.result import Result
+from vlp.evaluation.threshold_advice import threshold_warning
 from vlp.model import Model
+from vlp.notes import note
 
 
 class ModelScores(NamedTuple):
@@ -38,7 +40,7 @@ class Comparison:
         """`arguments` are those of `EvalSettings`, and the task may also be `suite`."""
         if arguments["task"] != "suite":
             return Comparison([Evaluation(checked(EvalSettings, arguments))], None)
-        if others := [key for key, value in arguments.items() if value and key not in ("task", "data")]:
+        if others := [key for key, value in arguments.items() if is_given(value) and key not in ("task", "data")]:
             raise InputError(f"A suite has its own protocol, so {others[0]} cannot be set.")
         entries = [
             {"task": member.task, "data": suites.available(member)} for member in suites.members(arguments["data"])
@@ -47,6 +49,8 @@ class Comparison:
 
     def run(self, name: str, model: Model, workers: int) -> ModelScores:
         results = [evaluation.run(model, workers) for evaluation in self.evaluations]
+        for warning in filter(None, map(threshold_warning, results)):
+            note(f"Warning: {name}: {warning}")
         # After the run, which may have joined the samples of repeated images.
         parts = list(zip((evaluation.dataset for evaluation in self.evaluations), results, strict=True))
         return ModelScores(name, _suite_result(self.suite, results) if self.suite else results[0], parts)
@@ -57,6 +61,15 @@ def table(scored: Sequence[ModelScores]) -> Iterator[list[str]]:
     yield ["", *(scores.model for scores in scored)]
     for name in scored[0].result.estimates:
         yield [name, *(_cell(name, scores.result.estimates[name]) for scores in scored)]
+
+
+def class_table(result: Result) -> Iterator[list[str]]:
+    """A row for each class that has true boxes, under a heading row."""
+    metrics = ("ap", "ap50", "precision", "recall", "f1")
+    yield ["", "boxes", *metrics]
+    for name, scores in result.per_class.items():
+        if scores["boxes"]:
+            yield [name, f"{scores['boxes']:,}", *(shown_score(metric, scores[metric]) for metric in metrics)]
 
 
 def _cell(metric: str, estimate: Estimate) -> str:

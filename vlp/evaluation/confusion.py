@@ -1,5 +1,6 @@
-"""Which classes a classifier takes for which."""
+"""Which classes a classifier or a detector takes for which."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -53,3 +54,24 @@ class Confusion(NamedTuple):
         shown = errors.argsort(descending=True, stable=True)[:max_classes].sort().values.tolist()
         rows = [self.predictions[self.labels == label].bincount(minlength=len(self.names)) for label in shown]
         return shown, torch.stack(rows)
+
+
+class BoxConfusion(NamedTuple):
+    """A detector's confusion matrix, which is sparse. The class after the last is the background."""
+
+    names: Sequence[str]
+    counts: Counter[tuple[int, int]]
+    """Boxes by (true class, predicted class). A missed box is predicted as background, and a false one is that."""
+
+    def largest_pairs(self) -> list[tuple[int, int]]:
+        """The mistakes with the most boxes, largest first."""
+        wrong = (pair for pair in self.counts if pair[0] != pair[1])
+        return sorted(wrong, key=lambda pair: (-self.counts[pair], pair))[:_PAIRS_SHOWN]
+
+    def most_confused(self, max_classes: int) -> list[int]:
+        """Of the classes that occur, those that take part in the most errors, in their order. Then the background."""
+        background, errors = len(self.names), Counter[int]()
+        for pair, count in self.counts.items():
+            for label in set(pair) - {background}:
+                errors[label] += count if pair[0] != pair[1] else 0
+        return [*sorted(sorted(errors, key=lambda label: (-errors[label], label))[:max_classes]), background]

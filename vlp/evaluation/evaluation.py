@@ -50,13 +50,18 @@ class Evaluation:
             self._task.check(model.predictor, self._data)
         return self._task.scorers[ability]
 
-    def run(self, model: Model, workers: int) -> Result:
+    @property
+    def can_pick_threshold(self) -> bool:
+        return "threshold" in self._task.options and self.settings.threshold is None
+
+    def run(self, model: Model, workers: int, picks_threshold: bool = False) -> Result:
         score = self.check(model)
         stored = self._data.dataset
         if self._may_repeat_images:  # Not on opening: it reads every image, and the ranks share that.
             self.dataset = self._shuffled_if_asked(without_repeats(stored, workers))
             self._may_repeat_images = False
-        result = score(model.predictor, replace(self._data, dataset=self.dataset), workers)
+        data = replace(self._data, dataset=self.dataset, picks_threshold=picks_threshold)
+        result = score(model.predictor, data, workers)
         repeats = sum(stored.counts) - sum(self.dataset.counts)
         protocol = {
             "task": self.settings.task,

@@ -20,12 +20,18 @@ class Estimate(NamedTuple):
 
 def proportion(hits: Tensor, images: Tensor | None = None) -> Estimate:
     """The mean of (N,) hits. Those that come from one image, by the (N,) `images`, are not independent."""
-    value = hits.double().mean().item()
     if images is None:
-        return wilson(value, len(hits))
-    variance = images.bincount(hits.double() - value).square().sum().item() / len(hits) ** 2
-    independent = len(images.unique())
-    return wilson(value, min(len(hits), value * (1 - value) / variance) if variance > 1e-18 else independent)
+        return wilson(hits.double().mean().item(), len(hits))
+    return grouped_proportion(images.bincount(hits.double()), images.bincount())
+
+
+def grouped_proportion(hits: Tensor, trials: Tensor) -> Estimate:
+    """The same, from the (images,) numbers of hits and of trials in each image."""
+    total = int(trials.sum())
+    value = hits.sum().item() / total
+    variance = (hits.double() - value * trials.double()).square().sum().item() / total**2
+    independent = int(trials.count_nonzero())
+    return wilson(value, min(total, value * (1 - value) / variance) if variance > 1e-18 else independent)
 
 
 def mean(values: Tensor, images: Tensor | None = None) -> Estimate:

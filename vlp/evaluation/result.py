@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from data_pipelines.fields.box_drawing import LabelledBox
+from grounding.precision_recall import ThresholdCurves
 from vlp.config.aliases import with_released_metrics
 from vlp.config.metrics import higher_is_better
-from vlp.evaluation.confusion import Confusion
+from vlp.evaluation.confusion import BoxConfusion, Confusion
 from vlp.evaluation.intervals import Estimate
 
 MISTAKES_SHOWN = 24
@@ -36,6 +37,10 @@ class Result:
     confusion: Confusion | None = None
     chance: dict[str, float] = field(default_factory=dict)
     """The expected score of random guessing, for each metric that has one."""
+    per_class: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Of detection: each class's metrics and counts, by its name."""
+    curves: ThresholdCurves | None = None
+    box_confusion: BoxConfusion | None = None
 
     def __post_init__(self) -> None:
         for name in self.estimates:
@@ -58,4 +63,5 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         metrics, intervals = with_released_metrics(self.metrics), with_released_metrics(self.intervals)
         chance = with_released_metrics(self.chance)
-        return {"metrics": metrics, "intervals": intervals, "chance": chance, "protocol": self.protocol}
+        per_class = {"per_class": self.per_class} if self.per_class else {}
+        return {"metrics": metrics, "intervals": intervals, "chance": chance, **per_class, "protocol": self.protocol}

@@ -21,6 +21,8 @@ class TaskData:
     """As in CLIP_benchmark's retrieval sets."""
     extra: Any = None
     """What the task's own `open` or `prepare` added, such as a probe's training set."""
+    picks_threshold: bool = False
+    """Whether a task that takes a `threshold` is to score at the best one for this data."""
 
 
 TaskScorer = Callable[[Any, TaskData, int], Result]

@@ -87,6 +87,7 @@ def test_a_phrases_mistake_has_both_boxes_and_only_the_worst_are_kept(tmp_path):
 
 
 CAT, CROWD = [10, 10, 50, 50], [60, 60, 100, 100]
+PAST_NMS = [10, 10, 50, 32]  # Its IoU with CAT is 0.55.
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,8 @@ CAT, CROWD = [10, 10, 50, 50], [60, 60, 100, 100]
         ({"cat": [[*CAT, 0.9], [70, 70, 80, 80, 0.9]]}, []),
         ({}, [(MISSED, "No box of this class", [("true", CAT)])]),
         ({"cat": [[*CAT, 0.3]]}, [(MISSED, "0.3, under the threshold", [(0.3, CAT), ("true", CAT)])]),
-        ({"cat": [[*CAT, 0.9], [*CAT, 0.8]]}, [(FALSE, "a second box", [(0.8, CAT), ("true", CAT)])]),
+        ({"cat": [[*CAT, 0.9], [*CAT, 0.8]]}, []),
+        ({"cat": [[*CAT, 0.9], [*PAST_NMS, 0.8]]}, [(FALSE, "a second box", [(0.8, PAST_NMS), ("true", CAT)])]),
         ({"cat": [[*CAT, 0.9]], "dog": [[*CROWD, 0.7]]}, [(FALSE, "0 of 1 missed, 1 false", [(0.7, CROWD)])]),
         (
             {"dog": [[*CAT, 0.9]]},

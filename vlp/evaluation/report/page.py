@@ -18,8 +18,10 @@ from data_pipelines.tools.contact_sheet import Captioned
 from vlp.config.metrics import is_fraction, shown_interval, shown_score
 from vlp.evaluation.comparison import ModelScores
 from vlp.evaluation.confusion import Confusion
+from vlp.evaluation.report.detection_section import box_confusion_tables, detection_section
 from vlp.evaluation.report.verdict import meaning, verdict
 from vlp.evaluation.result import Mistake, Result
+from vlp.evaluation.threshold_advice import threshold_warning
 
 EVALUATION_REPORT = FileKind.opening_with(
     "an evaluation's report",
@@ -37,6 +39,7 @@ def write_report(path: Path, scored: Sequence[ModelScores]) -> None:
         "scored": scored,
         "first": first,
         "verdict": verdict(scored),
+        "warnings": [(scores.model, warning) for scores in scored if (warning := threshold_warning(scores.result))],
         "meaning": meaning(first),
         "sections": [_section(scores.model, *part) for scores in scored for part in scores.parts],
         "box_colours": {"true": TRUE_COLOUR, "predicted": PREDICTED_COLOUR},
@@ -54,11 +57,17 @@ def _section(model: str, dataset: Dataset, result: Result) -> dict[str, Any]:
         "dataset": dataset.name,
         "protocol": json.dumps(result.protocol, indent=1, ensure_ascii=False),
         "threshold": result.protocol.get("threshold"),
-        "pairs": _confused_pairs(result.confusion) if result.confusion else None,
-        "matrix": _confusion_matrix(result.confusion) if result.confusion else None,
+        "detection": detection_section(result),
+        "confusion": _confusion_tables(result),
         "has_boxes": any(mistake.boxes for mistake in result.mistakes),
         "galleries": [(heading, _pictures(dataset, mistakes)) for heading, mistakes in groups],
     }
+
+
+def _confusion_tables(result: Result) -> dict[str, Any] | None:
+    if confusion := result.confusion:
+        return {"pairs": _confused_pairs(confusion), "matrix": _confusion_matrix(confusion), "unit": "images"}
+    return box_confusion_tables(result.box_confusion) if result.box_confusion else None
 
 
 def _confused_pairs(confusion: Confusion) -> list[dict[str, Any]]:
@@ -78,6 +87,7 @@ def _confusion_matrix(confusion: Confusion) -> dict[str, Any]:
     shown, counts = confusion.matrix(_MAX_CLASSES)
     return {
         "class_count": len(confusion.names),
+        "shown_count": len(shown),
         "names": [confusion.names[label] for label in shown],
         "counts": counts[:, shown].tolist(),
         "fractions": (counts / counts.sum(1, keepdim=True).clamp(min=1))[:, shown].tolist(),

@@ -24,6 +24,8 @@ def meaning(result: Result) -> str:
     metric = result.main_metric
     if result.protocol["task"] == "suite" and metric == "mean":
         return f"the mean over {len(result.protocol['mean_of'])} data sets"
+    if result.protocol.get("ap_protocol") == "LVIS":
+        return "LVIS's average precision, over IoU thresholds from 0.5 to 0.95, where each class was looked for"
     direction = "higher is better" if higher_is_better(metric) else "lower is better"
     return _MEANINGS.get(metric.rpartition("/")[2], direction)
 

@@ -1,13 +1,15 @@
 """The worst mistakes of a model that predicts boxes, each with the boxes that show it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from data_pipelines.dataset.scan import ScannedSample
 from data_pipelines.fields.box_drawing import predicted_box, true_box
-from grounding.boxes import MIN_IOU, intersection_area, iou
+from grounding.boxes import MIN_IOU, iou
+from grounding.detection_matching import FALSE_POSITIVE, ImageDetections, Matching, TrueBoxes, box_areas, box_ious
 from vlp.evaluation.result import Mistake
 from vlp.evaluation.sharing import from_all_ranks
 
@@ -53,47 +55,55 @@ def phrase_mistake(item: ScannedSample, phrase: str, targets: Tensor, best: Tens
 
 
 class DetectionMistakes:
-    """One image's missed and false boxes at a threshold, matched as COCO does for AP50."""
+    """One image's missed and false boxes at a threshold."""
 
-    def __init__(self, item: ScannedSample, names: Sequence[str], detections: Tensor, threshold: float) -> None:
-        """`detections` is (N, 6), best first: xyxy, score and class."""
-        targets = item.sample.boxes or ()
-        self._item, self._names, self._threshold = item, names, threshold
-        self._xyxy, self._scores, self._labels = detections[:, :4], detections[:, 4], detections[:, 5].long()
-        self._true_xyxy = torch.tensor([box.xyxy for box in targets]).float().view(-1, 4)
-        self._true_labels = torch.tensor([box.label for box in targets]).long()
-        self._is_crowd = torch.tensor([box.crowd for box in targets]).bool()
-        self._ious = iou(self._xyxy[:, None], self._true_xyxy) * ~self._is_crowd
-        self._same_class = self._labels[:, None] == self._true_labels
-        self._missed, self._false = self._unmatched()
+    def __init__(
+        self,
+        item: ScannedSample,
+        names: Sequence[str],
+        detections: ImageDetections,
+        targets: TrueBoxes,
+        matching: Matching,
+        threshold: float,
+    ) -> None:
+        """`matching` is at one IoU and over all areas. Detections under the threshold serve to explain a miss."""
+        self._item, self._names, self._detections, self._targets = item, names, detections, targets
+        self._passes = detections.scores >= np.asarray(threshold, detections.scores.dtype)
+        counted, matched_by = matching.counted[0], matching.matched_by[0, 0]
+        is_found = (matched_by >= 0) & (matched_by < self._passes.sum())
+        self._found, self._missed = np.flatnonzero(counted & is_found), np.flatnonzero(counted & ~is_found)
+        self._false = np.flatnonzero((matching.outcomes[0, 0] == FALSE_POSITIVE) & self._passes)
+
+    def confusion(self) -> Counter[tuple[int, int]]:
+        """Boxes by (true class, predicted class), where the background is the class after the last.
+
+        A missed box is taken for the class of the most confident false box of another class on it.
+        """
+        background, true_labels = len(self._names), self._targets.labels.tolist()
+        counts = Counter((true_labels[target], true_labels[target]) for target in self._found)
+        false = self._detections.only(self._false)
+        is_left = np.ones(len(self._false), bool)
+        for target in self._missed:
+            fits = box_ious(false.xyxy, self._targets.xyxy[[target]])[:, 0] >= MIN_IOU
+            taken = np.flatnonzero(fits & is_left & (false.labels != true_labels[target]))[:1]
+            is_left[taken] = False
+            counts[true_labels[target], int(false.labels[taken[0]]) if len(taken) else background] += 1
+        counts.update((background, label) for label in false.labels[is_left].tolist())
+        return counts
 
     def worst(self) -> Iterator[tuple[float, Mistake]]:
         """The largest missed box with its fraction of the image, and the most confident false box with its score."""
-        if self._missed:
-            areas = (self._true_xyxy[:, 2:] - self._true_xyxy[:, :2]).prod(1).tolist()
-            target = max(self._missed, key=areas.__getitem__)
-            yield areas[target] / (self._item.size[0] * self._item.size[1]), self._missed_box(target)
-        if self._false:
-            yield float(self._scores[self._false[0]]), self._false_box(self._false[0])
-
-    def _unmatched(self) -> tuple[list[int], list[int]]:
-        """The true boxes and the detections that are left when each detection, best first, takes a true box."""
-        areas = intersection_area(self._xyxy, self._xyxy)[:, None]
-        is_inside = intersection_area(self._xyxy[:, None], self._true_xyxy) >= MIN_IOU * areas
-        on_crowd = (is_inside & self._same_class & self._is_crowd).any(1).tolist()
-        passing = (self._ious * self._same_class)[self._scores >= self._threshold].tolist()
-        missed, false = (~self._is_crowd).nonzero()[:, 0].tolist(), []
-        for detection, ious in enumerate(passing):
-            target = max(missed, key=ious.__getitem__, default=None)
-            if target is not None and ious[target] >= MIN_IOU:
-                missed.remove(target)
-            elif not on_crowd[detection]:
-                false.append(detection)
-        return missed, false
+        if len(self._missed):
+            areas = box_areas(self._targets.xyxy[self._missed])
+            width, height = self._item.size
+            yield float(areas.max()) / (width * height), self._missed_box(self._missed[areas.argmax()])
+        if len(self._false):
+            yield float(self._detections.scores[self._false[0]]), self._false_box(self._false[0])
 
     def _missed_box(self, target: int) -> Mistake:
-        ious, same_class = self._ious[:, target], self._same_class[:, target]
-        passes, fits = self._scores >= self._threshold, ious >= MIN_IOU
+        xyxy, scores, labels = self._detections
+        label, ious = self._targets.labels[target], box_ious(xyxy, self._targets.xyxy[[target]])[:, 0]
+        same_class, passes, fits = labels == label, self._passes, ious >= MIN_IOU
         causes = [
             (same_class & fits & ~passes, "Its box scores {score:.3g}, under the threshold."),
             (~same_class & fits & passes, "Taken for: {name}."),
@@ -102,14 +112,15 @@ class DetectionMistakes:
         ]
         for candidates, cause in causes:
             if candidates.any():
-                detection = int(candidates.nonzero()[0])
-                name, score = self._name(self._labels[detection]), self._scores[detection]
-                cause = cause.format(name=name, score=score, iou=ious[detection])
-                return self._mistake(MISSED, self._true_labels[target], cause, detection, target)
-        return self._mistake(MISSED, self._true_labels[target], "No box of this class is near it.", None, target)
+                detection = int(candidates.argmax())
+                cause = cause.format(name=self._names[labels[detection]], score=scores[detection], iou=ious[detection])
+                return self._mistake(MISSED, label, cause, detection, target)
+        return self._mistake(MISSED, label, "No box of this class is near it.", None, target)
 
     def _false_box(self, detection: int) -> Mistake:
-        ious, same_class = self._ious[detection], self._same_class[detection]
+        targets, label = self._targets, self._detections.labels[detection]
+        ious = box_ious(self._detections.xyxy[[detection]], targets.xyxy)[0] * ~targets.is_crowd
+        same_class = targets.labels == label
         causes = [
             (same_class & (ious >= MIN_IOU), "It is a second box on the same object."),
             (~same_class & (ious >= MIN_IOU), "The true class is: {name}."),
@@ -118,20 +129,17 @@ class DetectionMistakes:
         for candidates, cause in causes:
             if candidates.any():
                 target = int((ious * candidates).argmax())
-                cause = cause.format(name=self._name(self._true_labels[target]), iou=ious[target])
-                return self._mistake(FALSE, self._labels[detection], cause, detection, target)
-        return self._mistake(FALSE, self._labels[detection], "No true box of this class is near it.", detection, None)
+                cause = cause.format(name=self._names[targets.labels[target]], iou=ious[target])
+                return self._mistake(FALSE, label, cause, detection, target)
+        return self._mistake(FALSE, label, "No true box of this class is near it.", detection, None)
 
-    def _mistake(self, heading: str, label: Tensor, cause: str, detection: int | None, target: int | None) -> Mistake:
+    def _mistake(self, heading: str, label: int, cause: str, detection: int | None, target: int | None) -> Mistake:
         boxes = []
         if detection is not None:
-            name, score = self._name(self._labels[detection]), float(self._scores[detection])
-            boxes.append(predicted_box(name, self._xyxy[detection].tolist(), score))
+            xyxy, score, predicted = (values[detection].tolist() for values in self._detections)
+            boxes.append(predicted_box(self._names[predicted], xyxy, score))
         if target is not None:
-            boxes.append(true_box(self._name(self._true_labels[target]), self._true_xyxy[target].tolist()))
-        title = f"{'Missed' if heading == MISSED else 'False'}: {self._name(label)}"
-        totals = f"{len(self._missed)} of {int((~self._is_crowd).sum())} missed, {len(self._false)} false"
+            boxes.append(true_box(self._names[self._targets.labels[target]], self._targets.xyxy[target].tolist()))
+        title = f"{'Missed' if heading == MISSED else 'False'}: {self._names[label]}"
+        totals = f"{len(self._missed)} of {len(self._missed) + len(self._found)} missed, {len(self._false)} false"
         return Mistake(self._item.place, f"{title}. {cause}\nIn the whole image: {totals}.", boxes, heading)
-
-    def _name(self, label: Tensor) -> str:
-        return self._names[int(label)]

@@ -1,0 +1,31 @@
+"""Says how a detector's threshold compares with the best one for the data."""
+
+from vlp.evaluation.result import Result
+
+_FAR_IN_F1 = 0.03
+
+
+def threshold_summary(result: Result) -> str | None:
+    """None for a task with no F1."""
+    if not result.curves:
+        return None
+    protocol = result.protocol
+    origin = ", the model's own" if protocol["threshold"] == protocol["model_threshold"] else ""
+    used = f"Precision, recall and F1 are at a threshold of {protocol['threshold']:g}{origin}."
+    if protocol["best_threshold"] is None:
+        return f"{used} No box is right at any threshold."
+    return f"{used} The best F1 on this data is {protocol['best_f1']:.1%}, at {protocol['best_threshold']:g}."
+
+
+def threshold_warning(result: Result) -> str | None:
+    """If the result is at the model's own threshold, and that is far from the best."""
+    protocol, metrics = result.protocol, result.metrics
+    if not result.curves or protocol["threshold"] != protocol["model_threshold"]:
+        return None
+    if protocol["best_f1"] - metrics["f1"] <= _FAR_IN_F1:
+        return None
+    own, best = protocol["threshold"], protocol["best_threshold"]
+    return (
+        f"The model's threshold of {own:g} is too {'low' if own < best else 'high'} for this data: F1 is "
+        f"{metrics['f1']:.1%} there, and {protocol['best_f1']:.1%} at {best:g}. Give vlp ground --threshold {best:g}."
+    )
