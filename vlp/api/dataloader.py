@@ -18,7 +18,6 @@ from data_pipelines.images.decoding import decode
 from data_pipelines.progress import console, one_line
 from data_pipelines.sample import BadSample, Dataset, Sample
 from data_pipelines.shards.counting import ForTraining
-from data_pipelines.sources.record import Options
 from data_pipelines.streaming.batch import random_caption
 from data_pipelines.streaming.order import OrderName
 from data_pipelines.streaming.read_ahead import ReadAhead, size_caches
@@ -141,10 +140,7 @@ def dataloader(
 
 def _open(source: WeightedSource) -> Dataset:
     """As training does, so that both see the same samples. Bare images are taken if there is nothing else."""
-    options = Options(
-        caption_columns=source.caption_columns or (), generated_caption_columns=source.generated_caption_columns or ()
-    )
     try:
-        return open_dataset(source.path, options, training=ForTraining())
+        return open_dataset(source.path, source.options(), training=ForTraining())
     except NoAnnotations:
-        return open_dataset(source.path, Options(bare_images=True), training=ForTraining())
+        return open_dataset(source.path, source.options(bare_images=True), training=ForTraining())

@@ -15,7 +15,8 @@ Split = Annotated[str | None, Option("--split", help="The split to read, such as
 AsJson = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Images = Annotated[Path | None, Option("--images", help="The folder that holds an annotation file's images.")]
 ClassNamesFile = Annotated[
-    Path | None, Option("--class-names", metavar="FILE", help="A file of names for class folders or label numbers.")
+    Path | None,
+    Option("--class-names", metavar="FILE", help="A file of names for the classes, in place of the data's."),
 ]
 CaptionColumns = Annotated[
     list[str] | None,

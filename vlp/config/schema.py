@@ -1,5 +1,6 @@
 """A recipe: every key that a run can be given. docs/recipes.md lists them."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,6 +16,7 @@ from pydantic import (
 )
 
 from data_pipelines.settings import Fraction, Settings
+from data_pipelines.sources.record import Options
 from data_pipelines.transforms.augment import Augment
 from vlp.config.aliases import with_current_names
 from vlp.config.evaluation import EvalSettings
@@ -30,6 +32,19 @@ class WeightedSource(Settings):
     """A table's columns, or a shard's members or JSON keys."""
     generated_caption_columns: list[str] | None = None
     """The same, for captions that a model wrote."""
+    split: str | None = None
+    """By default `train`."""
+    class_names: Path | None = None
+
+    def options(self, bare_images: bool = False) -> Options:
+        """For `open_dataset`."""
+        return Options(
+            split=self.split,
+            class_names=self.class_names,
+            caption_columns=self.caption_columns or (),
+            generated_caption_columns=self.generated_caption_columns or (),
+            bare_images=bare_images,
+        )
 
 
 class DataSettings(Settings):
@@ -140,6 +155,8 @@ class ResultSettings(Settings):
     """`best` goes by the first evaluation's first metric. `average` is of the checkpoints that are kept."""
     start_fraction: Fraction = 0.0
     """The fraction of the starting weights in what is evaluated and saved (WiSE-FT; Wortsman et al., 2022)."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Of a model that finds boxes. By default, that with the best F1 in the first `detection` evaluation."""
 
 
 class Recipe(Settings):
@@ -201,6 +218,8 @@ class Recipe(Settings):
     def _consistent(self) -> Self:
         if self.init and self.init_image:
             raise ValueError("init takes a whole model and init_image its image tower. Set only one of them")
+        if self.data.augment.min_scale < 1 and not self.init and not self.model.takes_boxes:
+            raise ValueError("data.augment.min_scale is for grounding models. Try data.augment.crop_area")
         steps_are_known = self.train.epochs is None or "steps" in self.train.model_fields_set
         if steps_are_known and self.warmup_steps > self.train.steps:
             raise ValueError(
