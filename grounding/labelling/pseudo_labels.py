@@ -1,4 +1,4 @@
-"""Pseudo-labels: boxes for the phrases of plain captions, from a teacher's detections."""
+"""Pseudo-labels: boxes for the phrases of plain captions, or for a list of classes, from a teacher's detections."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +10,6 @@ from data_pipelines.sample import Box, Sample, Span
 from grounding.boxes import iou
 from grounding.labelling.candidate_phrases import candidate_groups
 from grounding.labelling.composing import composed_phrases
-from grounding.prompts import Characters
 
 PhraseDetections = Mapping[str, Sequence[tuple[float, tuple[float, ...]]]]
 """Each phrase's (score, xyxy), best first."""
@@ -21,9 +20,10 @@ _PERSON = "person"
 
 
 def phrases_to_ask(sample: Sample, compose: bool) -> list[str]:
+    """Empty if the captions name no object."""
     spans = ((text, span) for text in sample.captions for group in candidate_groups(text) for span in group)
     phrases = [text[start:end].lower() for text, (start, end) in spans]
-    if compose:
+    if compose and phrases:
         phrases.append(_PERSON)
     return list(dict.fromkeys(phrases))
 
@@ -35,10 +35,14 @@ def with_pseudo_labels(sample: Sample, detections: PhraseDetections, teacher: st
     named: dict[str, list[int]] = {}
     for index, text in enumerate(captions):
         for group in candidate_groups(text):
-            for (start, end), indices in _best_spans(text, group, detections, boxes).items():
-                _add_span(boxes, indices, Span(index, start, end))
-                if end == group[-1][1]:  # An earlier word is often an adjective: "the leftmost healthy".
-                    named[text[start:end].lower()] = indices
+            if scored := [
+                (hits[0][0], *span) for span in group if (hits := detections.get(text[slice(*span)].lower()))
+            ]:
+                best, start, end = max(scored)
+                phrase = text[start:end].lower()
+                kept = [(score, xyxy) for score, xyxy in detections[phrase] if score >= _OF_THE_BEST * best]
+                named[phrase] = sorted({_index_of(xyxy, score, boxes) for score, xyxy in kept})
+                _add_span(boxes, named[phrase], Span(index, start, end))
     people = [xyxy for _, xyxy in detections.get(_PERSON, ())]
     if image:
         for name, indices in named.items():
@@ -48,38 +52,44 @@ def with_pseudo_labels(sample: Sample, detections: PhraseDetections, teacher: st
                 _add_span(boxes, [indices[position]], Span(len(captions), 0, len(phrase)))
                 captions.append(phrase)
     # No `labels`: beside boxes, they would claim that every class was looked for.
+    return replace(without_boxes(sample), captions=tuple(captions), boxes=tuple(boxes), boxes_by_model=teacher)
+
+
+def with_class_boxes(sample: Sample, detections: PhraseDetections, classes: Sequence[str], teacher: str) -> Sample:
+    """Detection data. An object that several classes find takes the one with the best score."""
+    hits = [(score, label, xyxy) for label, name in enumerate(classes) for score, xyxy in detections.get(name, ())]
+    from torchvision.ops import nms  # Slow to import.
+
+    all_xyxy = torch.tensor([xyxy for _, _, xyxy in hits], dtype=torch.float32).view(-1, 4)
+    kept = nms(all_xyxy, torch.tensor([score for score, _, _ in hits]), _SAME_OBJECT).tolist()
+    boxes = tuple(_box(xyxy, score)._replace(label=label) for score, label, xyxy in map(hits.__getitem__, kept))
+    labels = tuple(sorted({hits[index][1] for index in kept}))
     return replace(
-        sample, captions=tuple(captions), boxes=tuple(boxes), labels=None, classes=(), absent=(), boxes_by_model=teacher
+        without_boxes(sample), boxes=boxes, label=None, labels=labels, classes=classes, boxes_by_model=teacher
     )
 
 
-def _best_spans(
-    text: str, group: list[Characters], detections: PhraseDetections, boxes: list[Box]
-) -> dict[Characters, list[int]]:
-    """The spans that share no word and no object with a better one, with their boxes' indices. Adds to `boxes`."""
-    scored = [(hits[0][0], *span) for span in group if (hits := detections.get(text[slice(*span)].lower()))]
-    chosen: dict[Characters, list[int]] = {}
-    for best, start, end in sorted(scored, reverse=True):
-        if any(start < other_end and other_start < end for other_start, other_end in chosen):
-            continue
-        kept = [xyxy for score, xyxy in detections[text[start:end].lower()] if score >= _OF_THE_BEST * best]
-        if not _overlaps(
-            kept[0], [boxes[n].xyxy for indices in chosen.values() for n in indices]
-        ):  # "red" beside "cup".
-            chosen[start, end] = sorted({_index_of(xyxy, boxes) for xyxy in kept})
-    return chosen
+def without_boxes(sample: Sample) -> Sample:
+    """And without all that says which objects are in the image, or are not."""
+    return replace(
+        sample, boxes=None, labels=None, classes=(), absent=(), negative_labels=None, not_exhaustive_labels=()
+    )
+
+
+def _box(xyxy: Sequence[float], score: float) -> Box:
+    return Box(tuple(round(edge, 2) for edge in xyxy), score=round(score, 4))
 
 
 def _overlaps(xyxy: Sequence[float], others: Sequence[Sequence[float]], min_iou: float = _SAME_OBJECT) -> bool:
     return bool((iou(torch.tensor(xyxy), torch.tensor(others).view(-1, 4)) >= min_iou).any())
 
 
-def _index_of(xyxy: tuple[float, ...], boxes: list[Box]) -> int:
+def _index_of(xyxy: tuple[float, ...], score: float, boxes: list[Box]) -> int:
     """Adds the box, unless another phrase has found it."""
     overlaps = iou(torch.tensor(xyxy), torch.tensor([box.xyxy for box in boxes]).view(-1, 4))
     if boxes and overlaps.max() >= _SAME_OBJECT:
         return int(overlaps.argmax())
-    boxes.append(Box(tuple(round(edge, 2) for edge in xyxy)))
+    boxes.append(_box(xyxy, score))
     return len(boxes) - 1
 
 

@@ -3,7 +3,7 @@ from PIL import Image, ImageDraw
 from data_pipelines.fields.boxes import box_names
 from data_pipelines.sample import Sample
 from grounding.labelling.composing import composed_phrases
-from grounding.labelling.pseudo_labels import phrases_to_ask, with_pseudo_labels
+from grounding.labelling.pseudo_labels import phrases_to_ask, with_class_boxes, with_pseudo_labels
 
 LEFT, RIGHT, LARGE = (0, 40, 20, 60), (80, 40, 100, 60), (30, 25, 70, 75)
 
@@ -17,7 +17,7 @@ def painted(*fills):
 
 def test_function_words_and_marks_end_a_candidate():
     sample = Sample("a", b"", ("Two Red cups, on a child's table", "the cups 2020"))
-    assert phrases_to_ask(sample, False) == ["red", "red cups", "cups", "child's", "child's table", "table"]
+    assert phrases_to_ask(sample, False) == ["red cups", "cups", "child's table", "table"]
 
 
 def test_the_best_stretch_names_the_boxes_and_captions_share_them():
@@ -63,5 +63,15 @@ def test_what_the_teacher_takes_for_a_person_gets_no_colour():
 
 def test_nothing_is_composed_on_an_adjective_or_on_a_part():
     sample, found = Sample("a", b"", ("some healthy vegetables",)), {"healthy": [(0.5, LEFT), (0.5, RIGHT)]}
-    assert with_pseudo_labels(sample, found, "teacher", painted()).captions == sample.captions
+    labelled = with_pseudo_labels(sample, found, "teacher", painted())
+    assert (labelled.captions, labelled.boxes) == (sample.captions, ())
     assert not list(composed_phrases("toilet", [LARGE, (35, 55, 50, 74)], painted(), False))
+
+
+def test_an_object_takes_its_best_class_and_old_annotations_go():
+    sample = Sample("a", b"", labels=(7,), absent=("cat",), negative_labels=(5,), not_exhaustive_labels=(7,))
+    found = {"cat": [(0.3, (1, 40, 20, 60))], "dog": [(0.6, LEFT), (0.2, RIGHT)]}
+    labelled = with_class_boxes(sample, found, ["cat", "dog", "cow"], "teacher")
+    assert [(box.xyxy, box.label, box.score) for box in labelled.boxes] == [(LEFT, 1, 0.6), (RIGHT, 1, 0.2)]
+    assert (labelled.labels, labelled.absent_labels, labelled.absent) == ((1,), [0, 2], ())
+    assert with_class_boxes(sample, {}, ["cat"], "teacher").boxes == ()

@@ -9,7 +9,19 @@ import typer
 
 from data_pipelines.errors import InputError, explained
 from data_pipelines.progress import console, plain_lines
-from vlp.cli import data, evaluation, filtering, grounding, indexing, models, report, sharing, towers, training
+from vlp.cli import (
+    data,
+    evaluation,
+    filtering,
+    grounding,
+    indexing,
+    labelling,
+    models,
+    report,
+    sharing,
+    towers,
+    training,
+)
 
 app = typer.Typer(
     help="Pretrain, evaluate and use vision-language models.",
@@ -31,7 +43,7 @@ for command, example in (
     (indexing.index, "vlp index 's3://bucket/laion/{00000..41407}.tar' --to s3://mine/laion-index"),
     (data.inspect, "vlp inspect shards/ --sheet samples.png"),
     (filtering.filter, "vlp filter shards/ clean/ --model runs/clip --keep-top 0.3 --near-duplicates --exclude test/"),
-    (data.label, "vlp label google/owlvit-base-patch32 shards/ grounded/ --compose"),
+    (labelling.label, "vlp label google/owlvit-base-patch32 photos/ labelled/ --phrase forklift --phrase pallet"),
     (data.regions, "vlp regions facebook/detr-resnet-50 shards/ with-regions/"),
     (models.classify, "vlp classify runs/demo photo.jpg --label 'red circle' --label 'blue ring'"),
     (grounding.ground, "vlp ground google/owlvit-base-patch32 desk.jpg --phrase 'a red cup' --draw drawn/"),

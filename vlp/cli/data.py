@@ -1,8 +1,7 @@
-"""`vlp pack`, `vlp inspect`, `vlp label` and `vlp regions`."""
+"""`vlp pack`, `vlp inspect` and `vlp regions`."""
 
 import json
 from pathlib import Path
-from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -12,7 +11,7 @@ from data_pipelines.outputs import check_not_input, local_path
 from data_pipelines.progress import console, one_line
 from data_pipelines.sample import Dataset
 from data_pipelines.storage.urls import child, is_remote, shown
-from vlp.cli.options import AsJson, CaptionColumns, ClassNamesFile, Data, Images, ModelName, Split
+from vlp.cli.options import AsJson, CaptionColumns, ClassNamesFile, Data, Images, Split
 
 if TYPE_CHECKING:
     from data_pipelines.tools.pack_folder import PackReport
@@ -31,8 +30,8 @@ def pack(
         Argument(
             metavar="SOURCE",
             help="One of: class folders; images with .txt captions; a table (CSV, TSV, JSON Lines, Parquet, Excel); "
-            "a COCO, Karpathy or Flickr captions file; boxes (COCO, YOLO, MDETR, ODVG, RefCOCO, Flickr30k Entities, "
-            "phrases); VQA or NLVR2 files; shards; datasets:NAME.",
+            "a COCO, Karpathy or Flickr captions file; boxes (COCO, LVIS, YOLO, Pascal VOC, CVAT, Label Studio, "
+            "LabelMe, MDETR, ODVG, RefCOCO, Flickr30k Entities, phrases); VQA or NLVR2 files; shards; datasets:NAME.",
         ),
     ],
     out: Out,
@@ -43,6 +42,9 @@ def pack(
     image_column: Annotated[str | None, Option(help="The table column with the images or their file names.")] = None,
     caption_column: CaptionColumns = None,
     label_column: Annotated[str | None, Option(help="The table column with the class labels.")] = None,
+    box_format: Annotated[
+        str | None, Option(help="What a table's boxes are: xyxy, xywh or cxcywh. [default: decided from the data]")
+    ] = None,
     class_names: ClassNamesFile = None,
     encoding: Annotated[str | None, Option(help="The encoding of non-Unicode text files, such as cp1252.")] = None,
     resize: Annotated[int | None, Option(min=1, help="Shrink images to this shorter side, in pixels.")] = None,
@@ -80,6 +82,7 @@ def pack(
         image_column=image_column,
         caption_columns=caption_column or (),
         label_column=label_column,
+        box_format=box_format,
         class_names=class_names,
         bare_images=bare_images,
     )
@@ -141,42 +144,6 @@ def inspect(
 
     report = inspection.inspect(dataset, min(16, available_cores()), bare_images)
     print(json.dumps(report) if as_json else _as_text(report))
-
-
-def label(
-    model: ModelName,
-    data: Data,
-    out: Out,
-    images: Images = None,
-    split: Split = None,
-    threshold: Annotated[
-        float | None, Option(min=0, max=1, help="The minimum score of a box. [default: the model's own]")
-    ] = None,
-    compose: Annotated[
-        bool, Option("--compose", help="Add phrases of position, size and colour, such as 'the leftmost cup'.")
-    ] = False,
-    shard_size: ShardSize = 5000,
-) -> None:
-    """Pseudo-label captioned images with boxes.
-
-    MODEL, a grounding model, finds boxes for the phrases of each caption. The result is shards to train grounding on.
-    If it is interrupted, the same command continues it.
-    """
-    folder = shard_folder(out, data, images)
-    from data_pipelines.dataset.opening import open_dataset
-    from data_pipelines.sources.record import Options
-    from data_pipelines.streaming.workers import available_cores
-    from data_pipelines.tools.pack import Packer, scratch_folder
-    from vlp import load
-    from vlp.labelling import PseudoLabeller
-    from vlp.modeling.abilities import Grounds, require
-
-    options = Options(images=images, split=split)
-    labeller = PseudoLabeller(require(load(model).predictor, Grounds), model, threshold, compose)
-    packer = Packer(shard_size, None, min(8, available_cores()), labeller)
-    print_report(packer.pack(lambda: open_dataset(data, options, scratch=scratch_folder(folder)), folder), folder)
-    command = f"vlp inspect {quote(shown(str(folder)))} --sheet boxes.png"
-    print(f"The boxes are model-labelled. Look at some before you train: {command}")
 
 
 def regions(
