@@ -14,6 +14,7 @@ demo:
   optim.schedule: cosine
 lxmert: {optim.betas: [0.9, 0.98], optim.warmup: 0.1}
 oscar: &oscar {optim.betas: [0.9, 0.98], optim.eps: 1.0e-6, optim.warmup: 0.1, optim.clip_norm: 1}
+owlvit: {data.held_out: 0}
 transvg: {optim.clip_norm: 0.1}
 unified-vlp: {optim.betas: [0.9, 0.98]}
 vilbert: {optim.betas: [0.9, 0.98]}

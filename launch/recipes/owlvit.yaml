@@ -6,5 +6,6 @@ init: google/owlvit-base-patch32
 loss: {token: 1, l1: 1, giou: 1}
 data:
   augment: {crop_area: 0.6, flip: true}
+  held_out: auto  # A tenth, unless you give an `eval`. The threshold is picked on it.
 train: {steps: 1000, batch_size: 16, micro_batch_size: auto, eval_every: 250}
 optim: {lr: 0.00002, image_lr_scale: 0.25, text_lr_scale: 0, weight_decay: 0, warmup: 0.1}

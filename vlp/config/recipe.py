@@ -9,7 +9,7 @@ import yaml
 from data_pipelines.errors import InputError
 from data_pipelines.storage.urls import shown
 from vlp.config.advice import as_typed
-from vlp.config.former_values import former_values
+from vlp.config.former_values import former_values, started_with
 from vlp.config.model import ModelSettings
 from vlp.config.recipe_files import (
     TOWER_USAGE_KEYS,
@@ -23,9 +23,13 @@ from vlp.config.recipe_files import (
     with_base,
 )
 from vlp.config.recipe_names import stand_ins, with_named_encoders
+from vlp.config.run_folder import location_of, run_of
 from vlp.config.schema import Recipe
 from vlp.config.validation import checked
 from vlp.notes import note
+from vlp.registry import DEFAULT_FAMILY, FAMILIES
+
+_AUTO_HELD_OUT = 0.1
 
 
 def load_recipe(source: str | Tree, overrides: Sequence[str] | Tree = ()) -> Recipe:
@@ -40,13 +44,17 @@ def load_recipe(source: str | Tree, overrides: Sequence[str] | Tree = ()) -> Rec
     if "train.epochs" in dict(changes) and isinstance(tree.get("train"), dict):
         tree["train"].pop("steps", None)  # Or the file's would win over what was typed.
     apply_overrides(tree, changes)
-    _refuse_ignored_overrides(tree, [key for key, _ in changes])
+    _refuse_ignored_overrides(tree, [key for key, _ in changes if key != "model.threshold"])
     if isinstance(tree.get("version"), int) and tree["version"] != 1:
         name = source if path else "The recipe"
         raise InputError(f"{name} has format version {tree['version']}; this vlp reads up to 1. Upgrade vlp.")
     users_tree = tree_of(shipped=False)
     apply_overrides(users_tree, changes)
     users_keys = flattened(users_tree)
+    _keep_users_threshold(tree, users_keys, is_typed="model.threshold" in dict(changes))
+    holds_out_by_default = flattened(tree).get("data.held_out") == "auto"
+    if holds_out_by_default:
+        tree["data"]["held_out"] = _auto_held_out(flattened(tree), has_evaluation=bool(tree.get("eval")))
     tree = with_named_encoders(tree, users_keys, changes)
     recipe = checked(Recipe, tree)
     given = path or cast(Tree, source)
@@ -55,7 +63,39 @@ def load_recipe(source: str | Tree, overrides: Sequence[str] | Tree = ()) -> Rec
         note(f"{shipped_base(given)} has changed since {shown(recipe.out)} started, so the run keeps {kept}.")
         apply_overrides(tree, parse_overrides(former))
         recipe = checked(Recipe, tree)
+    if holds_out_by_default:  # Unset, so that the trainer can go without where the data has no part to hold out.
+        data = type(recipe.data).model_construct(recipe.data.model_fields_set - {"held_out"}, **dict(recipe.data))
+        recipe = recipe.model_copy(update={"data": data})
     return _with_open_normalisation(recipe, users_keys)
+
+
+def _keep_users_threshold(tree: Tree, users_keys: Tree, is_typed: bool) -> None:
+    """A `model.threshold` of the user's own becomes `result.threshold`, which the run does not tune.
+
+    A recipe that was printed or saved with every key says nothing by having that one.
+    """
+    has_every_key = users_keys.keys() >= {"version", "result.keep", "result.start_fraction"}
+    if "model.threshold" not in users_keys or (has_every_key and not is_typed):
+        return
+    keys = flattened(tree)
+    if not (keys.get("init") or FAMILIES.get(str(keys.get("model.family", DEFAULT_FAMILY))).settings.takes_boxes):
+        return
+    if keys.get("result.threshold") is None:
+        apply_overrides(tree, [("result.threshold", users_keys["model.threshold"])])
+    if tree.get("init"):  # The model is that of `init`, whose family is not yet known.
+        del tree["model"]["threshold"]
+        if not tree["model"]:
+            del tree["model"]
+
+
+def _auto_held_out(keys: Tree, has_evaluation: bool) -> object:
+    """What `data.held_out: auto` stands for. A run that has started, or its branch, keeps the split that it has."""
+    out, branch_from = keys["out"], keys.get("train.branch_from")
+    origin = run_of(location_of(branch_from)) if isinstance(branch_from, str) else None
+    for run in (out, origin) if keys.get("data.train") else ():
+        if isinstance(run, str) and "data.held_out" in (started := started_with(run)):
+            return started["data.held_out"]
+    return 0 if has_evaluation or keys.get("train.eval_every") == 0 else _AUTO_HELD_OUT
 
 
 def _refuse_ignored_overrides(tree: Tree, keys: Sequence[str]) -> None:
@@ -73,7 +113,8 @@ def _refuse_ignored_overrides(tree: Tree, keys: Sequence[str]) -> None:
 
 def _kept_from_the_start(recipe: Path | Tree, out: str, keys: Tree, users_keys: Tree) -> Tree:
     """The values that the run started with, where its shipped recipe has changed. The user's own keys win."""
-    return {key: value for key, value in former_values(recipe, out).items() if key in keys and key not in users_keys}
+    former = former_values(recipe, out)
+    return {key: value for key, value in former.items() if keys.get(key, value) != value and key not in users_keys}
 
 
 def _with_open_normalisation(recipe: Recipe, users_keys: Tree) -> Recipe:

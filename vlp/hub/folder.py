@@ -13,7 +13,7 @@ from data_pipelines.errors import InputError, first_words
 from data_pipelines.files import parse_json, parse_versioned_json, versioned_json, versioned_json_pattern
 from data_pipelines.outputs import FileKind, FolderKind
 from vlp.config.aliases import with_current_names
-from vlp.config.model import parse_model
+from vlp.config.model import ModelSettings, parse_model
 from vlp.encoders.settings import TokenizerSettings
 from vlp.encoders.tokenizer import Tokenizer, open_tokenizer
 from vlp.hub.assembly import assemble
@@ -47,16 +47,24 @@ class _Provenance(BaseModel):
 
 
 def write_model(
-    folder: Path, module: TrainingModule, weights: Mapping[str, Tensor], provenance: Mapping[str, Any] | None = None
+    folder: Path,
+    module: TrainingModule,
+    weights: Mapping[str, Tensor],
+    provenance: Mapping[str, Any] | None = None,
+    settings: ModelSettings | None = None,
 ) -> None:
-    """`weights` are passed apart, because under ZeRO the module holds only shards of them."""
+    """`weights` are passed apart, because under ZeRO the module holds only shards of them.
+
+    `settings` take the place of the module's own.
+    """
+    settings = settings or module.settings
     folder.mkdir(parents=True)
     write_tensors(folder / WEIGHTS_NAME, without_objectives(weights))
     if module.settings.tokenizer_settings:
         module.tokenizer.save(folder / TOKENIZER_NAME)
     # Only here and now can a local folder be told from a Hub name. A checkpoint keeps them, for resuming.
-    shareable = public_settings(module.settings, keep_detector=True)
-    write_config(folder, module.settings.model_dump(mode="json") if provenance is None else shareable, provenance or {})
+    shareable = public_settings(settings, keep_detector=True)
+    write_config(folder, settings.model_dump(mode="json") if provenance is None else shareable, provenance or {})
 
 
 def write_config(folder: Path, settings: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
@@ -74,6 +82,22 @@ def read_provenance(folder: Path) -> dict[str, Any]:
     return _provenance(_read_config(folder), folder)
 
 
+def read_settings(folder: Path) -> ModelSettings:
+    return _settings(_read_config(folder), folder)
+
+
+def _settings(config: dict[str, Any], folder: Path) -> ModelSettings:
+    path = folder / CONFIG_NAME
+    _require_plugins(config.get("plugins"), folder)
+    try:
+        return parse_model(config.get("model"))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+
+
 def _provenance(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     try:
         provenance = _Provenance.model_validate(config.get("provenance", {})).model_dump(exclude_unset=True)
@@ -89,16 +113,8 @@ def _read_config(folder: Path) -> dict[str, Any]:
 
 
 def read_model(folder: Path) -> TrainingModule:
-    path = folder / CONFIG_NAME
     config = _read_config(folder)
-    _require_plugins(config.get("plugins"), folder)
-    try:
-        settings = parse_model(config.get("model"))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+    settings = _settings(config, folder)
     tokenizer = settings.tokenizer_settings and _read_tokenizer(folder, settings.tokenizer_settings)
     module = assemble(settings, tokenizer, read_tensors(folder / WEIGHTS_NAME), folder / WEIGHTS_NAME)
     module.provenance = _provenance(config, folder)

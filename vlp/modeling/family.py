@@ -5,7 +5,7 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
-from data_pipelines.dataset.opening import has_only_labels
+from data_pipelines.dataset.opening import has_only_labels, spot_checks
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset, Sample
 from data_pipelines.tools.contact_sheet import Captioned
@@ -13,6 +13,7 @@ from vlp.config.model import LossSettings, ModelSettings
 from vlp.config.schema import Recipe
 from vlp.encoders.tokenizer import Tokenizer
 from vlp.modeling import panels as shared_panels
+from vlp.modeling.abilities import Grounds
 from vlp.modeling.module import TrainingModule
 from vlp.modeling.panels import PanelSource
 from vlp.modeling.predictor import Predictor
@@ -64,6 +65,8 @@ class Family:
     """By `model_type`: (folder, name, transformers' configuration) to a module."""
     open_clip_readers: Mapping[str, Callable[..., TrainingModule]] = {}
     """By `clip` or `multimodal`: an `OpenClipCheckpoint` to a module."""
+    checkpoint_readers: Sequence[Callable[..., TrainingModule | None]] = ()
+    """For another trainer's file: (file, its contents, the key after `#` or None) to a module, if it knows them."""
     image_encoder_reader: Callable[..., TrainingModule] | None = None
     """For an image encoder of transformers or timm alone: (folder or None, name) to a module."""
 
@@ -116,6 +119,14 @@ class Family:
         """The evaluation task for `data.held_out`: what the model is being trained for on this source."""
         return "classification" if has_only_labels(dataset) else "retrieval"
 
+    def delivered_settings(self, module: Any, recipe: Recipe, datasets: Sequence[Dataset]) -> ModelSettings:
+        """Those of the model that a run delivers. One that finds boxes remembers the class names of its data."""
+        settings = module.settings
+        if not self.predictor(module).can(Grounds) or (settings.classes and not recipe.init):
+            return settings
+        names = (name for dataset in datasets if _has_box_classes(dataset) for name in dataset.classes)
+        return settings.model_copy(update={"classes": list(dict.fromkeys(names))})
+
     def chance_loss(self, recipe: Recipe) -> tuple[float, str] | None:
         """The loss of a model that gives every answer the same score, with its formula in words."""
         return None
@@ -132,6 +143,13 @@ class Family:
         None leaves the drawing to the command. With no recipe, every family is asked whether the data is its kind.
         """
         return None
+
+
+def _has_box_classes(dataset: Dataset) -> bool:
+    """Data with phrases may have classes too, which are those of whole images."""
+    return bool(dataset.classes) and any(
+        isinstance(entry, Sample) and entry.classes for _, entry in spot_checks(dataset)
+    )
 
 
 def register_family(name: str) -> Callable[[F], F]:

@@ -16,7 +16,7 @@ from data_pipelines.sample import Dataset, Field, Sample
 from data_pipelines.streaming.stream import Stream
 from vlp.config.run_folder import RunFolder
 from vlp.hub.assembly import assemble
-from vlp.hub.folder import WEIGHTS_NAME, read_tensors
+from vlp.hub.folder import WEIGHTS_NAME, read_settings, read_tensors
 from vlp.model import Model
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
@@ -57,6 +57,7 @@ class SamplePredictions:
             module = assemble(
                 self._module.settings, self._module.tokenizer, read_tensors(folder / WEIGHTS_NAME), folder
             )
+            module.settings = read_settings(folder)  # The result has a threshold of its own.
             predictor = Model(module.to(device), precision).predictor
             for origin, samples, sources in self._sections:
                 panels += [Panel(origin), *(panel for source in sources for panel in source.draw(predictor, samples))]

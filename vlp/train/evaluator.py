@@ -1,4 +1,4 @@
-"""Evaluates a run's weights as they would be delivered, and chooses its result."""
+"""Evaluates a run's weights as they would be delivered, and chooses its result and a detector's threshold."""
 
 import copy
 import math
@@ -16,6 +16,7 @@ from data_pipelines.sample import Dataset
 from vlp import ranks
 from vlp.config.evaluation import EvalSettings
 from vlp.config.metrics import shown_score, signed_score
+from vlp.config.model import ModelSettings
 from vlp.config.run_folder import RunFolder
 from vlp.config.schema import Recipe
 from vlp.config.trainer_state import TrainerState
@@ -24,6 +25,7 @@ from vlp.evaluation.result import Result
 from vlp.hub.folder import MODEL_FOLDER, WEIGHTS_NAME, read_provenance, read_tensors, write_model
 from vlp.hub.privacy import public_tree
 from vlp.model import Model
+from vlp.modeling.abilities import Grounds
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
 from vlp.report.history import logged_name
@@ -32,7 +34,8 @@ from vlp.train.logs.reporting import say, say_result
 
 Weights = dict[str, Tensor]
 Scores = dict[str, dict[str, float]]
-"""By evaluation and metric."""
+"""By evaluation and metric. An evaluation with an F1 also has the `threshold` that it was scored at."""
+_THRESHOLD = "threshold"
 _MIN_FRACTION_READ = 0.99
 
 
@@ -57,6 +60,20 @@ class TrainingEvaluator:
         self.evaluations = dict(_evaluations(recipe, module, sources)) if recipe.train.eval_every else {}
         for evaluation in self.evaluations.values():
             evaluation.check(Model(module))
+        family = family_of(module.settings)
+        self._has_threshold = family.predictor(module).can(Grounds)
+        self._settings = family.delivered_settings(module, recipe, sources)
+        if recipe.result.threshold is not None:
+            if not self._has_threshold:
+                raise InputError("result.threshold applies only to a model that finds boxes.")
+            self._settings = self._with_threshold(recipe.result.threshold)
+        self._picker = self._threshold_picker(sources)
+        is_untuned = self._has_threshold and not self._picker and recipe.result.threshold is None
+        if is_untuned and getattr(self._settings, "classes", ()):
+            warn(
+                "The run has no held-out images to pick the model's threshold on, so it may give far too many boxes, "
+                "or too few. Start it with data.held_out=0.1, add a detection `eval`, or set result.threshold."
+            )
         # Evaluation runs on a plain copy: the ranks' work differs in length, which ZeRO-3 cannot follow.
         self.module_copy = copy.deepcopy(module) if self.evaluations else None
         self._start = setup.given_module(recipe).state_dict() if recipe.result.start_fraction else {}
@@ -91,7 +108,7 @@ class TrainingEvaluator:
             best = self._best()
             is_worse = best is not None and _ranking_key(best[1]) > _ranking_key(scores)
             if not is_worse:
-                self._write(self._folder.best, weights, self._provenance(step, scores))
+                self._write_best(weights, step, scores)
         return scores
 
     def save_result(self, last: Weights, start_scores: Scores) -> None:
@@ -100,11 +117,45 @@ class TrainingEvaluator:
         weights = self._blended(weights)
         if scores is None:  # An earlier result must not give way to one with fewer scores.
             scores = self._scores(weights, step, "result", all_needed=ranks.on_first(self._folder.model.exists))
-        self._write(self._folder.model, weights, self._provenance(step, scores) | {"start_scores": start_scores})
+        provenance, threshold = self._provenance(step, scores) | {"start_scores": start_scores}, self._picked(scores)
+        self._write(self._folder.model, weights, provenance, threshold)
         for name, metrics in scores.items():
             metric, now = next(iter(metrics.items()))
             if (before := start_scores.get(name, {}).get(metric)) is not None:
                 say(f"{name}: {metric} went from {shown_score(metric, before)} to {shown_score(metric, now)}.")
+        if self._has_threshold:
+            say(self._threshold_outcome(threshold))
+
+    def _threshold_picker(self, sources: Sequence[Dataset]) -> str | None:
+        """The evaluation that picks the threshold: the first that can, and whose images are not trained on."""
+        if self._recipe.result.threshold is not None:
+            return None
+        trained_on = {source.fingerprint for source in sources}
+        held_out = (source.held_out for source in sources if isinstance(source, TrainingPart))
+        trained_on |= {part.fingerprint for part in held_out if part.has_too_few_images}
+        for name, evaluation in self.evaluations.items():
+            if evaluation.can_pick_threshold and evaluation.dataset.fingerprint not in trained_on:
+                return name
+        return None
+
+    def _picked(self, scores: Scores) -> float | None:
+        """None if no evaluation picks one, if it failed, or if no box was right at any threshold."""
+        metrics = scores.get(self._picker or "", {})
+        return metrics[_THRESHOLD] if metrics.get("f1") else None
+
+    def _with_threshold(self, threshold: float | None) -> ModelSettings:
+        return self._settings if threshold is None else self._settings.model_copy(update={_THRESHOLD: threshold})
+
+    def _threshold_outcome(self, picked: float | None) -> str:
+        if picked is not None:
+            return f"The model's threshold is {picked:g}, which has the best F1 on {self._picker}."
+        kept = getattr(self._settings, _THRESHOLD)
+        if self._recipe.result.threshold is not None:
+            return f"The model's threshold is {kept:g}, as the recipe sets it."
+        cause = "It is picked only on held-out boxes with classes."
+        if self._picker:
+            cause = f"The evaluation {self._picker} failed, or gave no right box at any threshold."
+        return f"The model's threshold was not tuned, and stays {kept:g}. {cause} result.threshold sets another."
 
     def _chosen(self, last: Weights) -> tuple[Weights, int, Scores | None]:
         """The weights that result.keep asks for, with their step, and their scores if those are known."""
@@ -131,15 +182,27 @@ class TrainingEvaluator:
         return last, steps, self._latest
 
     def _best(self) -> tuple[int, Scores] | None:
-        """The best step and its scores. It is scored again if the evaluations or result.start_fraction have changed."""
+        """The best step and its scores. It is scored again if the evaluations or the `result` section have changed."""
         if not (best := ranks.on_first(lambda: self._folder.best.exists() and read_provenance(self._folder.best))):
             return None
-        fraction = self._recipe.result.start_fraction
-        if (best["evaluations"], best["recipe"]["result"]["start_fraction"]) != (self.described, fraction):
+        result, earlier = self._recipe.result, best["recipe"]["result"]
+        scored_under = best["evaluations"], earlier["start_fraction"], earlier.get(_THRESHOLD)
+        lacks_threshold = self._picker in best["scores"] and _THRESHOLD not in best["scores"][self._picker]
+        if lacks_threshold or scored_under != (self.described, result.start_fraction, result.threshold):
             weights = self._stored_weights(self._folder.best)
             best["scores"] = self._scores(self._blended(weights), best["step"])
-            self._write(self._folder.best, weights, self._provenance(best["step"], best["scores"]))
+            self._write_best(weights, best["step"], best["scores"])
         return best["step"], best["scores"]
+
+    def _write_best(self, weights: Weights, step: int, scores: Scores) -> None:
+        """Its weights are not interpolated, while its scores are, so WiSE-FT needs a second pick of the threshold."""
+        threshold = self._picked(scores)
+        if threshold is not None and self._start:
+            assert self.module_copy and self._picker
+            self.module_copy.load_state_dict(weights)
+            threshold = self._result(self._picker, self.module_copy).protocol["best_threshold"]
+            self.module_copy.cpu()
+        self._write(self._folder.best, weights, self._provenance(step, scores), threshold)
 
     def _stored_weights(self, folder: Path) -> Weights:
         with self._folder.reading(folder) as local:
@@ -164,23 +227,27 @@ class TrainingEvaluator:
             return {}
         if weights is not None:
             self.module_copy.load_state_dict(weights)
-        scores = {}
-        for number, name in enumerate(self.evaluations):
+        scores: Scores = {}
+        # The picker goes first, and the others are scored at its threshold.
+        for name in sorted(self.evaluations, key=lambda name: name != self._picker):
             try:
+                self.module_copy.settings = self._with_threshold(self._picked(scores))
                 result = self._result(name, self.module_copy)
+                scores[name] = result.metrics | ({_THRESHOLD: result.protocol[_THRESHOLD]} if result.curves else {})
                 say_result(name, when, result)
-                scores[name] = result.metrics
+                if name == self._picker and (picked := self._picked(scores)) is not None:
+                    say(f"{when}  Scored at a threshold of {picked:g}, which has the best F1 on {name}.")
                 self.skipped[name] = result.protocol["skipped"]
                 self._note_for_the_report(name, step, result)
             except InputError as error:
                 failure = f"The evaluation {name} failed ({when}): {error}"
                 if all_needed:
                     raise InputError(failure) from error
-                if number == 0 and self._recipe.result.keep == "best":
+                if name == next(iter(self.evaluations)) and self._recipe.result.keep == "best":
                     raise InputError(f"{failure} result.keep=best cannot do without it.") from error
                 self._warn(failure)
         self.module_copy.cpu()
-        return scores
+        return {name: scores[name] for name in self.evaluations if name in scores}
 
     def _note_for_the_report(self, name: str, step: int, result: Result) -> None:
         for metric, estimate in result.estimates.items():
@@ -194,7 +261,8 @@ class TrainingEvaluator:
 
     def _result(self, name: str, module: TrainingModule) -> Result:
         with ranks.failing_together():
-            result = self.evaluations[name].run(Model(module.to(self._device), self._precision), self._workers)
+            model = Model(module.to(self._device), self._precision)
+            result = self.evaluations[name].run(model, self._workers, picks_threshold=name == self._picker)
         images = result.protocol["images"]
         if images < _MIN_FRACTION_READ * (earlier := self._images.setdefault(name, images)):
             raise InputError(
@@ -213,10 +281,10 @@ class TrainingEvaluator:
         changes = {"changes": self._state.changes} if self._state.changes else {}
         return {"recipe": recipe, **changes, "evaluations": self.described, "step": step, "scores": scores}
 
-    def _write(self, path: Path, weights: Weights, provenance: dict[str, Any]) -> None:
+    def _write(self, path: Path, weights: Weights, provenance: dict[str, Any], threshold: float | None) -> None:
         def write() -> None:
             with self._folder.writing(path), writing_folder(path, MODEL_FOLDER) as scratch:
-                write_model(scratch, self._module, weights, provenance)
+                write_model(scratch, self._module, weights, provenance, self._with_threshold(threshold))
 
         ranks.on_first(write)
 
@@ -239,7 +307,8 @@ def _evaluations(
 
 def _ranking_key(scores: Scores) -> tuple[float, ...]:
     """The first evaluation's metrics, of which the later ones break ties."""
-    return tuple(signed_score(name, value) for name, value in next(iter(scores.values())).items())
+    metrics = next(iter(scores.values()))
+    return tuple(signed_score(name, value) for name, value in metrics.items() if name != _THRESHOLD)
 
 
 def _interpolate(weight: Tensor, other: Tensor, fraction: float) -> Tensor:
