@@ -8,7 +8,6 @@ from data_pipelines.dataset.held_out import TrainingPart, find_copies
 from data_pipelines.dataset.opening import open_dataset
 from data_pipelines.errors import InputError, explained
 from data_pipelines.sample import Dataset
-from data_pipelines.sources.record import Options
 from data_pipelines.storage.urls import is_remote
 from vlp.config.run_folder import RunFolder
 from vlp.config.schema import Recipe
@@ -53,10 +52,6 @@ def _trained_on(recipe: Recipe) -> Iterator[Dataset]:
     for source in data.sources:
         if is_remote(source.path):  # Counting remote shards can mean downloading them all.
             raise InputError("data.train is remote, and is not downloaded for them.")
-        options = Options(
-            bare_images=bare_images,
-            caption_columns=source.caption_columns or (),
-            generated_caption_columns=source.generated_caption_columns or (),
-        )
+        options = source.options(bare_images)
         dataset = open_dataset(source.path, options)
         yield TrainingPart(dataset, data.held_out, find_copies(dataset)) if data.held_out else dataset

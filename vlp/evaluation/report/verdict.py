@@ -25,7 +25,7 @@ def meaning(result: Result) -> str:
     if result.protocol["task"] == "suite" and metric == "mean":
         return f"the mean over {len(result.protocol['mean_of'])} data sets"
     if result.protocol.get("ap_protocol") == "LVIS":
-        return "LVIS's average precision, over IoU thresholds from 0.5 to 0.95, where each class was looked for"
+        return "average precision by LVIS's rules, which judge a class only in the images that were checked for it"
     direction = "higher is better" if higher_is_better(metric) else "lower is better"
     return _MEANINGS.get(metric.rpartition("/")[2], direction)
 
