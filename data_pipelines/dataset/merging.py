@@ -58,9 +58,10 @@ class Notes(NamedTuple):
         )
 
     def for_fingerprint(self) -> str:
-        """The text that stored runs have hashed, which they need to resume. It has no `area`, which came later."""
+        """The text that stored runs have hashed, which they need to resume. So it has no `area` and no `score`."""
         hashed = self._replace(boxes=self.boxes and [_HashedBox(*box[:4]) for box in self.boxes], second=None)
-        return repr(_HashedNotes(*hashed[:10])) + (repr(hashed[10:]) if hashed[10:] != (None, None, ()) else "")
+        federated = "" if self.negative_labels is None else repr((self.negative_labels, self.not_exhaustive_labels))
+        return repr(_HashedNotes(*hashed[:10])) + federated
 
     @staticmethod
     def from_json(values: list[Any]) -> "Notes":

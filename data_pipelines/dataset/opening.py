@@ -142,7 +142,7 @@ def require_field(dataset: Dataset, field: Field, purpose: str) -> None:
     if field == "boxes":
         refusal += (
             " If you have boxes, name or pack the file that holds them, such as COCO's instances.json."
-            " If not, `vlp label` makes boxes from captions."
+            " If not, `vlp label` makes boxes from captions or from a list of classes."
         )
     first_usable(dataset, lambda sample: sample.require(field), refusal)
 

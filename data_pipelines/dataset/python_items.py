@@ -14,7 +14,8 @@ from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.files import user_path
 from data_pipelines.images.inputs import to_rgb
 from data_pipelines.sample import Sample, label_captions
-from data_pipelines.sources.tables.columns import IMAGE_NAMES, LABEL_NAMES, by_plain_name, caption_columns
+from data_pipelines.sources.tables.cells import IMAGE_NAMES, by_plain_name
+from data_pipelines.sources.tables.columns import LABEL_NAMES, caption_columns
 
 _IMAGE_KEYS = ("image", "img", "jpg", "jpeg", "png", "webp", *IMAGE_NAMES)
 _FORMS = (

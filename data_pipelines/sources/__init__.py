@@ -9,6 +9,7 @@ from data_pipelines.sources.file_layouts import FORMATS, open_file
 from data_pipelines.sources.folder_layouts import open_folder
 from data_pipelines.sources.record import Options, Source
 from data_pipelines.sources.tables import hosted
+from data_pipelines.sources.tables.box_formats import BOX_FORMATS
 
 
 def open_source(name: str, options: Options) -> Source:
@@ -25,6 +26,8 @@ def open_source(name: str, options: Options) -> Source:
 def _check(options: Options) -> None:
     if options.format not in (None, *FORMATS):
         raise InputError(f"Unknown format {options.format!r}. Choose from: {', '.join(FORMATS)}.")
+    if options.box_format not in (None, *BOX_FORMATS):
+        raise InputError(f"Unknown box format {options.box_format!r}. Choose from: {', '.join(BOX_FORMATS)}.")
     try:
         codecs.lookup(options.encoding or "utf-8")
     except LookupError as error:

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from data_pipelines.errors import InputError
 from data_pipelines.images.decoding import IMAGE_EXTENSIONS
 from data_pipelines.sources import unread_layouts
 from data_pipelines.sources.captions import flickr_tokens
+from data_pipelines.sources.exports.signatures import format_of
 from data_pipelines.sources.folders.tree import Contents, opening
 from data_pipelines.sources.questions import vqa
 from data_pipelines.sources.record import Options
@@ -18,7 +20,14 @@ from data_pipelines.sources.tables import delimited, workbook
 _JSON = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
 _TEXT = (".txt", ".token")
-_SUFFIXES_BY_FORMAT = {"csv": _TABLES + _TEXT, "tsv": _TABLES + _TEXT, "flickr": _TEXT, "xlsx": workbook.SUFFIXES}
+_SUFFIXES_BY_FORMAT = {
+    "csv": _TABLES + _TEXT,
+    "tsv": _TABLES + _TEXT,
+    "flickr": _TEXT,
+    "xlsx": workbook.SUFFIXES,
+    "cvat": (),
+    "label-studio": (),
+}
 _IMAGE_NAME = re.compile(rb"\.(%b)\b" % "|".join(IMAGE_EXTENSIONS).encode(), re.IGNORECASE)
 _JSON_KEYS = re.compile(rb'"(image_id|question_id|identifier)"\s*:')
 _MAX_IN_A_FOLDER = 40  # More are one for each image.
@@ -46,15 +55,34 @@ def mentioning_images(tree: Sequence[Contents]) -> list[Path]:
 
 
 def candidates(tree: Sequence[Contents], options: Options) -> list[Path]:
-    """Those of them that one of our readers may take."""
-    files = [path for path in mentioning_images(tree) if not unread_layouts.of_file(path)]
+    """Those of them that one of our readers may take, but for the formats that `exports` finds."""
+    files = [path for path in mentioning_images(tree) if not (unread_layouts.of_file(path) or _export(path, options))]
     if options.format:
         suffixes = (".parquet",) if options.format == "parquet" else _SUFFIXES_BY_FORMAT.get(options.format, _JSON)
         files = [path for path in files if path.suffix.lower() in suffixes]
     files = [path for path in files if path.suffix.lower() not in _TEXT or _is_text_listing(path, options)]
     # Of tables, a list of file sizes or a sample submission has no captions and no labels.
     usable = [path for path in files if path.suffix.lower() not in _TABLES or delimited.has_header(path, options)]
-    return vqa.one_of_each_pair(usable or files)
+    return vqa.one_of_each_pair(usable or ([] if exports(tree, options) else files))
+
+
+def exports(tree: Sequence[Contents], options: Options) -> dict[str, list[Path]]:
+    """By format, the files of annotation tools and the CSV files of boxes. Of a file for each image, only a few."""
+    found = dict[str, list[Path]]()
+    for contents in tree:
+        for suffixes in ((".xml",), _JSON, _TABLES):
+            for path in islice((p for p in contents.files if p.suffix.lower() in suffixes), _MAX_IN_A_FOLDER):
+                # Open Images' table of masks also has boxes, but only of the objects with a mask.
+                name = None if path.stem.endswith("object-segmentation") else _export(path, options)
+                if name and options.format in (None, name, "tsv" if name == "csv" else name):
+                    found.setdefault(name, []).append(path)
+    return found
+
+
+def _export(path: Path, options: Options) -> str | None:
+    if path.suffix.lower() not in _TABLES:
+        return format_of(path)
+    return "csv" if delimited.holds_boxes(path, options) else None
 
 
 def in_every_folder(tree: Sequence[Contents]) -> bool:
@@ -64,6 +92,8 @@ def in_every_folder(tree: Sequence[Contents]) -> bool:
         return False
     files = [path for path in mentioning_images(tree) if path.suffix.lower() in _JSON]
     files += [path for contents in inner for path in contents.files[:4] if unread_layouts.of_file(path)]
+    files += [path for contents in inner for path in contents.files[:4] if _export(path, Options())]
+    files += [path for contents in inner for path in contents.subfolders if path.name.lower() == "jpegimages"]
     return all(any(path.is_relative_to(contents.folder) for path in files) for contents in inner)
 
 

@@ -21,6 +21,14 @@ class ClassNames:
         self._numbers = {key: numbers.setdefault(by_id[key], len(numbers)) for key in sorted(by_id, key=_order)}
         self.names = list(numbers)
 
+    @staticmethod
+    def of_names(names: Iterable[str]) -> "ClassNames":
+        """For a format that has no ids. The order is that of the names, whatever the order of the files."""
+        return ClassNames((name, name) for name in names if name.replace("_", " ").strip())
+
+    def __contains__(self, written: object) -> bool:
+        return id_text(written) in self._numbers
+
     def number(self, written: object) -> int:
         if (number := self._numbers.get(id_text(written))) is None:
             raise UnusableSample("box of an unknown class", f"{written!r:.100} has no name")
@@ -28,4 +36,4 @@ class ClassNames:
 
 
 def _order(key: str) -> tuple[bool, int, str]:
-    return (False, int(key), key) if key.removeprefix("-").isdecimal() else (True, 0, key)
+    return (False, int(key), key) if key.removeprefix("-").isdecimal() and len(key) < 100 else (True, 0, key)

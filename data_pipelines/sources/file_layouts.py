@@ -20,6 +20,7 @@ from data_pipelines.sources.boxes import (
     yolo_layout,
 )
 from data_pipelines.sources.captions import coco, flickr_tokens, karpathy
+from data_pipelines.sources.exports import cvat, label_studio, labelme, signatures, voc
 from data_pipelines.sources.folders import caption_files, class_folders
 from data_pipelines.sources.folders.listing import is_image
 from data_pipelines.sources.folders.tree import opening
@@ -34,7 +35,11 @@ FOLDER_READERS = {
     "caption-files": caption_files.read,
     "flickr-entities": flickr_entities.read,
 }
+PER_IMAGE_READERS = {"voc": voc.read, "labelme": labelme.read}
+"""Of formats with a file for each image. They take a folder, or one such file."""
 _FILE_READERS = {
+    **PER_IMAGE_READERS,
+    "cvat": cvat.read,
     "csv": delimited.read,
     "tsv": delimited.read,
     "parquet": parquet.read,
@@ -45,6 +50,7 @@ _FILE_READERS = {
 }
 _ROW_READERS: dict[str, Callable[[Path, json_rows.Rows, Options], Source]] = {
     "jsonl": partial(columns.read_rows, ragged=True),
+    "label-studio": label_studio.read,
     "nlvr2": nlvr2.read,
     "odvg": odvg.read,
     "phrases": phrases.read,
@@ -82,6 +88,8 @@ def _read_file(path: Path, options: Options) -> Source:
 
 def _open_rows(path: Path, rows: json_rows.Rows, options: Options) -> Source:
     layouts = {"odvg": odvg.is_layout, "phrases": phrases.is_layout, "nlvr2": nlvr2.is_layout}
+    if not options.caption_columns and not options.label_column:
+        layouts["label-studio"] = label_studio.is_layout
     layout = options.format or next((name for name, fits in layouts.items() if fits(rows)), "jsonl")
     return _ROW_READERS[layout](path, rows, options)
 
@@ -107,6 +115,10 @@ def _layout(path: Path, options: Options) -> str:
         raise InputError(f"{path} is compressed. Unpack it first.")
     if is_image(path):
         raise InputError(f"{path} is one image. Name a folder, or a file that lists images with their captions.")
+    if suffix == ".xml":
+        return "cvat" if signatures.format_of(path) == "cvat" else "voc"
+    if signatures.format_of(path) == "labelme":
+        return "labelme"
     if suffix in (".parquet", ".pq"):
         return "parquet"
     if suffix in refcoco.SUFFIXES:

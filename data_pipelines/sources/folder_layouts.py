@@ -8,7 +8,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.progress import console, one_line
 from data_pipelines.sources import annotation_files, split_lists, unread_layouts
 from data_pipelines.sources.boxes import flickr_entities, refcoco, yolo, yolo_layout
-from data_pipelines.sources.file_layouts import FOLDER_READERS, open_file
+from data_pipelines.sources.file_layouts import FOLDER_READERS, PER_IMAGE_READERS, open_file
 from data_pipelines.sources.folders import caption_files, class_folders
 from data_pipelines.sources.folders.listing import split_folder, visible
 from data_pipelines.sources.folders.tree import Contents, folder_tree
@@ -20,6 +20,7 @@ from data_pipelines.sources.unlisted_images import counting_unlisted
 _LISTING_STEMS = ("metadata", "captions")
 _LISTING_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".txt")
 _HUB_LISTINGS = {"metadata.csv", "metadata.jsonl", "metadata.parquet"}
+_EXPORTS_BY_PREFERENCE = ("voc", "labelme", "cvat", "label-studio", "csv")
 _BOX_LISTINGS = ("instances.json", "_annotations.coco.json")
 
 
@@ -33,6 +34,8 @@ def open_folder(folder: Path, options: Options, above: Path | None = None) -> So
         return _open_listing(folder, listings[0], options)
     if split := split_folder(folder, options):
         return open_folder(split, replace(options, split=None, split_is_chosen=True), folder)
+    if options.format in PER_IMAGE_READERS:
+        return PER_IMAGE_READERS[options.format](folder, options)
     if options.format == "yolo" or (not options.format and not options.bare_images and yolo.is_layout(folder)):
         inner = yolo_layout.inner_root(folder)
         return open_folder(inner, options) if inner else yolo.read(folder, options)
@@ -51,6 +54,8 @@ def _open_classes_or_export(tree: list[Contents], options: Options, above: Path 
     folder = tree[0].folder
     objection = class_folders.why_not_classes(tree)
     if options.bare_images and not options.format:
+        if options.split and "voc" in annotation_files.exports(tree, options):  # Its splits are in its lists alone.
+            return PER_IMAGE_READERS["voc"](folder, options)
         refuse_split(folder, options)
         if masks := unread_layouts.masks_in(tree):
             console.print(f"Warning: {masks.evidence} seems to hold segmentation masks. They are read as images too.")
@@ -72,6 +77,9 @@ def _open_classes_or_export(tree: list[Contents], options: Options, above: Path 
     others: Sequence[object] = (
         [f"{unread.evidence} ({unread.name})"] if unread else annotation_files.mentioning_images(tree)
     )
+    if exports := annotation_files.exports(tree, options):
+        name, (path, *_) = next(iter(exports.items()))
+        others = [f"{path} (for its boxes, pack with --format {name})"]
     lists = split_lists.lists_in(folder, options).values()
     if others := [other for other in others if other not in lists]:
         console.print(
@@ -84,6 +92,18 @@ def _open_export(tree: list[Contents], options: Options, split: Path | None = No
     """None if the folder has no annotations of any kind. `split` is the folder in it whose images are wanted."""
     folder = tree[0].folder
     files = annotation_files.candidates(tree, options)
+    exports = annotation_files.exports(tree, options)
+    unread_exports = [paths[0] for paths in exports.values()]
+    if not files and exports:
+        name = next(name for name in _EXPORTS_BY_PREFERENCE if name in exports)
+        unread_exports.remove(exports[name][0])
+        if name not in PER_IMAGE_READERS:
+            files = exports[name]
+        else:
+            ignored = f", and not {', '.join(map(str, unread_exports)):.300}" if unread_exports else ""
+            console.print(one_line(f"Reading {folder} as {name}, from files such as {exports[name][0]}{ignored}."))
+            options = replace(options, split=split.name, split_is_chosen=False) if split else options
+            return PER_IMAGE_READERS[name](folder, options)
     if split:  # Each other split may have an annotation file of its own.
         word = split_word(split.name)
         files = [path for path in files if not split_word(path.relative_to(folder).parts[0]) or path.parent == folder]
@@ -100,7 +120,7 @@ def _open_export(tree: list[Contents], options: Options, split: Path | None = No
     if len({(path.parent, path.suffix) for path in files}) == 1 and files[0].suffix == ".parquet":
         return parquet.read_split(files, options)
     path, options = annotation_files.choose(folder, files, options)
-    others = [str(other.relative_to(folder)) for other in files if other != path]
+    others = [str(other.relative_to(folder)) for other in (*files, *unread_exports) if other != path]
     ignored = f", and not {', '.join(others):.300}" if others else ""
     console.print(one_line(f"Reading {path}{ignored}."))
     return _open_listing(split or folder, path, options)
@@ -114,7 +134,7 @@ def _open_listing(folder: Path, path: Path, options: Options) -> Source:
 
 def _listings(folder: Path, options: Options) -> list[Path]:
     """The files that describe a folder's images. Captions come before boxes, unless --format asks for boxes."""
-    if options.format in FOLDER_READERS:
+    if options.format in (*FOLDER_READERS, *PER_IMAGE_READERS, "cvat"):
         return []
     if options.format == "refcoco":
         return refcoco.files_in(folder)

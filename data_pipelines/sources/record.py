@@ -73,3 +73,5 @@ class Options:
     class_names: Path | None = None
     """A file that names the class folders or label numbers."""
     generated_caption_columns: Sequence[str] = ()
+    box_format: str | None = None
+    """What the four numbers of a table's boxes are: `xyxy`, `xywh` or `cxcywh`."""

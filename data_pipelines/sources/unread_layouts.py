@@ -13,13 +13,11 @@ from data_pipelines.sources.folders.tree import Contents, opening
 _JSON = (".json", ".jsonl")
 _TEXT = (".txt", ".csv", ".tsv")
 _NUMBER = rb"-?\d+(?:\.\d+)?"
+_LABEL_STUDIO = rb'"(brush|keypoint)labels"'
 # The layout, its files' suffixes, and patterns that the start of such a file matches.
 _SIGNATURES: list[tuple[str, tuple[str, ...], list[bytes]]] = [
-    ("CVAT XML", (".xml",), [rb"<annotations[\s>]", rb"<(image|track|meta)[\s>]"]),
-    ("Pascal VOC", (".xml",), [rb"<annotation[\s>]", rb"<(bndbox|size|filename)>"]),
-    ("LabelMe", (".json",), [rb'"shapes"\s*:', rb'"image(Path|Data)"\s*:']),
-    ("Label Studio JSON", _JSON, [rb'"(annotations|completions)"\s*:', rb'"from_name"\s*:']),
-    ("Label Studio's table of regions", (*_JSON, *_TEXT), [rb'"(rectangle|polygon|brush|keypoint|ellipse)labels"']),
+    ("Label Studio's CSV of regions", _TEXT, [rb'"(rectangle|polygon|brush|keypoint|ellipse)labels"']),
+    ("Label Studio's masks or keypoints", _JSON, [rb'(?s)\A(?!.*"(rectangle|polygon|ellipse)labels")', _LABEL_STUDIO]),
     ("VGG Image Annotator", (*_JSON, *_TEXT), [rb"shape_attributes"]),
     ("Create ML", (".json",), [rb'"coordinates"\s*:\s*\{', rb'"label"\s*:']),
     ("Supervisely", (".json",), [rb'"classTitle"\s*:']),
@@ -28,7 +26,6 @@ _SIGNATURES: list[tuple[str, tuple[str, ...], list[bytes]]] = [
     ("COCO panoptic", (".json",), [rb'"segments_info"\s*:']),
     ("TFRecord", (".tfrecord", ".tfrecords", ".record", ".tfrec"), []),
     ("CSV of boxes with no header (RetinaNet, Keras)", _TEXT, [rb"\A[^\n,]+\.\w{3,4}[, ](%b,){4}" % _NUMBER]),
-    ("CSV of boxes (TensorFlow)", _TEXT, [rb"(?i)\A(?![^\n]*(caption|text))(?=[^\n]*x_?min)[^\n]*(class|label)"]),
     ("CSV with a 0/1 column for each class", (".csv",), [rb"\A[^\n]+\n([^\n,]+(, ?[01](\.0)?){2,}\r?(\n|\Z)){2}"]),
     ("KITTI", (".txt",), [rb"\A[A-Za-z_]+( %b){14}" % _NUMBER]),
     ("DOTA", (".txt",), [rb"(?m)^(%b ){8}[A-Za-z][\w-]* \d\s*$" % _NUMBER]),
@@ -67,7 +64,7 @@ def of_file(path: Path) -> UnreadLayout | None:
 
 
 def of_tree(tree: Sequence[Contents]) -> UnreadLayout | None:
-    """The unsupported format of a folder tree, if any. Annotation files come before masks: Pascal VOC has both."""
+    """The unsupported format of a folder tree, if any. Annotation files come before masks: Cityscapes has both."""
     files = (path for contents in tree for path in _few_of_each_kind(contents.files))
     return next(filter(None, map(of_file, files)), None) or masks_in(tree)
 

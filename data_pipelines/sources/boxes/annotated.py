@@ -14,9 +14,10 @@ from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.record import Record
 
 BoxFormat = Literal["corners", "corner and size", "centre and size"]
+UNNAMED_MODEL = "an unnamed model"
 
 _MIN_SIDE = 1e-6
-_MAX_FRACTION = 1.5  # Exporters leave boxes that reach a little past the edge.
+MAX_FRACTION = 1.5  # Exporters leave boxes that reach a little past the edge.
 _SPAN_OVERRUN = 2  # MDETR's loader forgives as much.
 _REPEATED_PHRASE = (
     "where a caption repeats a phrase, the phrase's boxes go with every mention. To tell the mentions apart, reword "
@@ -47,9 +48,13 @@ class AnnotatedImage:
         except MALFORMED as error:
             self._problems.append(BadSample(f"{self._where}, {place}", "unreadable box", malformed(error)))
 
+    def expect(self, label: int) -> None:
+        """Notes that the image holds this class, so that it is left out if no box of the class can be used."""
+        self._classes.add(label)
+
     def add_of_class(self, numbers: Any, label: int, crowd: bool = False, **attributes: Any) -> None:
         """`attributes` are those of `Box`."""
-        self._classes.add(label)
+        self.expect(label)
         self._boxes.append(Box(self._checked_xyxy(numbers), label=label, crowd=crowd, **attributes))
 
     def add_with_spans(self, numbers: Any, spans: Iterable[Sequence[int]], crowd: bool = False) -> None:
@@ -106,7 +111,7 @@ class AnnotatedImage:
             right, bottom = left + right, top + bottom
         if min(right - left, bottom - top) < _MIN_SIDE:
             raise UnusableSample("empty box", f"{numbers}, read as {self._layout}")
-        if self._record.in_fractions and max(numbers) > _MAX_FRACTION:
+        if self._record.in_fractions and max(numbers) > MAX_FRACTION:
             raise UnusableSample("box in pixels", f"{numbers} should be fractions of the image's size")
         if not self._record.in_fractions and min(numbers) >= 0 and max(numbers) <= 1:
             raise UnusableSample("box in fractions", f"{numbers} should be pixels")
@@ -134,3 +139,12 @@ def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
     """The annotation's (width, height), or None: converters that never opened the image write nothing, or 0."""
     size = float(width or 0), float(height or 0)
     return size if all(0 < side < math.inf for side in size) else None
+
+
+def score_of(written: Any) -> float | None:
+    """A model's confidence, if one is written."""
+    if written is None:
+        return None
+    if not math.isfinite(score := float(written)):
+        raise ValueError(f"its score is {score}")
+    return score

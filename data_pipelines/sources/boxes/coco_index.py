@@ -24,6 +24,9 @@ class ListedImage(NamedTuple):
     caption: Any
     origin: str
     """The data set that MDETR took it from."""
+    negative_ids: Any
+    """LVIS's `neg_category_ids`. None in other files."""
+    not_exhaustive_ids: Any
 
 
 class CocoIndex:
@@ -33,7 +36,7 @@ class CocoIndex:
         self._path = path
         self.images: dict[str, ListedImage] = {}
         self.key_counts = Counter[str]()
-        """How many annotations have a `bbox`, and how many a `caption`."""
+        """How many annotations have a `bbox`, a `caption` and a `score`."""
         self._numbers: dict[str, array[int]] = {}
         place = "the top level"
         try:
@@ -47,7 +50,7 @@ class CocoIndex:
             for number, entry in enumerate(self._annotations, start=1):
                 place = f"entry {number} of `annotations`"
                 self._numbers.setdefault(id_text(entry["image_id"]), array("q")).append(number)
-                for key in entry.keys() & {"bbox", "caption"}:
+                for key in entry.keys() & {"bbox", "caption", "score"}:
                     self.key_counts[key] += 1
         except MALFORMED as error:
             raise InputError(f"{path} is not in COCO's layout, at {place}: {malformed(error)}.") from error
@@ -71,10 +74,16 @@ class CocoIndex:
 
 
 def _listed_image(entry: dict[str, Any]) -> ListedImage:
-    name = as_text(entry["file_name"])
+    negative_ids = entry.get("neg_category_ids")
+    # LVIS v1 has no file names, and v0.5 has COCO 2014's. Both take their images from COCO 2017.
+    if negative_ids is not None and "coco_url" in entry and str(entry.get("file_name", "COCO_")).startswith("COCO_"):
+        name = "/".join(as_text(entry["coco_url"]).split("/")[-2:])
+    else:
+        name = as_text(entry["file_name"])
     size = stated_size(entry.get("width"), entry.get("height"))
     origin = str(entry.get("data_source") or entry.get("dataset_name") or "")
-    return ListedImage(name, size, entry.get("split"), entry.get("caption"), origin)
+    not_exhaustive_ids = entry.get("not_exhaustive_category_ids") or ()
+    return ListedImage(name, size, entry.get("split"), entry.get("caption"), origin, negative_ids, not_exhaustive_ids)
 
 
 def is_crowd(annotation: dict[str, Any]) -> bool:

@@ -1,16 +1,17 @@
-"""COCO's detection files: each annotation has a `category_id`, and a `bbox` of [x, y, width, height]."""
+"""COCO's and LVIS's detection files: each annotation has a `category_id`, and a `bbox` of [x, y, width, height]."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.progress import console
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.boxes.annotated import AnnotatedImage
-from data_pipelines.sources.boxes.coco_index import CocoIndex, first_entries, is_crowd
+from data_pipelines.sources.boxes.annotated import UNNAMED_MODEL, AnnotatedImage, score_of
+from data_pipelines.sources.boxes.coco_index import CocoIndex, ListedImage, first_entries, is_crowd
 from data_pipelines.sources.class_names import ClassNames
 from data_pipelines.sources.faults import MALFORMED, id_text, malformed
 from data_pipelines.sources.folders.listing import image_folder
@@ -25,13 +26,10 @@ def is_layout(content: Any) -> bool:
 
 
 def read(path: Path, content: Any, options: Options) -> Source:
-    if any("neg_category_ids" in image for image in first_entries(content, "images")):
-        raise InputError(
-            f"{path} is in LVIS's format, where a class with no box may still be there. vlp cannot use it."
-        )
     index = CocoIndex(path, content)
     try:
-        classes = ClassNames((category["id"], category["name"]) for category in _categories(content))
+        categories = _categories(content)
+        classes = ClassNames((category["id"], category["name"]) for category in categories)
     except MALFORMED as error:
         raise InputError(f"Cannot read the `categories` of {path}: {malformed(error)}.") from error
     images = index.of_split(options)
@@ -41,18 +39,49 @@ def read(path: Path, content: Any, options: Options) -> Source:
     if captions := index.key_counts["caption"]:
         console.print(f"Warning: {path} is read as boxes with classes. Its {captions:,} `caption` values are not read.")
 
+    model = _model_name(content) if index.key_counts["score"] else None
+    is_federated = any(image.negative_ids is not None for image in index.images.values())
+    frequencies = {
+        classes.number(category["id"]): category["frequency"]
+        for category in categories
+        if category.get("frequency") in ("r", "c", "f")
+    }
+
     def records() -> Iterator[Record | BadSample]:
-        for image_id, (name, size, *_) in images.items():
-            record = Record(*folder.find(name), labels=(), stated_size=size)
-            image = AnnotatedImage(f"{path}: {name}", record, "corner and size")
+        for image_id, listed in images.items():
+            where = f"{path}: {listed.name}"
+            record = Record(*folder.find(listed.name), labels=(), stated_size=listed.size, boxes_by_model=model)
+            try:
+                record = _federated(record, listed, classes) if is_federated else record
+            except (UnusableSample, *MALFORMED) as error:
+                yield BadSample(where, "unreadable annotation", f"in its lists of category ids: {malformed(error)}")
+                continue
+            image = AnnotatedImage(where, record, "corner and size")
             for place, entry in index.annotations(image_id):
                 with image.reading(place):
                     label = classes.number(entry["category_id"])
-                    image.add_of_class(entry["bbox"], label, is_crowd(entry), area=_area(entry))
+                    notes = {"area": _area(entry), "frequency": frequencies.get(label)}
+                    image.add_of_class(
+                        entry["bbox"], label, is_crowd(entry), **notes, score=score_of(entry.get("score"))
+                    )
             yield from image.entries()
         yield from index.unlisted()
 
     return Source(records(), classes.names)
+
+
+def _federated(record: Record, image: ListedImage, classes: ClassNames) -> Record:
+    """LVIS checks each image for a few classes only."""
+    return replace(
+        record,
+        negative_labels=tuple(map(classes.number, image.negative_ids or ())),
+        not_exhaustive_labels=tuple(map(classes.number, image.not_exhaustive_ids)),
+    )
+
+
+def _model_name(content: Any) -> str:
+    name = info.get("model") if isinstance(info := content.get("info"), dict) else None
+    return name if name and isinstance(name, str) else UNNAMED_MODEL
 
 
 def _area(annotation: dict[str, Any]) -> float | None:

@@ -14,7 +14,8 @@ from data_pipelines.sources.folders.image_names import ImageFolder
 from data_pipelines.sources.folders.listing import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.splits import choose_rows, split_cell
-from data_pipelines.sources.tables.columns import IMAGE_NAMES, by_plain_name, caption_columns, plain
+from data_pipelines.sources.tables.cells import IMAGE_NAMES, by_plain_name, plain
+from data_pipelines.sources.tables.columns import caption_columns
 from data_pipelines.sources.tables.json_rows import Rows, first_rows, readable_rows
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from data_pipelines.errors import InputError, UnusableSample, explained
 from data_pipelines.progress import console, one_line
 from data_pipelines.sample import BadSample
-from data_pipelines.sources.boxes.annotated import AnnotatedImage
+from data_pipelines.sources.boxes.annotated import UNNAMED_MODEL, AnnotatedImage
 from data_pipelines.sources.boxes.yolo_layout import YoloLayout, from_folder, from_list, from_settings, labels_folder
-from data_pipelines.sources.boxes.yolo_points import are_landmarks
+from data_pipelines.sources.boxes.yolo_points import are_landmarks, score_column
 from data_pipelines.sources.folders.image_names import ImageFolder
 from data_pipelines.sources.folders.listing import files_under, image_folder, image_path, is_image
 from data_pipelines.sources.record import Options, Record, Source
@@ -53,6 +53,10 @@ def read(path: Path, options: Options) -> Source:
     if not layout.has_keypoints:
         rows = (row for image in islice(images(), 500) for row in _number_rows(_label_file(image), options))
         layout = layout._replace(has_keypoints=are_landmarks(path, islice(rows, 2000)))
+    if not layout.has_keypoints:
+        rows = (row for image in images() for row in _number_rows(_label_file(image), options) if row)
+        if (column := score_column(path, list(islice(rows, 500)))) is not None:
+            layout = layout._replace(score_column=column, model=layout.model or UNNAMED_MODEL)
 
     def records() -> Iterator[Record | BadSample]:
         used = set[Path | None]()
@@ -108,7 +112,8 @@ def _entries(file: Path, labels: Path | None, layout: YoloLayout, options: Optio
     except (InputError, OSError) as error:
         yield BadSample(str(labels), "unreadable annotation", explained(error))
         return
-    record = Record(Path(os.path.relpath(file, layout.root)).as_posix(), file, labels=(), in_fractions=True)
+    key = Path(os.path.relpath(file, layout.root)).as_posix()
+    record = Record(key, file, labels=(), in_fractions=True, boxes_by_model=layout.model)
     if labels is None and os.path.isfile(file):
         record = replace(record, warning="an image with no label file is read as holding no objects, as YOLO does.")
     image = AnnotatedImage(str(labels), record, "centre and size")
@@ -116,7 +121,12 @@ def _entries(file: Path, labels: Path | None, layout: YoloLayout, options: Optio
         if cells := line.removeprefix("\ufeff").split():
             with image.reading(f"line {number}"):
                 label, *numbers = map(float, cells)
-                image.add_of_class(_box(numbers, layout.has_keypoints), layout.classes.number(label))
+                score = None
+                if layout.score_column is not None and len(numbers) % 2:
+                    score = numbers.pop(layout.score_column)
+                    if not 0 <= score <= 1:
+                        raise UnusableSample("unreadable box", f"its confidence is {score:g}")
+                image.add_of_class(_box(numbers, layout.has_keypoints), layout.classes.number(label), score=score)
     yield from image.entries()
 
 

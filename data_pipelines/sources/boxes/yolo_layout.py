@@ -37,6 +37,10 @@ class YoloLayout(NamedTuple):
     """Folders of images, or text files that list them."""
     classes: ClassNames
     has_keypoints: bool = False
+    model: str | None = None
+    """The model that drew the boxes, as `vlp ground` notes it."""
+    score_column: int | None = None
+    """Where a row's confidence stands among the numbers after its class."""
 
 
 def settings_in(folder: Path) -> Path | None:
@@ -79,7 +83,7 @@ def from_settings(path: Path, options: Options) -> YoloLayout:
     if split != "train" and split_parts[split] == split_parts.get("train"):
         console.print(f"Warning: `{split}` and `train` name the same images in {path}.")
     root = next((root for root in (here, *roots) if parts[0].is_relative_to(root)), here)
-    return YoloLayout(root, parts, _classes(path, settings), "kpt_shape" in settings)
+    return YoloLayout(root, parts, _classes(path, settings), "kpt_shape" in settings, _model(settings))
 
 
 def from_folder(folder: Path, options: Options) -> YoloLayout:
@@ -131,7 +135,7 @@ def _with_names(source: Path, root: Path, part: Path, options: Options) -> YoloL
             return YoloLayout(root, [part], _classes(names, {"names": _listed_names(names, options)}))
         if files and (path := settings_in(near)):
             settings = _settings(path, options)
-            return YoloLayout(root, [part], _classes(path, settings), "kpt_shape" in settings)
+            return YoloLayout(root, [part], _classes(path, settings), "kpt_shape" in settings, _model(settings))
     problem = (
         "has YOLO labels but no class names" if source.is_dir() else "is a list of images with no YOLO class names"
     )
@@ -182,6 +186,10 @@ def _classes(path: Path, settings: dict[str, Any]) -> ClassNames:
         return ClassNames(named)
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from error
+
+
+def _model(settings: dict[str, Any]) -> str | None:
+    return name if isinstance(name := settings.get("model_labelled"), str) else None
 
 
 def _find(roots: list[Path], written: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""Tells whether the long rows of YOLO labels are polygons, or a box and its landmarks. Their form is the same."""
+"""Tells what the long rows of YOLO labels are: polygons, a box and its landmarks, or either with a confidence."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -30,12 +30,28 @@ def are_landmarks(source: Path, rows: Iterable[Sequence[float]]) -> bool:
     return is_clear
 
 
+def score_column(source: Path, rows: Sequence[Sequence[float]]) -> int | None:
+    """-1 if the rows end in a confidence, as ultralytics writes them, and 0 if they start with one."""
+    odd = [row for row in rows if len(row) >= 5 and len(row) % 2]
+    if 2 * len(odd) <= len(rows) or 2 * sum(0 <= row[-1] <= 1 for row in odd) <= len(odd):
+        return None
+    with_last, with_first = (sum(_is_in_image(row[n : n + 4]) for row in odd if len(row) == 5) for n in (0, 1))
+    column = 0 if with_first - with_last > len(odd) / 4 else -1
+    place = "end in" if column else "have, after the class,"
+    console.print(f"The rows of {source} {place} a confidence, so the boxes count as model-labelled.")
+    return column
+
+
+def _is_in_image(box: Sequence[float]) -> bool:
+    x, y, width, height = box
+    return all(
+        -_MARGIN <= centre - side / 2 < centre + side / 2 <= 1 + _MARGIN for centre, side in ((x, width), (y, height))
+    )
+
+
 def _fits_landmarks(row: Sequence[float]) -> bool:
     """Each point is inside the box or is marked as missing, by (-1, -1) or (0, 0)."""
-    x, y, width, height = row[:4]
-    if not all(
-        -_MARGIN <= centre - side / 2 < centre + side / 2 <= 1 + _MARGIN for centre, side in ((x, width), (y, height))
-    ):
+    if not _is_in_image(row[:4]):
         return False
     step = 3 if _has_visibility(row) else 2
     if (len(row) - 4) % step:

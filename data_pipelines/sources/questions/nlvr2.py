@@ -13,7 +13,7 @@ from data_pipelines.sources.folders.image_names import ImageFolder
 from data_pipelines.sources.folders.listing import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.splits import refuse_split
-from data_pipelines.sources.tables.columns import IMAGE_NAMES, by_plain_name
+from data_pipelines.sources.tables.cells import IMAGE_NAMES, by_plain_name
 from data_pipelines.sources.tables.json_rows import Rows, first_rows
 
 

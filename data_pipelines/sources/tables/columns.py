@@ -1,11 +1,8 @@
 """Rows with named columns to records, whichever kind of table they come from."""
 
-import ast
-import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain, islice
 from pathlib import Path
@@ -20,13 +17,19 @@ from data_pipelines.sources.folders.image_names import ImageFolder
 from data_pipelines.sources.folders.listing import image_folder, image_path
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.splits import SPLIT_COLUMNS, choose_rows, split_cell
-from data_pipelines.sources.tables import box_columns
+from data_pipelines.sources.tables import box_columns, box_rows
+from data_pipelines.sources.tables.box_columns import BoxColumns
+from data_pipelines.sources.tables.cells import (
+    IMAGE_NAMES,
+    Row,
+    as_list,
+    by_plain_name,
+    image_in,
+    plain,
+    plain_rows,
+    texts_in,
+)
 
-# By preference, in the form that `plain` gives them.
-IMAGE_NAMES = (
-    "image", "img", "filename", "filepath", "imagepath", "imgpath", "imagefile", "imagefilename", "imagename", "file",
-    "path", "photo", "picture", "jpg", "png", "webp", "imageurl", "url",
-)  # fmt: skip
 CAPTION_NAMES = (
     "captions", "caption", "text", "txt", "sentences", "sentence", "alttext", "alt", "description", "comment",
     "prompt", "title",
@@ -34,16 +37,6 @@ CAPTION_NAMES = (
 LABEL_NAMES = ("label", "labels", "finelabel", "class", "classname", "category", "cls")
 QUESTION_NAMES = ("question",)
 ANSWER_NAMES = ("answers", "answer", "label")
-_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\d.}]+)(\s+(?=['"\d{-]))?""")
-
-# Where a row is, and its cells by column.
-Row = tuple[str, Mapping[str, Any]]
-
-
-@lru_cache(4096)
-def plain(column: str) -> str:
-    """'File Name', 'file_name' and 'fileName' are one column."""
-    return re.sub(r"[\s_.\-\ufeff]", "", column).casefold()
 
 
 def caption_columns(plain_names: Collection[str]) -> list[str]:
@@ -103,12 +96,42 @@ class Columns:
                 raise _table_of_boxes(table, boxes)
             problem = f"has no column {missing[0]!r}" if missing else "has no header with the usual column names"
             raise UnknownColumns(f"{table} {problem}. It starts with: {', '.join(map(repr, header))[:300]}.")
-        for column in filter(
-            None, (columns.image, *columns.captions, *columns.generated, columns.label, *columns.query)
-        ):
-            if sum(plain(other) == plain(column) for other in header) > 1:
-                raise InputError(f"{table} has more than one column named {column!r}. Rename one.")
+        used = (columns.image, *columns.captions, *columns.generated, columns.label, *columns.query)
+        _require_distinct(table, header, filter(None, used))
         return columns
+
+
+def is_of_boxes(plain_names: Collection[str], rows: Sequence[Mapping[str, Any]], options: Options) -> bool:
+    """Whether a table is to be read for its boxes, if it has any. Captions, questions and named columns come first."""
+    if options.box_format:
+        return True
+    if options.caption_columns or options.label_column or options.generated_caption_columns or options.as_first_release:
+        return False
+    has_text = caption_columns(plain_names) or any(name in plain_names for name in QUESTION_NAMES)
+    return box_columns.are_references(rows) or not has_text
+
+
+def is_header(names: Sequence[str], options: Options) -> bool:
+    """Whether a line of a table names the columns that we need."""
+    return bool(Columns.find(names, options)) or box_columns.are_in_header(names, options)
+
+
+def require_header(table: Path, names: Sequence[str], options: Options) -> None:
+    if is_header_of_boxes(names, options):
+        _require_distinct(table, names, filter(None, names))
+    else:
+        Columns.require(table, names, options)
+
+
+def is_header_of_boxes(names: Sequence[str], options: Options) -> bool:
+    plain_names = list(map(plain, names))
+    return box_columns.are_in_header(names, options) and is_of_boxes(plain_names, [dict.fromkeys(plain_names)], options)
+
+
+def _require_distinct(table: object, header: Sequence[str], columns: Iterable[str]) -> None:
+    counts = Counter(map(plain, header))
+    if repeated := next((column for column in columns if counts[plain(column)] > 1), None):
+        raise InputError(f"{table} has more than one column named {repeated!r}. Rename one.")
 
 
 def read_rows(
@@ -126,6 +149,8 @@ def read_rows(
         raise InputError(f"{table} has no rows that can be read." + "".join(f" {bad}" for bad in start[:1]))
     header = {plain(column): column for row in cells for column in row}
     plain_cells = list(map(by_plain_name, cells))
+    if is_of_boxes(header, plain_cells, options) and (of_boxes := BoxColumns.find(plain_cells, options)):
+        return box_rows.read(table, all_rows, of_boxes, header, classes or {}, options)
     boxes = [header[name] for name in box_columns.find(plain_cells)]
     is_named = options.caption_columns or options.label_column
     if boxes and not is_named and not Columns.find(list(header.values()), options):
@@ -133,25 +158,20 @@ def read_rows(
     columns = Columns.require(table, list(header.values()), options)
     if any(box_columns.holds_box(row.get(plain(columns.label or "?"))) for row in plain_cells):
         raise _table_of_boxes(table, boxes)
-    if not is_named and box_columns.are_references(plain_cells):
-        raise InputError(
-            f"{table} is a copy of RefCOCO as a table, whose `sentences` describe its `bbox` and not the image. vlp "
-            "cannot read it yet. Name the original refs(unc).p, or lmms-lab's copy on the Hub."
-        )
     has_expressions = not is_named and box_columns.are_expressions(plain_cells)
 
     def image_of(row: Mapping[str, Any]) -> str | bytes | None:
-        return _image(row.get(plain(columns.image)))
+        return image_in(row.get(plain(columns.image)))
 
     has_names = any(isinstance(image_of(row), str) for row in plain_cells)
     has_cells = "split" in header or any(split_cell(table, row, options) for row in plain_cells)
-    searched = _plain_rows(all_rows()) if ragged or has_cells or (has_names and not options.split_is_chosen) else ()
+    searched = plain_rows(all_rows()) if ragged or has_cells or (has_names and not options.split_is_chosen) else ()
     in_split = choose_rows(table, ((split_cell(table, row, options), image_of(row)) for row in searched), options)
 
     def wanted(row: Mapping[str, Any]) -> bool:
         return in_split(split_cell(table, row, options), image_of(row))
 
-    split_rows = filter(wanted, _plain_rows(all_rows()))
+    split_rows = filter(wanted, plain_rows(all_rows()))
     images = map(image_of, islice(split_rows, 100)) if has_names else ()
     folder = image_folder(table, [image for image in images if image and isinstance(image, str)], options)
     reader = _RowReader(columns, folder, (classes or {}).get(columns.label or ""), has_expressions)
@@ -169,8 +189,8 @@ def read_rows(
 
 def _table_of_boxes(table: object, columns: Sequence[str]) -> InputError:
     return InputError(
-        f"{table} is a table of boxes or masks ({', '.join(columns):.200}), which vlp cannot read yet. Export or "
-        "convert it to COCO or YOLO, or name a column of captions with --caption-column."
+        f"{table} is a table of boxes or masks ({', '.join(columns):.200}) in a form that vlp cannot read. Give it "
+        "the columns `image`, `class`, `xmin`, `ymin`, `xmax` and `ymax`, or name its images with --image-column."
     )
 
 
@@ -195,13 +215,9 @@ def _describe(
     console.print(one_line(f"{table}: {'; '.join(parts)}"))
     if not has_expressions and (lost := [column for column in boxes if column in unread]):
         console.print(
-            f"Warning: {table} has boxes or masks in {str(lost)[1:-1]:.200}, which vlp cannot read from a table. Each "
-            "row is taken to describe its whole image. To keep the boxes, export or convert them to COCO or YOLO."
+            f"Warning: {table} has boxes or masks in {str(lost)[1:-1]:.200}, which are not read. Each row is taken "
+            "to describe its whole image. To read boxes instead, pack it with --box-format xyxy, xywh or cxcywh."
         )
-
-
-def _plain_rows(rows: Iterable[Row | BadSample]) -> Iterator[dict[str, Any]]:
-    return (by_plain_name(row[1]) for row in rows if not isinstance(row, BadSample))
 
 
 class _RowReader:
@@ -250,12 +266,12 @@ class _RowReader:
         # In JSON Lines, a `caption_2` may first appear far down.
         known = self._captions + self._generated
         later = [name for name in cells if name not in known and name.rstrip("0123456789") == self._numbered_as]
-        captions = tuple(text for column in self._captions + later for text in _texts(cells.get(column)))
-        generated = tuple(text for column in self._generated for text in _texts(cells.get(column)))
-        image = _image(cells.get(self._image))
+        captions = tuple(text for column in self._captions + later for text in texts_in(cells.get(column)))
+        generated = tuple(text for column in self._generated for text in texts_in(cells.get(column)))
+        image = image_in(cells.get(self._image))
         label = None
         labels = None
-        if isinstance(named := _listed(cells.get(self._label or "?")), list):
+        if isinstance(named := as_list(cells.get(self._label or "?")), list):
             labels = tuple(sorted({number for number in map(self._class_number, named) if number is not None}))
         else:
             label = self._class_number(named)
@@ -270,7 +286,7 @@ class _RowReader:
 
     def _entries(self, where: str, record: Record, cells: Mapping[str, Any]) -> Iterator[Record | BadSample]:
         """Adds the row's question. Its caption outlives one that cannot be used."""
-        asked = (_texts(_listed(cells.get(column), items=".*")) for column in self._query)
+        asked = (texts_in(as_list(cells.get(column), items=".*")) for column in self._query)
         questions, answers = [[text.strip() for text in texts if text.strip()] for texts in asked] or [[], []]
         if len(questions) == 1 and answers:
             yield replace(record, queries=(Query(questions[0], tuple(answers), str(cells.get("answertype") or "")),))
@@ -295,39 +311,10 @@ class _RowReader:
 
 def _expressions(where: str, record: Record, cells: Mapping[str, Any]) -> Iterator[Record | BadSample]:
     """Each answer is a referring expression for the row's box."""
-    if not (texts := [text for text in _texts(cells.get("answer")) if text.strip()]):
+    if not (texts := [text for text in texts_in(cells.get("answer")) if text.strip()]):
         raise UnusableSample("box without a phrase")
     image = AnnotatedImage(where, Record(record.key, record.image, tuple(texts)), "corner and size")
     with image.reading("bbox"):
         spans = [(number, 0, len(text)) for number, text in enumerate(texts)]
-        image.add_with_spans(_listed(cells.get("bbox"), items=".*"), spans)
+        image.add_with_spans(as_list(cells.get("bbox"), items=".*"), spans)
     yield from image.entries()
-
-
-def by_plain_name(cells: Mapping[str, Any]) -> dict[str, Any]:
-    return {plain(column): cell for column, cell in cells.items()}
-
-
-def _image(cell: object) -> str | bytes | None:
-    """`datasets` stores an image as {bytes, path}, with either one filled in."""
-    if isinstance(cell, dict):
-        cell = cell.get("bytes") or cell.get("path")
-    return cell.strip() if isinstance(cell, str) else cell if isinstance(cell, bytes) else None
-
-
-def _listed(cell: object, items: str = "['\"].*['\"]") -> object:
-    """pandas writes a list into a CSV cell as ['one', 'two'], numpy with no comma. Parsing a literal runs nothing."""
-    if isinstance(cell, str) and len(cell) < 20_000 and re.fullmatch(rf"\[({items})?\]", cell, re.DOTALL):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(_ITEM.sub(lambda item: f"{item[1]}," if item[2] else item[1], cell))
-    return cell
-
-
-def _texts(cell: object) -> list[str]:
-    if isinstance(cell, dict):
-        return _texts(next((cell[key] for key in ("raw", "caption", "text", "answer") if key in cell), None))
-    if isinstance(cell := _listed(cell), list):
-        return [text for item in cell for text in _texts(item)]
-    if isinstance(cell, bytes):
-        return [cell.decode(errors="replace")]
-    return [] if cell is None or cell != cell else [str(cell)]  # pandas writes an empty cell as NaN.

@@ -13,7 +13,8 @@ from data_pipelines.images.decoding import IMAGE_EXTENSIONS
 from data_pipelines.progress import console
 from data_pipelines.sample import BadSample
 from data_pipelines.sources.record import Options, Source
-from data_pipelines.sources.tables.columns import Columns, Row, plain, read_rows
+from data_pipelines.sources.tables.cells import Row, plain
+from data_pipelines.sources.tables.columns import is_header, is_header_of_boxes, read_rows, require_header
 from data_pipelines.sources.text_files import open_text
 
 _DELIMITERS = ",\t;|"
@@ -52,6 +53,15 @@ def has_header(path: Path, options: Options) -> bool:
     return True
 
 
+def holds_boxes(path: Path, options: Options) -> bool:
+    """By its header."""
+    try:
+        names = _find_header(path, options).names
+    except InputError:
+        return False
+    return is_header_of_boxes(names, options)
+
+
 def _find_header(path: Path, options: Options) -> _Header:
     """The first line that names the columns that we need, under any of the usual separators."""
     candidates = []
@@ -64,8 +74,8 @@ def _find_header(path: Path, options: Options) -> _Header:
     if not any(any(header.names) for header in candidates):
         raise InputError(f"{path} is empty.")
     first_with_columns = next((header for header in candidates if sum(map(bool, header.names)) > 1), candidates[0])
-    header = next((header for header in candidates if Columns.find(header.names, options)), first_with_columns)
-    Columns.require(path, header.names, options)
+    header = next((header for header in candidates if is_header(header.names, options)), first_with_columns)
+    require_header(path, header.names, options)
     return header
 
 

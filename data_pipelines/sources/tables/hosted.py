@@ -8,7 +8,9 @@ from typing import Any
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.sources.record import Options, Source
 from data_pipelines.sources.splits import choose_split, within_split
-from data_pipelines.sources.tables.columns import Row, read_rows
+from data_pipelines.sources.tables.cells import Row
+from data_pipelines.sources.tables.columns import read_rows
+from data_pipelines.sources.tables.features import class_names_in
 from data_pipelines.storage.urls import is_remote
 
 DATASETS_PREFIX = "datasets:"
@@ -40,8 +42,7 @@ def read(name: str, options: Options, data: Any = None) -> Source:
         raise
     except Exception as error:  # The library and its clients share no narrower error.
         raise _unreadable(name, error) from error
-    kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}  # A list's items.
-    classes = {column: kind.names for column, kind in kinds.items() if isinstance(kind, datasets.ClassLabel)}
+    classes = class_names_in(features.to_dict()) if features else {}
     if len(images) == 1:
         options = replace(options, image_column=options.image_column or images[0])
     return read_rows(Path(name), lambda: _rows(name, data, images), options, classes)

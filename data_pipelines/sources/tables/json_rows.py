@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from data_pipelines.sample import BadSample
 from data_pipelines.sources.record import Options
-from data_pipelines.sources.tables.columns import Row
+from data_pipelines.sources.tables.cells import Row
 from data_pipelines.sources.text_files import open_text
 
 Rows = Callable[[], Iterator[Row | BadSample]]

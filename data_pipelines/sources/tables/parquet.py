@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import InputError, first_words
-from data_pipelines.sources.faults import MALFORMED, as_text, malformed
+from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.folders.listing import holds_images, subfolders, visible
 from data_pipelines.sources.own_outputs import is_vlp_file
 from data_pipelines.sources.record import SPLIT_NAMES, Options, Source
 from data_pipelines.sources.splits import choose_split, within_split
-from data_pipelines.sources.tables.columns import Row, read_rows
+from data_pipelines.sources.tables.cells import Row
+from data_pipelines.sources.tables.columns import read_rows
+from data_pipelines.sources.tables.features import class_names_in
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -60,9 +62,6 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
     """`datasets` keeps them in the file's metadata."""
     try:
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-        kinds = {name: kind.get("feature", kind) for name, kind in features.items() if isinstance(kind, dict)}
-        # In a column of records, `names` may be a field.
-        labels = {name: kind["names"] for name, kind in kinds.items() if isinstance(kind.get("names"), list)}
-        return {name: list(map(as_text, names)) for name, names in labels.items()}
+        return class_names_in(features)
     except MALFORMED as error:
         raise ValueError(f"its `huggingface` metadata is damaged: {malformed(error)}") from error

@@ -11,7 +11,8 @@ from data_pipelines.sample import BadSample
 from data_pipelines.sources.faults import id_text
 from data_pipelines.sources.record import SPLIT_NAMES, Options, Source
 from data_pipelines.sources.splits import choose_split, within_split
-from data_pipelines.sources.tables.columns import Columns, Row, plain, read_rows
+from data_pipelines.sources.tables.cells import Row, plain
+from data_pipelines.sources.tables.columns import is_header, read_rows, require_header
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _MAX_ROWS_ABOVE_HEADER = 50
@@ -32,7 +33,7 @@ def read(path: Path, options: Options) -> Source:
     if header is None:
         header = next((number for number, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
     names = [cell.strip() for cell in rows[header]]
-    Columns.require(path, names, options)
+    require_header(path, names, options)
 
     def named_rows() -> Iterator[Row | BadSample]:
         for number, cells in enumerate(rows[header + 1 :], start=header + 2):
@@ -57,7 +58,7 @@ def _sheets(path: Path, options: Options) -> dict[str, _Sheet]:
     sheets = {}
     for name, rows in cells.items():
         if any(map(any, rows)):
-            headers = (n for n, row in enumerate(rows[:_MAX_ROWS_ABOVE_HEADER]) if Columns.find(row, options))
+            headers = (n for n, row in enumerate(rows[:_MAX_ROWS_ABOVE_HEADER]) if is_header(row, options))
             sheets[name] = _Sheet(rows, next(headers, None))
     if not sheets:
         raise InputError(f"{path} is empty.")

@@ -1,0 +1,93 @@
+"""The shapes that people draw in annotation tools, and the boxes around them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.progress import console, one_line
+from data_pipelines.sample import BadSample
+from data_pipelines.sources.boxes.annotated import AnnotatedImage
+from data_pipelines.sources.class_names import ClassNames
+from data_pipelines.sources.record import Record
+
+
+class Shape(NamedTuple):
+    """One thing that was drawn on an image."""
+
+    place: str
+    kind: str
+    """The tool's word for it, such as `polygon`."""
+    name: str
+    """Its class. Empty where it has none."""
+    xyxy: Callable[[], Sequence[float]] | None = None
+    """Computes the box around it, and raises if its numbers are bad. None for a point, a line or a tag."""
+    crowd: bool = False
+    score: float | None = None
+
+
+def boxed_names(shapes: Iterable[Shape]) -> set[str]:
+    return {shape.name for shape in shapes if shape.xyxy}
+
+
+class ShapeReader:
+    """Makes records of images' shapes, and counts the shapes that give no box."""
+
+    def __init__(self, source: Path, names: Iterable[str]) -> None:
+        """`names` are the classes of all splits."""
+        self._source = source
+        self.classes = ClassNames.of_names(names)
+        self.unread = Counter[str]()
+        if not self.classes.names:
+            raise InputError(
+                f"{source} has no boxes or polygons with a class. To take the images alone, name their folder with "
+                "--bare-images."
+            )
+
+    def entries(self, where: str, record: Record, shapes: Iterable[Shape]) -> Iterator[Record | BadSample]:
+        image = AnnotatedImage(where, record)
+        shapes = list(shapes)
+        boxed = boxed_names(shapes)
+        for shape in shapes:
+            if not shape.xyxy and (shape.name in boxed or shape.name not in self.classes):
+                self.unread[shape.kind] += 1
+                continue
+            with image.reading(shape.place):
+                if not shape.name:
+                    raise UnusableSample("box without a class")
+                image.expect(label := self.classes.number(shape.name))
+                if not shape.xyxy:  # The image would teach that its class is not there.
+                    raise UnusableSample("shape without a box", f"{shape.name!r} is only a {shape.kind}")
+                image.add_of_class(shape.xyxy(), label, shape.crowd, score=shape.score)
+        yield from image.entries()
+
+    def report(self) -> None:
+        if unread := +self.unread:
+            counts = ", ".join(f"{kind} ({count:,})" for kind, count in unread.most_common())
+            console.print(one_line(f"{self._source}: only boxes are read, and not: {counts:.400}."))
+
+
+def around_points(points: Iterable[Sequence[Any]]) -> list[float]:
+    pairs = [(float(x), float(y)) for x, y in points]
+    if not pairs or not all(math.isfinite(x + y) for x, y in pairs):
+        raise ValueError("it has no points, or one that is not finite")
+    across, down = zip(*pairs, strict=True)
+    return [min(across), min(down), max(across), max(down)]
+
+
+def around_rectangle(xyxy: Sequence[float], degrees: float, pivot: Sequence[float]) -> list[float]:
+    """The box around a rectangle that is turned clockwise about `pivot`."""
+    if not degrees:
+        return list(xyxy)
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = [(x - pivot[0], y - pivot[1]) for x in xyxy[::2] for y in xyxy[1::2]]
+    return around_points((pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in offsets)
+
+
+def around_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> list[float]:
+    """The box around an ellipse that is turned about its centre."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    across, down = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_x * sin, radius_y * cos)
+    return [x - across, y - down, x + across, y + down]

@@ -1,0 +1,315 @@
+"""Tables of boxes: one in each row, or a list of them in each row, as the Hub's `objects` column has."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from data_pipelines.errors import InputError, UnusableSample
+from data_pipelines.images.decoding import open_image, upright_size
+from data_pipelines.progress import console, one_line
+from data_pipelines.sample import MAX_FILE_BYTES, BadSample
+from data_pipelines.sources.boxes.annotated import UNNAMED_MODEL, AnnotatedImage, score_of, stated_size
+from data_pipelines.sources.class_names import ClassNames
+from data_pipelines.sources.faults import MALFORMED, id_text, malformed
+from data_pipelines.sources.folders.image_names import ImageFolder
+from data_pipelines.sources.folders.listing import image_folder, is_image
+from data_pipelines.sources.record import Options, Record, Source
+from data_pipelines.sources.splits import SPLIT_COLUMNS, choose_rows, split_cell
+from data_pipelines.sources.tables import box_formats, open_images
+from data_pipelines.sources.tables.box_columns import BoxColumns, number_in
+from data_pipelines.sources.tables.box_formats import BOX_FORMATS, WrittenBox
+from data_pipelines.sources.tables.cells import (
+    Row,
+    by_plain_name,
+    image_in,
+    is_blank,
+    plain,
+    plain_rows,
+    structure_in,
+    texts_in,
+)
+
+_SIZE_NAMES = (("imagewidth", "imageheight"), ("imgwidth", "imgheight"), ("imgw", "imgh"), ("width", "height"))
+_CROWD_NAMES = ("iscrowd", "isgroupof", "difficult")
+_SCORE_NAMES = ("score", "scores", "confidence", "conf")
+_EXTENSIONS = (".jpg", ".png", ".jpeg", ".tif", ".bmp", ".webp")
+_ONLY_CLASS = "object"
+_BOXES_TO_DECIDE_BY = 2000
+_IMAGES_TO_DECIDE_BY = 200
+
+_Cells = Mapping[str, Any]
+
+
+class _Reading(NamedTuple):
+    """What the first boxes say of all."""
+
+    box_format: str
+    in_fractions: bool
+    score: str | None
+    """The key of a model's confidence."""
+    keys: dict[str, None]
+    """Those of an object."""
+
+
+def read(
+    table: Path,
+    all_rows: Callable[[], Iterator[Row | BadSample]],
+    columns: BoxColumns,
+    header: Mapping[str, str],
+    numbered_classes: Mapping[str, Sequence[str]],
+    options: Options,
+) -> Source:
+    """`header` has each column by its plain name. `numbered_classes` are the names of columns of class numbers."""
+    images = _Images(columns)
+
+    def place(row: _Cells) -> tuple[object, object]:
+        return split_cell(table, row, options), images.written(row)
+
+    first = list(islice(plain_rows(all_rows()), 100))
+    has_splits = any(cell is not None for cell, _ in map(place, first))
+    may_have_splits = has_splits or any(isinstance(name, str) for _, name in map(place, first))
+    in_split = choose_rows(table, map(place, plain_rows(all_rows())) if may_have_splits else (), options)
+
+    def wanted_rows() -> Iterator[_Cells]:
+        return (row for row in plain_rows(all_rows()) if in_split(*place(row)))
+
+    images.locate(table, list(islice(wanted_rows(), 100)), options)
+    reading = _decide(table, wanted_rows(), columns, images, options)
+    classes, negatives = _classes(table, plain_rows(all_rows()), columns, numbered_classes, options)
+    _describe(table, columns, header, reading, has_splits)
+
+    def entries(where: str, rows: list[tuple[str, _Cells]]) -> Iterator[Record | BadSample]:
+        """Of neighbouring rows of one image."""
+        record = replace(images.record(rows[0][1]), in_fractions=reading.in_fractions)
+        objects = [(place, item) for place, row in rows for item in columns.objects(row)]
+        if columns.phrases:
+            yield from _expressions(where, record, objects, columns, reading)
+            return
+        record = replace(record, labels=(), boxes_by_model=UNNAMED_MODEL if reading.score else None)
+        if negatives is not None:
+            absent = negatives.get(str(images.written(rows[0][1])), ())
+            record = replace(record, negative_labels=tuple(map(classes.number, absent)))
+        image = AnnotatedImage(where, record, BOX_FORMATS[reading.box_format])
+        for place, item in objects:
+            name = _class_of(item, columns)
+            if columns.has_box(item) or (columns.label and name in classes):  # Any other row is of an empty image.
+                with image.reading(place):
+                    if not name:
+                        raise UnusableSample("box without a class")
+                    image.expect(label := classes.number(name))
+                    crowd = any(id_text(item.get(key)).lower() in ("1", "1.0", "true") for key in _CROWD_NAMES)
+                    score = None if is_blank(cell := item.get(reading.score or "?")) else score_of(number_in(cell))
+                    image.add_of_class(columns.numbers(item), label, crowd, area=_area(item, reading), score=score)
+        yield from image.entries()
+
+    def records() -> Iterator[Record | BadSample]:
+        late = set[str]()
+        rows = (row if isinstance(row, BadSample) else (row[0], by_plain_name(row[1])) for row in all_rows())
+        for _, group in groupby(rows, lambda row: row if isinstance(row, BadSample) else images.written(row[1])):
+            alike = list(group)
+            yield from (row for row in alike if isinstance(row, BadSample))
+            chosen = [row for row in alike if not isinstance(row, BadSample) and in_split(*place(row[1]))]
+            if not chosen:
+                continue
+            late.update(key for _, cells in chosen for key in cells if key not in header and key not in SPLIT_COLUMNS)
+            try:
+                where = chosen[0][0].rpartition(": ")[0]
+                yield from entries(where, [(at.rpartition(": ")[2], cells) for at, cells in chosen])
+            except UnusableSample as error:
+                yield BadSample.of(chosen[0][0], error)
+            except MALFORMED as error:
+                yield BadSample(chosen[0][0], "unreadable row", malformed(error))
+        if late:
+            console.print(one_line(f"Warning: {table}: later rows also have {str(sorted(late))[1:-1]:.300}."))
+
+    return Source(records(), classes.names)
+
+
+class _Images:
+    """Finds each row's image."""
+
+    def __init__(self, columns: BoxColumns) -> None:
+        self._columns = columns
+        self._folder: ImageFolder | None = None
+        self._extensions: Sequence[str] = _EXTENSIONS
+
+    def written(self, row: _Cells) -> str | bytes | None:
+        cell = row.get(self._columns.image)
+        image = id_text(cell) if isinstance(cell, int | float) and not is_blank(cell) else image_in(cell)
+        if isinstance(image, str) and self._columns.phrases:  # RefCOCO adds a reference's number to the image's name.
+            return re.sub(r"(COCO_\w+2014_\d{12})_\d+(?=\.jpg$)", r"\1", image)
+        return image
+
+    def locate(self, table: Path, rows: Sequence[_Cells], options: Options) -> None:
+        """Kaggle's and Open Images' tables have ids, which are the files' names without an extension."""
+        names = list(dict.fromkeys(name for name in map(self.written, rows) if name and isinstance(name, str)))
+        errors = []
+        for extension in _EXTENSIONS[: 1 if all(is_image(Path(name)) for name in names) else None]:
+            try:
+                files = [name if is_image(Path(name)) else name + extension for name in names]
+                self._folder = image_folder(table, files, options, usual=["images", "train2014"])
+                self._extensions = (extension, *_EXTENSIONS)
+                return
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def record(self, row: _Cells) -> Record:
+        if not (image := self.written(row)):
+            raise UnusableSample("no image")
+        if isinstance(image, bytes):
+            return Record(blake2b(image, digest_size=12).hexdigest(), image, stated_size=self._stated_size(row))
+        assert self._folder
+        names = [image] if is_image(Path(image)) else [image + extension for extension in self._extensions]
+        file = self._folder.find(next(filter(self._folder.has, names), names[0]))[1]
+        return Record(self._folder.relative(file), file, stated_size=self._stated_size(row))
+
+    def _stated_size(self, row: _Cells) -> tuple[float, float] | None:
+        if isinstance(info := structure_in(row.get("rawimageinfo")), dict):
+            return stated_size(info.get("width"), info.get("height"))
+        for names in _size_columns(self._columns):
+            if not any(is_blank(row.get(name)) for name in names):
+                return stated_size(*(number_in(row[name]) for name in names))
+        return None
+
+
+def _size_columns(columns: BoxColumns) -> list[tuple[str, str]]:
+    """The pairs that may hold the image's size, and not the box's."""
+    return [names for names in _SIZE_NAMES if columns.nested or names[0] not in columns.box]
+
+
+def _decide(table: Path, rows: Iterable[_Cells], columns: BoxColumns, images: _Images, options: Options) -> _Reading:
+    formats = [options.box_format] if options.box_format else columns.formats
+    size_of = lru_cache(_IMAGES_TO_DECIDE_BY)(_image_size)
+    boxes, objects, keys = list[WrittenBox](), list[_Cells](), set[str]()
+    for row in rows:
+        with suppress(UnusableSample, *MALFORMED):  # The row is reported when it is read.
+            record = images.record(row)
+            keys.add(record.key)
+            size = record.stated_size or (size_of(record.image) if len(formats) > 1 else None)
+            for item in filter(columns.has_box, columns.objects(row)):
+                objects.append({key: item[key] for key in item if key != columns.image})
+                boxes.append(WrittenBox(columns.numbers(item), size, _area(item)))
+                # The Hub's RefCOCO keeps COCO's own annotation, whose box is xywh.
+                if len(formats) > 1 and isinstance(original := structure_in(item.get("rawanns")), dict):
+                    formats = ["xywh" if list(original["bbox"]) == boxes[-1].numbers else "xyxy"]
+        if len(boxes) >= _BOXES_TO_DECIDE_BY or (boxes and len(keys) >= _IMAGES_TO_DECIDE_BY):
+            break
+    # Open Images gives every box that a person drew a confidence of 1.
+    scores = (key for key in _SCORE_NAMES if any(_is_below_one(item.get(key)) for item in objects))
+    return _Reading(
+        box_formats.decide(table, boxes, formats),
+        box_formats.are_fractions(boxes),
+        None if columns.phrases else next(scores, None),
+        dict.fromkeys(key for item in objects for key in item),
+    )
+
+
+def _image_size(image: Path | bytes) -> tuple[float, float] | None:
+    with suppress(OSError, ValueError, UnusableSample):
+        if isinstance(image, bytes) or (image.is_file() and image.stat().st_size <= MAX_FILE_BYTES):
+            return upright_size(open_image(image if isinstance(image, bytes) else image.read_bytes()))
+    return None
+
+
+def _is_below_one(cell: object) -> bool:
+    with suppress(ValueError):
+        return 0 <= number_in(cell) < 1
+    return False
+
+
+def _area(item: _Cells, reading: _Reading | None = None) -> float | None:
+    """None where the boxes are fractions, as the area may then be one too."""
+    with suppress(ValueError, OverflowError):
+        if 0 < (area := number_in(item.get("area"))) < float("inf") and not (reading and reading.in_fractions):
+            return area
+    return None
+
+
+def _class_of(item: _Cells, columns: BoxColumns) -> str:
+    """Empty if it has none."""
+    if not columns.label:
+        return _ONLY_CLASS
+    cell = item.get(columns.label)
+    if isinstance(cell, list) and len(cell) == 1:
+        cell = cell[0]
+    if isinstance(cell, str):  # pandas writes 3.0 in a column of numbers with a gap.
+        return re.sub(r"^(\d+)\.0$", r"\1", cell.strip())
+    return "" if is_blank(cell) or not isinstance(cell, int | float) else id_text(cell)
+
+
+def _classes(
+    table: Path, rows: Iterable[_Cells], columns: BoxColumns, numbered: Mapping[str, Sequence[str]], options: Options
+) -> tuple[ClassNames, dict[str, list[str]] | None]:
+    """The classes of all the table's splits. Of federated data, also the classes absent from each image."""
+    if columns.phrases:
+        return ClassNames(()), None
+    if not columns.label:
+        console.print(
+            f"Warning: {table} has no column of classes, so every box is an {_ONLY_CLASS!r}. Give a better name with "
+            "--class-names FILE, or name the column with vlp pack's --label-column and --box-format."
+        )
+        return ClassNames.of_names([_ONLY_CLASS]), None
+    by_plain_path = {plain(path): names for path, names in numbered.items()}
+    if names := by_plain_path.get((columns.nested or "") + columns.label) or by_plain_path.get(columns.label):
+        try:
+            return ClassNames(enumerate(names)), None
+        except ValueError as error:
+            raise InputError(f"{table}: {error}.") from error
+    labels = set[str]()
+    for row in rows:
+        with suppress(*MALFORMED):
+            labels.update(_class_of(item, columns) for item in columns.objects(row) if columns.has_box(item))
+    labels.discard("")
+    if not open_images.is_layout(columns.label, labels):
+        return ClassNames.of_names(labels), None
+    named = open_images.class_names(table, options)
+    classes = ClassNames((label, named.get(label, label)) for label in labels)
+    return classes, open_images.negatives(table, labels, options)
+
+
+def _expressions(
+    where: str, record: Record, objects: list[tuple[str, _Cells]], columns: BoxColumns, reading: _Reading
+) -> Iterator[Record | BadSample]:
+    """Each text is a referring expression for its object's box."""
+    texts = [[text for text in texts_in(item.get(columns.phrases or "")) if text.strip()] for _, item in objects]
+    captions = {text: number for number, text in enumerate(dict.fromkeys(text for each in texts for text in each))}
+    record = replace(record, captions=tuple(captions), joins_captions=True)
+    image = AnnotatedImage(where, record, BOX_FORMATS[reading.box_format])
+    for (place, item), of_object in zip(objects, texts, strict=True):
+        with image.reading(place):
+            image.add_with_spans(columns.numbers(item), [(captions[text], 0, len(text)) for text in of_object])
+    yield from image.entries()
+
+
+def _describe(table: Path, columns: BoxColumns, header: Mapping[str, str], reading: _Reading, has_splits: bool) -> None:
+    """Names every column and every key of an object, as read or not."""
+    keys = [key for key in dict.fromkeys([*header, *reading.keys]) if key and key != columns.nested]
+    sizes = next((names for names in _size_columns(columns) if set(names) <= header.keys()), ["rawimageinfo"])
+    roles: dict[str, Sequence[str | None]] = {
+        "images": [columns.image],
+        f"boxes ({reading.box_format}, in {'fractions' if reading.in_fractions else 'pixels'})": columns.box,
+        "classes": [columns.label],
+        "expressions": [columns.phrases],
+        "image sizes": sizes,
+        "areas": [] if reading.in_fractions or columns.phrases else ["area"],
+        "crowds": () if columns.phrases else _CROWD_NAMES,
+        "a model's scores": [reading.score],
+        "splits": [name for name in SPLIT_COLUMNS if has_splits and name in header][:1],
+    }
+
+    within = f"{header[columns.nested]}." if columns.nested else ""
+
+    def shown(names: Iterable[str | None]) -> str:
+        return ", ".join(repr(header.get(name) or f"{within}{name}") for name in names if name)
+
+    parts = [f"{role} from {shown(used)}" for role, names in roles.items() if (used := [n for n in names if n in keys])]
+    if unread := [key for key in keys if not any(key in names for names in roles.values())]:
+        parts.append(f"not read: {shown(unread):.300}")
+    console.print(one_line(f"{table}: {'; '.join(parts)}"))
