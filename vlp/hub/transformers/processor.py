@@ -26,12 +26,12 @@ def to_preprocess(processor: Any) -> Preprocess:
         **_geometry(processor),
     )
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(83, 130, 3), dtype=np.uint8))
-    preprocessed = preprocess(noise)  # Their `patches` are laid out as ours, after the header.
-    ours = (
-        preprocessed[1:]
-        if preprocess.resize == "patches"
-        else torch.tensor(np.array(preprocess.to_image(preprocessed)))
-    )
+    if preprocess.resize == "patches":
+        ours = preprocess(noise)[1:]  # Theirs are laid out as ours, after the header.
+    elif preprocess.resize == "keep_ratio":
+        ours = preprocess.with_ratio_kept(noise)
+    else:
+        ours = torch.tensor(np.array(preprocess.to_image(preprocess(noise))))
     ours = ours.reshape(-1, 3)
     theirs = (_processed(processor, noise) * std + mean) * 255
     # Their padding patches hold no colour, so only as many pixels count as we filled.
@@ -68,6 +68,9 @@ def _geometry(processor: Any) -> dict[str, Any]:
     side = processor.size.get("shortest_edge") or processor.size["height"]
     if type(processor).__name__.startswith("Vilt"):
         return {"resize": "fit", "size": side, "patch_size": processor.size_divisor}
+    if type(processor).__name__.startswith("GroundingDino") and (longest := processor.size.get("longest_edge")):
+        is_default = longest == Preprocess(resize="keep_ratio", size=side).longest
+        return {"resize": "keep_ratio", "size": side, "max_size": None if is_default else longest}
     size = processor.crop_size["height"] if getattr(processor, "do_center_crop", False) else side
     if (kept := getattr(processor, "crop_pct", None)) and size < 384:  # ConvNeXt's and ResNet's rule.
         side = int(size / kept)

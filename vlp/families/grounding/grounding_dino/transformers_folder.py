@@ -1,0 +1,150 @@
+"""Reads and writes transformers' folders of Grounding DINO and MM-Grounding-DINO."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from data_pipelines.errors import InputError, first_words
+from data_pipelines.transforms.preprocess import Preprocess
+from grounding.prompts import Prompt
+from vlp.config.validation import checked
+from vlp.encoders.tokenizer import HubTokenizer
+from vlp.families.grounding.grounding_dino import layout
+from vlp.families.grounding.grounding_dino.model import GroundingDino
+from vlp.families.grounding.grounding_dino.prompts import DelimitedPromptEncoder
+from vlp.families.grounding.grounding_dino.settings import GroundingDinoSettings
+from vlp.hub.assembly import assemble, converted
+from vlp.hub.export_check import Exported, probe_image, refusal, require_same, resizing_in_bytes, resizing_like
+from vlp.hub.transformers.detector_settings import store_detector_settings, stored_detector_settings
+from vlp.hub.transformers.export_inputs import as_levels
+from vlp.hub.transformers.files import stored_weights
+from vlp.hub.transformers.processor import to_preprocess
+from vlp.hub.weight_table import to_theirs
+from vlp.modeling.family import ExportObstacle
+from vlp.modeling.module import TrainingModule
+
+_LIBRARY = "transformers"
+_PHRASES = ["A red ring", "cat", "two dogs"]
+_OTHER_TOKENIZER = "it finds the phrases of a prompt by the token ids of bert-base-uncased"
+_EXAMPLE = """from PIL import Image
+from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
+
+processor = AutoProcessor.from_pretrained({name!r})
+model = AutoModelForZeroShotObjectDetection.from_pretrained({name!r})
+image = Image.open("photo.jpg").convert("RGB")
+outputs = model(**processor(images=image, text={text!r}, return_tensors="pt"))
+options = dict(threshold={threshold:g}, target_sizes=[image.size[::-1]])
+print(processor.post_process_grounded_object_detection(outputs, **options))"""
+
+
+def read(folder: Path, name: str, config: Any) -> TrainingModule:
+    from transformers import AutoImageProcessor, AutoModelForZeroShotObjectDetection
+
+    try:
+        sections = layout.to_sections(config)
+        sections["preprocess"] = to_preprocess(AutoImageProcessor.from_pretrained(folder, trust_remote_code=False))
+        settings = checked(GroundingDinoSettings, sections | stored_detector_settings(config))
+    except Exception as error:  # Missing and damaged files fail in many ways.
+        raise InputError(f"Cannot load {name}: {first_words(error)}") from error
+    tokenizer = HubTokenizer(settings.tokenizer, str(folder))
+    if DelimitedPromptEncoder.of(tokenizer).delimiters != layout.DELIMITERS:
+        raise InputError(f"{name} has another tokenizer than transformers' Grounding DINO needs: {_OTHER_TOKENIZER}.")
+    weights, missing = stored_weights(AutoModelForZeroShotObjectDetection, folder)
+    head = settings.head.model_copy(update={"shared_box_head": _has_one_box_head(config, weights)})
+    settings = settings.model_copy(update={"head": head})
+    table = layout.weight_table(settings, [*weights, *missing])
+    ours = converted(table, weights, name, unused=layout.UNUSED)
+    for their_name, weight in to_theirs(table, ours).items():
+        if not torch.allclose(weight, weights[their_name], rtol=0, atol=0, equal_nan=True):
+            raise InputError(f"{name} does not fit its architecture: {their_name} differs from the decoder's copy.")
+    return assemble(settings, tokenizer, ours, name)
+
+
+def _has_one_box_head(config: Any, weights: Mapping[str, Tensor]) -> bool:
+    """A configuration that lacks the key claims a shared head, though MM-Grounding-DINO was trained with several."""
+    heads = [weight for name, weight in weights.items() if name.startswith("bbox_embed.") and "layers.2.weight" in name]
+    return getattr(config, "decoder_bbox_embed_share", True) and all(head.equal(heads[0]) for head in heads)
+
+
+def obstacles(module: GroundingDino) -> list[ExportObstacle]:
+    found = []
+    if module.encode.delimiters != layout.DELIMITERS:
+        name = GroundingDinoSettings().tokenizer.name
+        found.append(ExportObstacle(_OTHER_TOKENIZER, {"model.tokenizer.name": name}))
+    if module.preprocess.resize == "pad":
+        reason = "its image processor does not pad to a square"
+        found.append(ExportObstacle(reason, {"model.preprocess.resize": "keep_ratio"}))
+    return found
+
+
+def write(module: GroundingDino, folder: Path, repository: str | None) -> Exported:
+    from transformers import AutoModelForZeroShotObjectDetection, GroundingDinoProcessor
+
+    if not isinstance(module.tokenizer, HubTokenizer):
+        raise refusal(_LIBRARY, _OTHER_TOKENIZER)
+    settings, config = module.settings, layout.to_config(module)
+    store_detector_settings(config, settings)
+    model = AutoModelForZeroShotObjectDetection.from_config(config)
+    weights = to_theirs(layout.weight_table(settings, model.state_dict()), module.state_dict())
+    # Every copy of a head is written: releases of transformers differ in which of them they tie.
+    model.save_pretrained(folder, state_dict={name: weight.clone() for name, weight in weights.items()})
+    processor = GroundingDinoProcessor(_image_processor(module.preprocess), module.tokenizer.copy_of_theirs())
+    processor.save_pretrained(folder)
+    notes = _check(module, folder)
+    text = " ".join(f"{phrase.lower().replace('.', ' ').replace('?', ' ')}." for phrase in settings.classes)
+    example = _EXAMPLE.format(name=repository or ".", text=text or "a cat. a dog.", threshold=settings.threshold)
+    return Exported([type(model).__name__], notes, example)
+
+
+def _image_processor(rule: Preprocess) -> Any:
+    from transformers import GroundingDinoImageProcessor
+
+    size = {"height": rule.size, "width": rule.size}
+    if rule.resize == "keep_ratio":
+        size = {"shortest_edge": rule.size, "longest_edge": rule.longest}
+    resample = int(Image.Resampling[rule.interpolation.upper()])
+    return GroundingDinoImageProcessor(size=size, resample=resample, image_mean=rule.mean, image_std=rule.std)
+
+
+def _check(module: GroundingDino, folder: Path) -> list[str]:
+    """Raises unless transformers gives our pixels, tokens, boxes and scores. Returns notes on where it does not."""
+    from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
+
+    preprocess, notes = resizing_like(module.preprocess, "transformers")
+    image = probe_image()
+    phrases = _PHRASES if module.settings.tokenizer.length >= 16 else ["a"]
+    with resizing_in_bytes():
+        inputs = AutoProcessor.from_pretrained(folder)(images=image, text=phrases, return_tensors="pt")
+    pixels = as_levels(inputs["pixel_values"], preprocess)
+    require_same(_LIBRARY, "pixels", preprocess.unpadded(preprocess(image), *image.size).float(), pixels)
+    text, _ = module.encode([Prompt.of(phrases)])
+    require_same(_LIBRARY, "tokens", text.ids, inputs["input_ids"])
+    prompt = module.prompt_layout(*text.padded())
+    boxes, logits, _ = module.head(module.image(pixels), module.text(text), prompt)
+    model = AutoModelForZeroShotObjectDetection.from_pretrained(folder)
+    uncorrected = model(**inputs)
+    correct_text_positions(model, prompt.positions)
+    theirs = model(**inputs)
+    require_same(_LIBRARY, "boxes", boxes[-1], theirs.pred_boxes)
+    require_same(_LIBRARY, "scores", logits[-1].sigmoid(), theirs.logits[..., : text.longest].sigmoid())
+    if not torch.allclose(uncorrected.logits, theirs.logits, atol=1e-4):
+        notes.append(
+            "The installed transformers encodes prompts otherwise than Grounding DINO's authors, which moves the "
+            "scores. The export was checked with that corrected. Use it with transformers 5.27 or later."
+        )
+    return notes
+
+
+def correct_text_positions(model: Any, positions: Tensor) -> None:
+    """Makes a model of transformers use these (B, L) positions of the tokens, as its authors' code would.
+
+    transformers 5.17 puts each full stop at position 0, and truncates the sincos embeddings of positions to integers.
+    """
+    model.model.text_backbone.register_forward_pre_hook(lambda _, inputs: (*inputs[:3], positions))
+    model.model.encoder.register_forward_pre_hook(
+        lambda _, inputs, options: (inputs, options | {"text_position_ids": positions.float()}), with_kwargs=True
+    )
