@@ -81,8 +81,11 @@ def _class_prompts(sample: Sample, count: int, random: Random) -> list[LabelledP
     for index, box in enumerate(sample.boxes or ()):
         if box.label is not None and not box.crowd:
             present.setdefault(box.label, []).append(index)
+    for label in sample.not_exhaustive_labels:  # Its objects that have no box would be taught as background.
+        present.pop(label, None)
     annotated = {sample.classes[box.label] for box in sample.boxes or () if box.label is not None}
-    drawn = random.sample(range(len(sample.classes)), min(len(sample.classes), count + len(annotated)))
+    checked = range(len(sample.classes)) if sample.negative_labels is None else sample.negative_labels
+    drawn = random.sample(checked, min(len(checked), count + len(annotated)))
     absent = [label for label in drawn if sample.classes[label] not in annotated][:count]
     return [
         LabelledPrompt(Prompt.of([sample.classes[label]]), [present.get(label, [])]) for label in [*present, *absent]

@@ -67,9 +67,10 @@ def _caption(sample: Sample) -> str:
     noun = ("model-labelled " if sample.boxes_by_model else "") + ("box" if len(boxes) == 1 else "boxes")
     lines = [sample.key, f"{len(boxes)} {noun}: {listed}" if boxes else "No box."]
     present = {sample.classes[box.label] for box in boxes if box.label is not None}
-    absent_classes = [name for name in sample.classes if name not in present]
+    absent_classes = [sample.classes[label] for label in sample.absent_labels]
     if len(absent_classes) > _MAX_ABSENT_CLASSES_NAMED:
-        absent_classes = [f"{'the other' if present else 'all'} {len(absent_classes):,} classes"]
+        which = ("the other " if present else "all ") if sample.negative_labels is None else ""
+        absent_classes = [f"{which}{len(absent_classes):,} classes"]
     if absent := [*sample.absent, *absent_classes]:
         lines.append(f"Absent: {'; '.join(absent)}")
     return "\n".join(lines)
