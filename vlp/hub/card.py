@@ -32,6 +32,8 @@ def card(module: TrainingModule, library: str, repository: str | None, exported:
 
     title = (repository or "model").rpartition("/")[2]
     tag, call = _main_use(module)
+    if exported.fixed_classes:
+        tag = "object-detection"
     example = exported.example or f"import vlp\n\nmodel = vlp.load({repository or '.'!r})\n{call}"
     recipe = module.provenance.get("recipe", {})
     scores = list(_scores(module))
@@ -64,6 +66,8 @@ def card(module: TrainingModule, library: str, repository: str | None, exported:
         lines += ["The recipe below is the last one. It changed during the run:"]
         lines += ["\n".join(f"- {_as_text(change)}" for change in changes)]
     lines += ["## Use", _fenced("python", example), *exported.notes]
+    if exported.fixed_classes:
+        lines += ["## Classes", "\n".join(f"{n}. {_as_text(name)}" for n, name in enumerate(exported.fixed_classes))]
     if scores:
         table = ["| Evaluation | Task | Data | Metric | At the start | Result |", "|---" * 6 + "|"]
         for *names, before, now in scores:
@@ -91,6 +95,8 @@ def _main_use(module: TrainingModule) -> tuple[str, str]:
     if predictor.can(PredictsClasses):
         tag = "image-classification"
         call = f'classify("photo.jpg", {require(predictor, PredictsClasses).classes[:2]!r})'
+    if predictor.can(Grounds) and require(predictor, Grounds).classes:
+        call = 'ground("photo.jpg")'
     can_call = call and family.takes_plain_images(public_settings(module.settings))
     return tag, f"print(model.{call})" if can_call else ""
 

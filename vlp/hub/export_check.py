@@ -26,6 +26,8 @@ class Exported(NamedTuple):
     """Where it is not the model that it came from."""
     example: str = ""
     """Python that uses it on `photo.jpg`, for the model card."""
+    fixed_classes: Sequence[str] = ()
+    """The only phrases that it looks for, by label."""
 
 
 def probe_image() -> Image.Image:

@@ -17,8 +17,10 @@ from vlp.hub.card import CARD_NAME, card
 from vlp.hub.export_check import Exported, refusal
 from vlp.hub.folder import open_like_its_folder, write_config, write_model
 from vlp.hub.privacy import public_settings
+from vlp.modeling.abilities import Grounds, require
 from vlp.modeling.family import ExportObstacle, family_of
 from vlp.modeling.module import TrainingModule
+from vlp.modeling.prompts import checked_texts
 from vlp.quiet import quiet_transformers
 
 Format = Literal["vlp", "transformers", "open_clip", "onnx"]
@@ -26,10 +28,21 @@ Format = Literal["vlp", "transformers", "open_clip", "onnx"]
 
 @torch.no_grad()
 @quiet_transformers()
-def export(module: TrainingModule, folder: Path, format: Format, repository: str | None = None) -> Exported:
-    """Into a new folder. Any format but ours is loaded by its own library, which must give our outputs."""
+def export(
+    module: TrainingModule,
+    folder: Path,
+    format: Format,
+    repository: str | None = None,
+    phrases: Sequence[str] | None = None,
+    open_text: bool = False,
+) -> Exported:
+    """Into a new folder. Any format but ours is loaded by its own library, which must give our outputs.
+
+    The ONNX file of a model that finds boxes looks for `phrases`, or else for its own classes unless `open_text`.
+    """
     if format not in get_args(Format):
         raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(get_args(Format))}.")
+    options = _phrase_options(module, format, phrases, open_text)
     if format == "vlp":
         exported = _write_ours(module, folder)
     else:
@@ -37,7 +50,7 @@ def export(module: TrainingModule, folder: Path, format: Format, repository: str
         on_cpu = module if next(module.parameters()).is_cpu else copy.deepcopy(module).cpu()
         try:
             with redirect_stdout(sys.stderr):  # transformers imports DeepSpeed, which logs to standard output.
-                exported = _write_theirs(on_cpu.eval(), folder, format, repository)
+                exported = _write_theirs(on_cpu.eval(), folder, format, repository, options)
         except (InputError, OSError):
             raise
         except Exception as error:  # Each library refuses a design in its own way.
@@ -46,6 +59,24 @@ def export(module: TrainingModule, folder: Path, format: Format, repository: str
             open_like_its_folder(weights)
     (folder / CARD_NAME).write_text(card(module, format, repository, exported), encoding="utf-8")
     return exported
+
+
+def _phrase_options(
+    module: TrainingModule, format: Format, phrases: Sequence[str] | None, open_text: bool
+) -> dict[str, Sequence[str]]:
+    """The exporter's further arguments. No phrases stand for open text."""
+    if phrases is None and not open_text:
+        return {}
+    if format != "onnx":
+        raise InputError("Fixed phrases and open text are options of ONNX alone. Add --format onnx, or leave them out.")
+    require(family_of(module.settings).predictor(module), Grounds)
+    if phrases is None:
+        return {"phrases": []}
+    if open_text:
+        raise InputError("An export has either fixed phrases or open text. Leave out one of the two.")
+    if not (phrases := checked_texts([phrases] if isinstance(phrases, str) else list(phrases))):
+        raise InputError("Give at least one phrase that is not blank.")
+    return {"phrases": phrases}
 
 
 def _write_ours(module: TrainingModule, folder: Path) -> Exported:
@@ -57,7 +88,9 @@ def _write_ours(module: TrainingModule, folder: Path) -> Exported:
     return Exported()
 
 
-def _write_theirs(module: TrainingModule, folder: Path, format: Format, repository: str | None) -> Exported:
+def _write_theirs(
+    module: TrainingModule, folder: Path, format: Format, repository: str | None, options: dict[str, Sequence[str]]
+) -> Exported:
     family = family_of(module.settings)
     exporters = family.exporters
     if format not in exporters:
@@ -75,7 +108,7 @@ def _write_theirs(module: TrainingModule, folder: Path, format: Format, reposito
         others = " or ".join([*fitting, "vlp"])
         keys = _as_typed(obstacles, module.provenance.get("recipe", {}).get("init_image"))
         raise refusal(format, f"{reasons}. Train it with {keys}, or use --format {others}")
-    return exporters[format](module, folder, repository)
+    return exporters[format](module, folder, repository, **options)
 
 
 def export_notice(module: TrainingModule, init_image: str | None = None) -> str | None:

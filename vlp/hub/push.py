@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,20 @@ from vlp.modeling.module import TrainingModule
 _MODEL_FILES = [
     *("vlp.json", "config.json", "open_clip_config.json", "scoring.json", "preprocessor_config.json"),
     *("model.safetensors", "open_clip_model.safetensors", "image_model.onnx*", "text_model.onnx*"),
+    *("model.onnx*", "nlvr2.onnx*", "caption_encoder.onnx*", "caption_decoder.onnx*"),
     *("tokenizer/*", *TOKENIZER_FILES),
 ]
 
 
-def push(module: TrainingModule, repository: str, format: Format, private: bool, token: str | None) -> str:
+def push(
+    module: TrainingModule,
+    repository: str,
+    format: Format,
+    private: bool,
+    token: str | None,
+    phrases: Sequence[str] | None = None,
+    open_text: bool = False,
+) -> str:
     """Returns the repository's URL. It is made only once the export has passed its check."""
     from huggingface_hub import HfApi, get_token, whoami
     from huggingface_hub.utils import validate_repo_id
@@ -36,7 +46,7 @@ def push(module: TrainingModule, repository: str, format: Format, private: bool,
         raise _refused(repository, error, token) from None
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
-        for note in export(module, folder, format, repository).notes:
+        for note in export(module, folder, format, repository, phrases, open_text).notes:
             console.print(note)
         try:
             url = hub.create_repo(repository, private=private or None, exist_ok=True)

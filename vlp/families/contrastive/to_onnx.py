@@ -1,19 +1,17 @@
 """Writes a dual encoder's towers as two ONNX graphs, with transformers' processor, and checks them in onnxruntime."""
 
 import json
-import logging
-import warnings
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from data_pipelines.errors import first_words
 from data_pipelines.extras import require_extra
 from vlp.families.contrastive.export_check import require_same_vectors
 from vlp.families.contrastive.model import DualEncoder
 from vlp.hub.export_check import EXAMPLE_LABELS, Exported, refusal, resizing_like
+from vlp.hub.onnx.tracing import OnnxSession, trace
 from vlp.hub.transformers.export_inputs import as_levels, cleaning_notes, image_processor_of, tokenizer_of
 from vlp.hub.transformers.writing import their_inputs
 
@@ -82,25 +80,6 @@ def write(module: DualEncoder, folder: Path, repository: str | None) -> Exported
 
 def _exported(graph: nn.Module, inputs: dict[str, Tensor], output: str, path: Path) -> Tensor:
     """What onnxruntime makes of `inputs`. The graph is traced at another batch size, to show that it is not fixed."""
-    import onnxruntime
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-
-    traced = {name: rows[:1].repeat_interleave(5, 0) for name, rows in inputs.items()}
-    for talkative in ("torch.onnx", "onnxscript"):
-        logging.getLogger(talkative).setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            shapes = {name: {0: "batch"} for name in inputs}
-            program = torch.onnx.export(
-                graph.eval(), kwargs=traced, output_names=[output], dynamic_shapes=shapes, dynamo=True, verbose=False
-            )
-        assert program is not None
-        # The metadata holds a stack trace for each node, with local paths.
-        ClearMetadataAndDocStringPass()(program.model)
-        program.save(path)
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        return torch.from_numpy(session.run(None, {name: rows.numpy() for name, rows in inputs.items()})[0])
-    except OSError:
-        raise
-    except Exception as error:  # Tracing, translating and running fail in many ways.
-        raise refusal("ONNX", first_words(error.__cause__ or error)) from error
+    examples = {name: rows[:1].repeat_interleave(5, 0) for name, rows in inputs.items()}
+    trace(graph, graph.forward, examples, {name: {0: "batch"} for name in inputs}, [output]).save(path)
+    return OnnxSession(path)(inputs)[output]

@@ -8,6 +8,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset, Field
 from vlp.config.model import ModelSettings
 from vlp.config.schema import Recipe
+from vlp.families.fusion import to_onnx
 from vlp.families.fusion.encoder.settings import PatchSettings, RegionSettings
 from vlp.families.fusion.fitting import fitted, refitted
 from vlp.families.fusion.generative import GenerativeModel
@@ -43,7 +44,7 @@ class FusionFamily(Family):
     fitted_keys = {"family": True, "predicts": True, "answers": True, "image": {"features", "classes", "detector"}}
     image_tower_preprocess_keys = frozenset({"mean", "std", "resize", "patch_size"})
     panels = PANELS
-    exporters = {"transformers": writing.write}
+    exporters = {"transformers": writing.write, "onnx": to_onnx.write}
     transformers_readers = dict.fromkeys(reading.MODEL_TYPES, reading.read)
 
     def implied_loss(self, recipe: Recipe, settings: Any, datasets: Sequence[Dataset]) -> FusionLoss:

@@ -107,7 +107,7 @@ class GenerativeModel(FusionModel):
         self.fusion.stack(prefix.flatten(0, 1), cache.expect(grid.token_mask, causal=False))
         cache.reorder(image_of_beam)
         whole_image = sequence_means(image_tokens, arrangement.image_lengths)[image_of_beam].repeat_interleave(2, 0)
-        if not self._adds_whole_image:
+        if not self.adds_whole_image:
             whole_image = torch.zeros_like(whole_image)
 
         def next_tokens(tokens: Tensor, position: int, origins: Tensor | None) -> Tensor:

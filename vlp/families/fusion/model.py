@@ -106,7 +106,7 @@ class FusionModel(PerSampleLossModule):
         if self.modalities is not None:
             modality_ids = np.repeat([2 if row.second else 1 for row in rows], arrangement.image_lengths)
             image_tokens = image_tokens + self.modalities(to_device_of(modality_ids, image_tokens))
-        if self._adds_whole_image:
+        if self.adds_whole_image:
             sequence_of_token = np.arange(len(rows)).repeat(arrangement.text_lengths)
             text = text + select_rows(sequence_means(image_tokens, arrangement.image_lengths), sequence_of_token)
         return self.dropout(image_tokens).to(working_dtype(image_tokens)), text.to(working_dtype(text)), arrangement
@@ -155,7 +155,7 @@ class FusionModel(PerSampleLossModule):
         }
 
     @property
-    def _adds_whole_image(self) -> bool:
+    def adds_whole_image(self) -> bool:
         return isinstance(self.settings.image, RegionSettings) and self.settings.image.whole_image
 
     def _count(self, objective: str, inputs: ObjectiveInputs) -> int:

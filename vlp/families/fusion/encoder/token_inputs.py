@@ -38,6 +38,7 @@ class ImageEmbedding(nn.Module):
     """The base of the image embeddings, with the mask token of masked image objectives.
 
     `forward(images, sources, masked)` gives (len(sources), width), for an `Arrangement`'s `image_sources` and `masked`.
+    `of_one_image` gives one image's tokens with no index from the host, so that it can be traced.
     """
 
     def __init__(self, width: int, masks: bool) -> None:
@@ -76,10 +77,7 @@ class PatchTokens(ImageEmbedding):
         contents = torch.cat([self.class_token.to(dtype)[None], patches])
         grids = list(dict.fromkeys(images.grids))
         table = self.positions.float()
-        position_grid = table[1:].T.reshape(1, -1, self.side, self.side)
-        resized = [
-            interpolate(position_grid, grid, mode="bilinear", align_corners=True)[0].flatten(1).T for grid in grids
-        ]
+        resized = [self._resized_positions(table, grid) for grid in grids]
         grid_starts = starts(np.prod(grids, 1))[[grids.index(grid) for grid in images.grids]]
         # Row 0 of both tables is the class token's.
         content_indices = np.insert(1 + concatenated_ranges(starts(lengths), lengths), lengths.cumsum(), 0)[sources]
@@ -89,6 +87,16 @@ class PatchTokens(ImageEmbedding):
         )
         x = self._with_mask_token(contents.index_select(0, content_rows), masked_rows)
         return (x + torch.cat([table[:1], *resized]).index_select(0, position_rows)).to(dtype)
+
+    def of_one_image(self, patches: Tensor) -> Tensor:
+        """(rows, columns, P * P, 3) uint8 to (rows * columns + 1, width)."""
+        x = self.project(self.normalise(patches).flatten(2)).flatten(0, 1)
+        x = x + self._resized_positions(self.positions, (patches.shape[0], patches.shape[1]))
+        return torch.cat([x, self.class_token + self.positions[:1]])
+
+    def _resized_positions(self, table: Tensor, grid: tuple[int, int]) -> Tensor:
+        plane = table[1:].T.reshape(1, -1, self.side, self.side)
+        return interpolate(plane, grid, mode="bilinear", align_corners=True)[0].flatten(1).T
 
 
 class FeatureMapTokens(ImageEmbedding):
@@ -106,8 +114,15 @@ class FeatureMapTokens(ImageEmbedding):
         return [self.side**2] * len(images.lengths)
 
     def forward(self, images: VisualInputs, sources: Integers, masked: Integers) -> Tensor:
-        (feature_map,) = self.maps(images.values)
-        return select_rows((self.norm(self.project(feature_map.flatten(1, 2))) + self.positions).flatten(0, 1), sources)
+        return select_rows(self._embedded(images.values), sources)
+
+    def of_one_image(self, pixels: Tensor) -> Tensor:
+        """(H, H, 3) uint8 to (cells, width)."""
+        return self._embedded(pixels[None])
+
+    def _embedded(self, pixels: Tensor) -> Tensor:
+        (feature_map,) = self.maps(pixels)
+        return (self.norm(self.project(feature_map.flatten(1, 2))) + self.positions).flatten(0, 1)
 
 
 class RegionTokens(ImageEmbedding):
@@ -137,6 +152,13 @@ class RegionTokens(ImageEmbedding):
         )
         if self.place is not None:
             x = x + self.place(self._box_features(images.notes["boxes"].float()).to(dtype)).index_select(0, rows)
+        return self.norm(x * self.scale)
+
+    def of_one_image(self, features: Tensor, boxes: Tensor) -> Tensor:
+        """(N, D) and (N, 4) to (N, width)."""
+        x = self.feature_norm(self.project(features))
+        if self.place is not None:
+            x = x + self.place(self._box_features(boxes))
         return self.norm(x * self.scale)
 
     def _box_features(self, xyxy: Tensor) -> Tensor:

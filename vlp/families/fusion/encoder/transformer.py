@@ -69,7 +69,14 @@ class CoAttention(Tower):
         """Two (tokens, width) to the outputs at `arrangement.output_positions`."""
         image_layout = Layout.over(arrangement.image_lengths.tolist(), images, self.heads)
         text_layout = Layout.over(arrangement.text_lengths.tolist(), texts, self.heads)
+        outputs = self.both_streams(images, texts, image_layout, text_layout)
+        return select_rows(torch.cat(outputs), arrangement.output_positions)
+
+    def both_streams(
+        self, images: Tensor, texts: Tensor, image_layout: Layout, text_layout: Layout
+    ) -> tuple[Tensor, Tensor]:
+        """Two (tokens, width) to the same."""
         images, texts = self.image(images, image_layout), self.text(texts, text_layout)
         for layer in self.layers:
             images, texts = recomputed(self.recompute, layer, images, texts, image_layout, text_layout)
-        return select_rows(torch.cat([images, texts]), arrangement.output_positions)
+        return images, texts
