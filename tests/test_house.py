@@ -45,7 +45,7 @@ ORDER = [
     {"report"},
     {"evaluation"},
     {"search", "search_index", "labelling", "recaptioning", "scoring"},
-    {"model", "inference"},
+    {"model", "inference", "tiling"},
     {"families"},
     {"hub"},
     {"modeling"},

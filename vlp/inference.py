@@ -3,16 +3,26 @@
 Each function checks its arguments before an image is read. An image that cannot be read gives its error in its place.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+
+from torch import Tensor
 
 from data_pipelines.errors import InputError
-from data_pipelines.images.input_batches import for_each, for_each_prepared
-from data_pipelines.images.inputs import ImageInput
+from data_pipelines.images.input_batches import Size, each_image, for_each, for_each_prepared
+from data_pipelines.images.inputs import ImageInput, to_rgb
 from vlp.config.evaluation import MAX_BEAMS
-from vlp.modeling.abilities import Answers, Captions, Classifies, Grounds, require
+from vlp.modeling.abilities import Answers, Captions, Classifies, Grounds, GroundsExamples, require
 from vlp.modeling.predictions import Detection, Prediction
 from vlp.modeling.predictor import Predictor
 from vlp.modeling.prompts import checked_texts
+from vlp.tiling import check_tile, search_in_tiles
+
+MAX_EXAMPLES = 100
+Examples = Mapping[str, ImageInput | Iterable[ImageInput]]
+"""For each name, one or several crops that show such an object."""
+_BatchSearch = Callable[[Tensor, list[Size]], list[list[Detection]]]
 
 
 def classify_each(
@@ -49,20 +59,54 @@ def answer_each(
 
 
 def ground_each(
-    predictor: Predictor, images: Iterable[ImageInput], phrases: Sequence[str], threshold: float | None
+    predictor: Predictor,
+    images: Iterable[ImageInput],
+    phrases: Sequence[str] | None,
+    threshold: float | None,
+    examples: Examples | None = None,
+    tile: int | None = None,
 ) -> Iterator[list[Detection] | InputError]:
-    phrases = list(dict.fromkeys(checked_texts([phrases] if isinstance(phrases, str) else list(phrases))))
-    if not phrases:
-        raise InputError("Give at least one phrase.")
+    """With neither phrases nor examples, it looks for the model's own classes."""
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"The threshold is from 0 to 1, not {threshold}.")
-    grounder = require(predictor, Grounds)
-    grounder.split(phrases)
-    return for_each(
-        images,
-        predictor.module.preprocess,
-        lambda pixels, sizes: grounder.ground(pixels, sizes, [phrases] * len(sizes), threshold),
-    )
+    if tile is not None:
+        check_tile(tile)
+    if examples is None:
+        ground = _phrase_search(require(predictor, Grounds), phrases, threshold)
+    elif phrases:
+        raise InputError("Phrases and example crops score on different scales. Search for them one after the other.")
+    else:
+        ground = _example_search(require(predictor, GroundsExamples), examples, threshold)
+    search = partial(for_each, preprocess=predictor.module.preprocess, work=ground)
+    return search(images) if tile is None else search_in_tiles(images, tile, search)
+
+
+def own_classes(grounder: Grounds, remedy: str) -> list[str]:
+    """The phrases to look for where the user gives none. `remedy` says how to give some."""
+    if not grounder.classes:
+        raise InputError(f"{remedy} This model remembers no class names: only one trained on classes does.")
+    return list(dict.fromkeys(grounder.classes))
+
+
+def _phrase_search(grounder: Grounds, phrases: Sequence[str] | None, threshold: float | None) -> _BatchSearch:
+    if phrases is None:
+        phrases = own_classes(grounder, 'Give phrases, as in model.ground(image, ["a cat"]).')
+    distinct = list(dict.fromkeys(checked_texts([phrases] if isinstance(phrases, str) else list(phrases))))
+    if not distinct:
+        raise InputError("Give at least one phrase.")
+    grounder.split(distinct)
+    return lambda pixels, sizes: grounder.ground(pixels, sizes, [distinct] * len(sizes), threshold)
+
+
+def _example_search(grounder: GroundsExamples, examples: Examples, threshold: float | None) -> _BatchSearch:
+    if not isinstance(examples, Mapping) or not examples:
+        raise InputError('Give the examples by name, as in examples={"mug": ["mug-1.jpg", "mug-2.jpg"]}.')
+    queries = {}
+    for name in checked_texts(list(examples)):
+        if not (crops := list(islice(each_image(examples[name]), MAX_EXAMPLES + 1))) or len(crops) > MAX_EXAMPLES:
+            raise InputError(f"Give 1 to {MAX_EXAMPLES} example crops of {name!r}.")
+        queries[name] = grounder.embed_examples(map(to_rgb, crops))
+    return lambda pixels, sizes: grounder.ground_examples(pixels, sizes, queries, threshold)
 
 
 def check_beams(beams: int) -> None:

@@ -16,7 +16,7 @@ from data_pipelines.streaming.batch import Tokens
 from vlp.hub.exporting import Format
 from vlp.hub.folder import MODEL_FOLDER, write_model
 from vlp.hub.push import push
-from vlp.inference import answer_each, caption_each, classify_each, ground_each
+from vlp.inference import Examples, answer_each, caption_each, classify_each, ground_each
 from vlp.modeling.abilities import EmbedsImages, EmbedsTexts, require
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
@@ -131,20 +131,40 @@ class Model:
 
     @overload
     def ground(  # type: ignore[overload-overlap]
-        self, images: ImageInput, phrases: Sequence[str], *, threshold: float | None = ...
+        self,
+        images: ImageInput,
+        phrases: Sequence[str] | None = ...,
+        *,
+        threshold: float | None = ...,
+        examples: Examples | None = ...,
+        tile: int | None = ...,
     ) -> list[Detection]: ...
     @overload
     def ground(
-        self, images: Iterable[ImageInput], phrases: Sequence[str], *, threshold: float | None = ...
+        self,
+        images: Iterable[ImageInput],
+        phrases: Sequence[str] | None = ...,
+        *,
+        threshold: float | None = ...,
+        examples: Examples | None = ...,
+        tile: int | None = ...,
     ) -> list[list[Detection]]: ...
     def ground(
-        self, images: ImageInput | Iterable[ImageInput], phrases: Sequence[str], *, threshold: float | None = None
+        self,
+        images: ImageInput | Iterable[ImageInput],
+        phrases: Sequence[str] | None = None,
+        *,
+        threshold: float | None = None,
+        examples: Examples | None = None,
+        tile: int | None = None,
     ) -> list[Detection] | list[list[Detection]]:
         """The boxes that the phrases name, best first, and perhaps none; for several images, such a list for each.
 
-        A box must score `threshold`, which is by default the model's own.
+        A box must score `threshold`, which is by default the model's own. A model that was trained on classes needs
+        no phrases. `examples` takes their place with crops, as in {"mug": ["a.jpg", "b.jpg"]}. With `tile`, each
+        image is also searched in overlapping squares of that many pixels a side, which finds smaller objects.
         """
-        return _results(images, ground_each(self._predictor, each_image(images), phrases, threshold))
+        return _results(images, ground_each(self._predictor, each_image(images), phrases, threshold, examples, tile))
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Writes a complete model folder. An earlier model there is replaced; other files are never touched."""

@@ -28,17 +28,23 @@ class OwlHead(GroundingHead):
         self, maps: list[Tensor], words: TextFeatures, targets: Targets | None, weights: LossWeights
     ) -> Candidates | Losses:
         """Takes one map: the patches, each times the class token."""
-        patches = self.norm(maps[0]).flatten(1, 2)
-        cells = cell_boxes(maps[0].shape[1], maps[0].shape[2], patches.device)
-        box_bias = torch.cat([cells[:, :2] + cells[:, 2:] / 2, cells[:, 2:]], 1).clamp(
-            max=1
-        )  # At each cell's bottom right.
-        boxes = (self.box(patches).float() + (box_bias + 1e-4).log() - (1e-4 - box_bias).log1p()).sigmoid()
-        vectors = self.embed(patches), self.embed_text(words.phrase_vectors())
-        image, text = (normalize(part.float(), dim=-1) for part in vectors)
-        cosines = without_autocast(torch.matmul)(image, text.mT)
-        logits = (cosines + self.shift(patches)) * (elu(self.scale(patches).float()) + 1)
+        patches, boxes = self.patches_and_boxes(maps[0])
+        logits = self.logits(patches, self.embed_text(words.phrase_vectors()))
         if targets is None:
             return Candidates(boxes, Focal().scores(logits, words.phrases))
         predictions = Predictions(boxes[None], logits[None])
         return set_losses(predictions, assign([predictions], targets, Focal(), weights)[0], targets, Focal(), weights)
+
+    def patches_and_boxes(self, feature_map: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, H, W, width) to the normalised patches (B, H * W, width), and their boxes (B, H * W, 4) as cxcywh."""
+        patches = self.norm(feature_map).flatten(1, 2)
+        cells = cell_boxes(feature_map.shape[1], feature_map.shape[2], patches.device)
+        bottom_right = cells[:, :2] + cells[:, 2:] / 2
+        box_bias = torch.cat([bottom_right, cells[:, 2:]], 1).clamp(max=1)
+        return patches, (self.box(patches).float() + (box_bias + 1e-4).log() - (1e-4 - box_bias).log1p()).sigmoid()
+
+    def logits(self, patches: Tensor, queries: Tensor) -> Tensor:
+        """(B, patches, P), for (B, P, text_width) query embeddings: those of phrases, or of example crops."""
+        embeddings, queries = (normalize(part.float(), dim=-1) for part in (self.embed(patches), queries))
+        cosines = without_autocast(torch.matmul)(embeddings, queries.mT)
+        return (cosines + self.shift(patches)) * (elu(self.scale(patches).float()) + 1)

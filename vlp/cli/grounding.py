@@ -2,10 +2,12 @@
 
 import json
 import os
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -13,15 +15,17 @@ from data_pipelines.errors import InputError
 from data_pipelines.files import user_path
 from data_pipelines.outputs import FileKind, local_path, picture_mark, picture_pattern, writing_file
 from data_pipelines.progress import console, one_line
-from vlp.cli.inputs import aligned, distinct_texts, image_files, readable
+from vlp.cli.inputs import aligned, distinct_texts, image_files, refuse_unread, skipping_unread
 from vlp.cli.options import AsJson, ImageNames, ModelName
 
 if TYPE_CHECKING:
+    from data_pipelines.prelabels.writer import PrelabelWriter
     from vlp import Detection
 
 _LONGEST_STEM_BYTES = 200
 _LONGEST_JPEG_SIDE = 65_500
 _PHRASES_NAMED = 5
+_GIVE_PHRASES = "Give phrases with --phrase, or a file of them with --phrases."
 _MARK = "Boxes"
 _DRAWING = FileKind.opening_with("a picture of boxes", picture_pattern(_MARK))
 
@@ -31,47 +35,109 @@ def ground(
     images: ImageNames,
     phrase: Annotated[list[str] | None, Option(help="A phrase to look for. Can be repeated.")] = None,
     phrases: Annotated[Path | None, Option(help="A text file with one phrase a line.")] = None,
+    example: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=PATH", help="Look for objects like this crop, or this folder of crops. Can be repeated."),
+    ] = None,
     threshold: Annotated[
         float | None, Option(min=0, max=1, help="The minimum score of a box. [default: the model's own]")
+    ] = None,
+    tile: Annotated[
+        int | None, Option(metavar="PIXELS", help="Also search overlapping tiles of this side, for small objects.")
     ] = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Draw each image with its boxes to DIR/NAME.boxes.jpg.")
     ] = None,
+    out_format: Annotated[
+        Literal["coco", "yolo", "label-studio"] | None,
+        Option("--format", help="Write the boxes to --out, as pre-labels for an annotation tool."),
+    ] = None,
+    out: Annotated[Path | None, Option(help="A .json file, or a folder for yolo.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the boxes that phrases name in images.
 
-    It skips files that it cannot read, names them, and then exits with status 2.
+    A model that was trained on classes needs no phrases. The command skips files that it cannot read, names them, and
+    then exits with status 2.
     """
-    if not (prompts := distinct_texts(phrase, phrases)):
-        raise InputError("Give phrases with --phrase, or a file of them with --phrases.")
+    names = distinct_texts(phrase, phrases)
+    if not names and (phrase or phrases):
+        raise InputError(f"{_GIVE_PHRASES} Those given are blank.")
+    examples = _examples(example) if example else None
+    if bool(out_format) != bool(out):
+        raise InputError("--format and --out go together, as in --format coco --out boxes.json.")
     draw = draw and local_path(draw)
     if draw and draw.exists() and not draw.is_dir():
         raise InputError(f"{draw} is a file. --draw takes a folder.")
+    if draw and out and draw.resolve().is_relative_to(local_path(out).resolve()):
+        raise InputError(f"--draw {draw} lies in --out {out}. Choose a folder beside it.")
+    from data_pipelines.prelabels.table import WRITERS
+    from data_pipelines.prelabels.writer import Prelabel
     from vlp import load
-    from vlp.inference import ground_each
-    from vlp.modeling.abilities import Grounds, require
+    from vlp.inference import ground_each, own_classes
+    from vlp.labelling import shareable_name
+    from vlp.modeling.abilities import Grounds, GroundsExamples, require
 
     files = list(image_files(images))
+    writer = WRITERS[out_format](out, images, files) if out_format and out else None
     predictor = load(model).predictor
-    results = ground_each(predictor, files, prompts, threshold)
+    if not names and not examples:
+        names = own_classes(require(predictor, Grounds), _GIVE_PHRASES)
+    results = ground_each(predictor, files, names, threshold, examples, tile)
+    if examples:
+        names, default_threshold = list(examples), require(predictor, GroundsExamples).example_threshold
+    else:
+        default_threshold = require(predictor, Grounds).threshold
     drawing_paths = _drawing_paths(draw, files) if draw else []
     padded_names = aligned(files)
-    found_phrases = set[str]()
-    for number, result in readable(files, results, "Finding boxes"):
-        image = files[number]
-        found_phrases.update(detection.phrase for detection in result)
-        if as_json:
-            print(json.dumps({"image": image, "boxes": [asdict(detection) for detection in result]}))
-        else:
-            for row in list(map(_row, result)) or ["nothing found"]:
-                print(one_line(f"{padded_names[number]}  {row}"))
-        if draw:
-            _draw(drawing_paths[number], image, result, prompts)
+    labels = {name: label for label, name in enumerate(names)}
+    found_names, unread = set[str](), list[str]()
+
+    def reported() -> Iterator[tuple[int, list[Prelabel]]]:
+        prints_boxes = as_json or not writer
+        for number, result in skipping_unread(files, results, "Finding boxes", unread, prints_boxes):
+            found_names.update(detection.phrase for detection in result)
+            if as_json:
+                print(json.dumps({"image": files[number], "boxes": [asdict(detection) for detection in result]}))
+            elif prints_boxes:
+                for row in list(map(_row, result)) or ["nothing found"]:
+                    print(one_line(f"{padded_names[number]}  {row}"))
+            if draw:
+                _draw(drawing_paths[number], files[number], result, names)
+            yield number, [Prelabel(labels[found.phrase], found.score, found.box) for found in result]
+
+    if writer:
+        writer.write(reported(), names, shareable_name(model))
+        _report_written(writer)
+    else:
+        deque(reported(), maxlen=0)
+    refuse_unread(unread, files)
     if threshold is None:
-        threshold = require(predictor, Grounds).threshold
-    if threshold and (missing := [prompt for prompt in prompts if prompt not in found_phrases]):
+        threshold = default_threshold
+    if threshold and (missing := [name for name in names if name not in found_names]):
         _report_missing(missing, threshold)
+
+
+def _examples(arguments: list[str]) -> dict[str, list[str]]:
+    examples: dict[str, list[str]] = {}
+    for argument in arguments:
+        name, _, path = argument.partition("=")
+        if not name.strip() or not path:
+            raise InputError(f"--example takes a name and a crop, as in --example mug=mug.jpg, not {argument!r}.")
+        examples.setdefault(name.strip(), []).extend(image_files([str(user_path(path))]))
+    return examples
+
+
+def _report_written(writer: "PrelabelWriter") -> None:
+    if not writer.images:
+        return
+    lines = [f"Wrote {writer.boxes:,} model-labelled boxes on {writer.images:,} images to {writer.out}."]
+    if writer.empty_images:
+        lines.append(f"It includes the images with no box: {writer.empty_images:,}.")
+    if writer.repeated_files:
+        lines.append(f"Files that were named again, or linked to, are left out: {writer.repeated_files:,}.")
+    for line in (*lines, *writer.notes()):
+        console.print(one_line(line))
 
 
 def _report_missing(phrases: list[str], threshold: float) -> None:

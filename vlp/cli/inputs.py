@@ -28,15 +28,26 @@ def image_files(names: list[str]) -> Iterator[str]:
 
 def readable(files: list[str], results: Iterable[T | InputError], description: str) -> Iterator[tuple[int, T]]:
     """Each result with its file's number. A file that could not be read is named, and is an error at the end."""
-    unread = 0
-    for number, result in enumerate(track(results, description, len(files), not sys.stdout.isatty())):
+    unread: list[str] = []
+    yield from skipping_unread(files, results, description, unread)
+    refuse_unread(unread, files)
+
+
+def skipping_unread(
+    files: list[str], results: Iterable[T | InputError], description: str, unread: list[str], prints: bool = True
+) -> Iterator[tuple[int, T]]:
+    """`readable`, but it adds those files to `unread`. If the caller `prints` the results, a terminal needs no bar."""
+    for number, result in enumerate(track(results, description, len(files), not (prints and sys.stdout.isatty()))):
         if isinstance(result, InputError):
-            unread += 1
+            unread.append(files[number])
             console.print(one_line(f"Skipped {result}"))
         else:
             yield number, result
+
+
+def refuse_unread(unread: list[str], files: list[str]) -> None:
     if unread:
-        raise InputError(f"{unread:,} of {len(files):,} images could not be read.")
+        raise InputError(f"{len(unread):,} of {len(files):,} images could not be read.")
 
 
 def aligned(files: list[str]) -> list[str]:

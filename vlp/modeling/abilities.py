@@ -3,7 +3,7 @@
 An *input* is what a predictor's `image_preparer` or `sample_preparer` makes of an image: usually (H, W, 3) uint8.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import torch
@@ -176,6 +176,23 @@ class Grounds(Ability, Protocol):
         """For each image, all candidate boxes for each of its prompts."""
 
 
+@runtime_checkable
+class GroundsExamples(Ability, Protocol):
+    """Image-guided (one-shot) detection: finds the boxes of objects that look like example crops."""
+
+    @property
+    def example_threshold(self) -> float:
+        """The default threshold. These scores are on another scale than those of phrases."""
+
+    def embed_examples(self, crops: Iterable[Image.Image]) -> Tensor:
+        """(D,): one query for all the crops, each of which shows one object of the same kind."""
+
+    def ground_examples(
+        self, pixels: Tensor, sizes: Sequence[tuple[int, int]], queries: Mapping[str, Tensor], threshold: float | None
+    ) -> list[list[Detection]]:
+        """As `Grounds.ground`, with the name of a query as each detection's phrase."""
+
+
 _VERBS: dict[type, str] = {
     Classifies: "classify images",
     EmbedsImages: "embed images",
@@ -187,6 +204,7 @@ _VERBS: dict[type, str] = {
     Answers: "answer questions",
     ClassifiesPairs: "judge pairs of images",
     Grounds: "find boxes",
+    GroundsExamples: "find boxes from example crops",
 }
 
 
@@ -206,4 +224,6 @@ def first_ability(predictor: Ability, abilities: Sequence[type]) -> type:
     sentences += map(predictor.advice, abilities)
     if Grounds in abilities:
         sentences.append("One that finds boxes is google/owlvit-base-patch32.")
+    if GroundsExamples in abilities:
+        sentences.append("One that takes example crops is google/owlvit-base-patch32.")
     raise InputError(" ".join(filter(None, sentences)))

@@ -69,6 +69,7 @@ def create_app(
         "readsText": predictor.can(EmbedsTexts),
         "indexSize": None if index is None else len(index),
         "examples": field_examples(predictor),
+        "classes": predictor.classes if predictor.can(Grounds) else [],
         "maxBytes": MAX_BODY_BYTES,
         "maxBoxes": MAX_BOXES,
     }

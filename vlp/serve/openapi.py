@@ -21,6 +21,7 @@ def field_examples(predictor: Any) -> dict[str, Any]:
     }
     if predictor.can(Grounds):
         examples["threshold"] = predictor.threshold
+        examples["phrases"] = predictor.classes[:2] or examples["phrases"]
     return examples
 
 
@@ -33,6 +34,11 @@ def mend_request_bodies(schema: Schema, predictor: Any) -> None:
             fields = resolved(schema, body["schema"])["properties"]
             if not predictor.can(EmbedsTexts):  # Such a model searches by image alone.
                 fields.pop("text", None)
+            if "phrases" in fields:
+                if predictor.classes:
+                    fields["phrases"]["description"] += " By default, the classes that the model was trained on."
+                else:
+                    resolved(schema, body["schema"])["required"].append("phrases")
             for name, field in fields.items():
                 _drop_null(field)
                 if name in examples and "default" not in field:

@@ -13,6 +13,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.images.input_batches import Size
 from data_pipelines.sample import DEFAULT_TEMPLATE
 from vlp.config.evaluation import MAX_BEAMS
+from vlp.inference import own_classes
 from vlp.modeling.abilities import Answers, Captions, Classifies, EmbedsImages, EmbedsTexts, Grounds, Matches
 from vlp.modeling.predictions import Detection, Prediction
 from vlp.modeling.predictor import Predictor
@@ -106,11 +107,14 @@ class Routes:
     async def ground(
         self,
         image: Uploads,
-        phrases: Annotated[list[str], Form(description="One phrase a line, or repeat the field.")],
+        phrases: Annotated[list[str] | None, Form(description="One phrase a line, or repeat the field.")] = None,
         threshold: Annotated[float | None, Form(ge=0, le=1, description="By default, the model's own.")] = None,
     ) -> Groundings:
         """Each image's boxes, best first and perhaps none: (x0, y0, x1, y1) in its pixels, as a viewer shows it."""
-        prompts = distinct_lines(phrases, MAX_PHRASES, "phrase")
+        if phrases and any(phrases):
+            prompts = distinct_lines(phrases, MAX_PHRASES, "phrase")
+        else:
+            prompts = own_classes(self._predictor, "Send phrases, as in -F phrases='a cat'.")
 
         def best_boxes(pixels: Tensor, size: Size) -> list[Detection]:
             return self._predictor.ground(pixels[None], [size], [prompts], threshold)[0][:MAX_BOXES]

@@ -1,6 +1,7 @@
 """The served pages in Chromium. Each test takes one tab through many faults of a kind, since a tab is slow to open."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -274,3 +275,16 @@ def test_the_reference_works_offline_and_its_forms_and_commands_are_right(browse
         assert len(reply("/embed/texts")[0]["embeddings"]) == 2
         assert reply("/health")[0]["status"] == "ok"
         assert all(url.startswith(contrastive) for url in urls)
+
+
+def test_a_model_with_classes_needs_no_phrases(browser, grounding_run, screen):
+    model = vlp.load(grounding_run)
+    model.module.settings = model.module.settings.model_copy(update={"classes": PHRASES, "threshold": 0.0})
+    with serving(create_app(model)) as url, opened(browser, url, screen) as page:
+        choose(page, jpeg())
+        says(page, "with a score of 0.00 or more")
+        rows = page.locator(".rows li").all_inner_texts()
+        assert all(row.startswith(name) for row, name in zip(rows, PHRASES, strict=True))
+        page.fill("#lines", "a cat")
+        page.click("#run")
+        expect(page.locator(".rows li")).to_have_text([re.compile("^a cat")])

@@ -1,6 +1,7 @@
 // What the page can offer: for each task its words, its request, and how its results are shown.
 //
 // `fields` gives the form to post, apart from the image. `show` gives { content, message, tone }.
+// A text with no `wanted` may stay empty.
 
 import { element, lines, settings } from "./dom.js";
 import { groundingResults } from "./grounding.js";
@@ -26,9 +27,12 @@ const TASKS = [
   {
     name: "ground", route: "ground", takesImage: true, hasThreshold: true,
     tab: "Find", heading: "Find things in an image", button: "Find",
-    text: { label: "Phrases, one a line", wanted: "type a phrase", example: settings.examples.phrases.join("\n"), isList: true },
+    text: settings.classes.length
+      ? { label: "Phrases, one a line, or none for the model's own classes", example: settings.classes.join("\n"), isList: true }
+      : { label: "Phrases, one a line", wanted: "type a phrase", example: settings.examples.phrases.join("\n"), isList: true },
     fields: (text) => ({ phrases: text, threshold: 0 }), // The slider then filters with no new request.
-    show: ({ results, text, image, threshold }) => groundingResults(results[0].boxes, [...new Set(lines(text))], image, threshold),
+    show: ({ results, text, image, threshold }) =>
+      groundingResults(results[0].boxes, [...new Set(text ? lines(text) : settings.classes)], image, threshold),
   },
   {
     name: "answer", route: "answer", takesImage: true,
