@@ -17,6 +17,8 @@ from grounding.targets import Targets
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_PADDING_COST = 1e6
+
 
 class Predictions(NamedTuple):
     """The boxes and the logits of every query, after each decoder layer."""
@@ -25,6 +27,8 @@ class Predictions(NamedTuple):
     """(D, B, Q, 4) fp32 cxcywh."""
     logits: Tensor
     """(D, B, Q, K) fp32, which a `Scoring` reads."""
+    mask: Tensor | None = None
+    """(B, Q) bool, false for a proposal from an image's padding, which is matched only if no other is left."""
 
 
 def without_autocast(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -40,7 +44,10 @@ def without_autocast(function: Callable[Arguments, Result]) -> Callable[Argument
 @torch.no_grad()
 def assign(sets: Sequence[Predictions], targets: Targets, scoring: Scoring, weights: LossWeights) -> list[Tensor]:
     """Hungarian matching. For each set, the (D, B, Q) index of each query's ground-truth box, or -1."""
-    costs = [matching_cost(boxes, targets.xyxy, scoring.cost(logits, targets), weights) for boxes, logits in sets]
+    costs = []
+    for boxes, logits, mask in sets:
+        cost = matching_cost(boxes, targets.xyxy, scoring.cost(logits, targets), weights)
+        costs.append(cost if mask is None else cost.where(mask[..., None], _PADDING_COST))
     return match(costs, targets.positive_map.any(2))
 
 

@@ -18,6 +18,8 @@ class JointEncoderSettings(Settings):
     decoder_layers: PositiveInt = 6
     strides: list[PositiveInt] = Field([32], min_length=1)
     """A feature map for each, with so many pixels to a cell."""
+    text_norm_eps: PositiveFloat = 1e-5
+    """Of the norm after the text's projection. MDETR's own checkpoints have 1e-12."""
 
     @model_validator(mode="after")
     def _divisible(self) -> Self:
@@ -42,6 +44,10 @@ class DetrSettings(JointEncoderSettings):
     """As many again, noisier, that must find nothing (DINO). Without them it is DN-DETR."""
     scoring: Literal["soft_token", "phrase"] = "soft_token"
     """MDETR's softmax over token positions, or a sigmoid for each phrase with the focal loss."""
+    alignment: Literal["scores", "loss", "none"] = "scores"
+    """With soft tokens: the alignment head scores the phrases, is only trained (as in the paper), or is absent."""
+    extra_queries: NonNegativeInt = 0
+    """Learned queries that join the self-attention but give no box, as MDETR's for question answering do."""
     pretrained: str | None = None
     """A transformers DETR whose backbone, encoder and decoder a fresh model starts from."""
 
@@ -51,6 +57,10 @@ class DetrSettings(JointEncoderSettings):
             raise ValueError("refine and deformable need anchors")
         if self.pretrained and (self.anchors != "none" or len(self.strides) > 1):
             raise ValueError("a pretrained DETR has no anchors, and one stride")
+        if self.extra_queries and self.anchors != "none":
+            raise ValueError("extra_queries needs `anchors: none`")
+        if self.alignment != "scores" and self.scoring != "soft_token":
+            raise ValueError("alignment goes with `scoring: soft_token`")
         if self.denoising and self.anchors not in ("boxes", "selected"):
             raise ValueError("denoising needs `anchors: boxes` or `anchors: selected`")
         return self

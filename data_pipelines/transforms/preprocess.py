@@ -11,8 +11,8 @@ from torch import Tensor
 
 from data_pipelines.settings import Settings
 
-_MAX_ELONGATION = 64
-_MAX_SHRINKING = 5
+MAX_ELONGATION = 64
+MAX_SHRINKING = 5
 LONG_TO_SHORT = 1333 / 800
 
 
@@ -72,7 +72,7 @@ class Preprocess(Settings):
         short, long = sorted(image.size)
         if self.resize == "squash":
             width, height = side, side
-        elif long > _MAX_ELONGATION * short:  # Scaling a whole sliver up before the crop could take gigabytes.
+        elif long > MAX_ELONGATION * short:  # Scaling a whole sliver up before the crop could take gigabytes.
             left, top = (image.width - short) // 2, (image.height - short) // 2
             image = image.crop((left, top, left + short, top + short))
             width = side
@@ -134,7 +134,7 @@ class Preprocess(Settings):
         from torchvision.transforms.v2.functional import gaussian_blur
 
         # The square of a huge photo would take gigabytes.
-        image = image.reduce(math.ceil(max(image.size) / (_MAX_SHRINKING * self.size)))
+        image = image.reduce(math.ceil(max(image.size) / (MAX_SHRINKING * self.size)))
         side = max(image.size)
         square = torch.full((1, 3, side, side), float(self.pad_value))
         square[0, :, : image.height, : image.width] = torch.from_numpy(np.array(image)).permute(2, 0, 1)

@@ -9,6 +9,8 @@ from grounding.targets import Targets
 
 Losses = dict[str, Tensor]
 """Weighted sums over a batch. The caller divides by the number of boxes."""
+Masks = list[Tensor] | None
+"""A (B, H, W) bool for each feature map, false for the padding below and to the right of an image. None if unpadded."""
 
 
 class TextFeatures(NamedTuple):
@@ -46,7 +48,15 @@ class GroundingHead(nn.Module):
     """The part of a grounding model that follows its image and text encoders."""
 
     def forward(
-        self, maps: list[Tensor], words: TextFeatures, targets: Targets | None, weights: LossWeights
+        self,
+        maps: list[Tensor],
+        words: TextFeatures,
+        targets: Targets | None,
+        weights: LossWeights,
+        masks: Masks = None,
     ) -> Candidates | Losses:
-        """`maps` are (B, H, W, channels). Returns the losses if there are `targets`, and else scored boxes."""
+        """`maps` are (B, H, W, channels). Returns the losses if there are `targets`, and else scored boxes.
+
+        With `masks`, boxes are fractions of each image without its padding.
+        """
         raise NotImplementedError

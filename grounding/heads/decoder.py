@@ -49,7 +49,7 @@ class DecoderLayer(HeadLayer):
         with_pos = queries.content + query_pos
         x = self.attend(queries.content, with_pos, with_pos, queries.content, queries.attention_mask)
         if self.sample is not None:
-            x = self.sample(x, x + query_pos, queries.anchors, memory.image, memory.shapes)
+            x = self.sample(x, x + query_pos, queries.anchors, memory.image, memory.shapes, memory.padding)
             tokens = memory.words.tokens
             return self.mlp(self.read(x, x + query_pos, tokens, tokens, memory.words.token_mask[:, None]))
         features, positions, attention_mask = memory.joint()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,15 @@ from grounding.heads.layers import xavier_linear
 from grounding.settings import JointEncoderSettings
 
 POINTS = 4
+
+
+class Padding(NamedTuple):
+    """Where each of B images lies in the N cells of its padded feature maps."""
+
+    mask: Tensor
+    """(B, N) bool, false for padding."""
+    valid_ratios: Tensor
+    """(B, maps, 2) fp32, the fractions of each map's width and height that the image fills."""
 
 
 def sample_maps(values: Tensor, shapes: Sequence[tuple[int, int]], locations: Tensor, weights: Tensor) -> Tensor:
@@ -49,7 +59,13 @@ class DeformableAttention(nn.Module):
         self.offsets.bias = nn.Parameter(steps.expand(-1, self.maps, -1, -1).flatten().clone())
 
     def forward(
-        self, x: Tensor, queries: Tensor, anchors: Tensor, image: Tensor, shapes: Sequence[tuple[int, int]]
+        self,
+        x: Tensor,
+        queries: Tensor,
+        anchors: Tensor,
+        image: Tensor,
+        shapes: Sequence[tuple[int, int]],
+        padding: Padding | None = None,
     ) -> Tensor:
         """`x` and `queries` are (B, Q, width), and `image` (B, N, width). Returns the new `x`.
 
@@ -58,10 +74,14 @@ class DeformableAttention(nn.Module):
         offsets = self.offsets(queries).float().unflatten(2, (self.heads, self.maps, POINTS, 2))
         weights = self.shares(queries).float().unflatten(2, (self.heads, -1)).softmax(-1).view(offsets.shape[:-1])
         anchors = anchors[:, :, None, None, None]
+        values = self.value(image)
+        if padding:  # It reads as zero, like all else outside the image.
+            values = values * padding.mask[..., None]
+            anchors = anchors * padding.valid_ratios.repeat(1, 1, anchors.shape[-1] // 2)[:, None, None, :, None]
         if anchors.shape[-1] == 4:
             locations = anchors[..., :2] + offsets * anchors[..., 2:] / (2 * POINTS)
         else:
             sides = [offsets.new_full((), side) for height, width in shapes for side in (width, height)]
             locations = anchors + offsets / torch.stack(sides).view(-1, 1, 2)
-        sampled = sample_maps(self.value(image).unflatten(2, (self.heads, -1)), shapes, locations, weights)
+        sampled = sample_maps(values.unflatten(2, (self.heads, -1)), shapes, locations, weights)
         return self.norm(x + self.dropout(self.out(sampled)))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from grounding.heads.base import Candidates, GroundingHead, Losses, TextFeatures
+from grounding.heads.base import Candidates, GroundingHead, Losses, Masks, TextFeatures
 from grounding.heads.decoder import BoxDecoder
 from grounding.heads.denoising import with_denoising
 from grounding.heads.encoder import DeformableLayer, JointEncoder, JointLayer
@@ -55,14 +55,19 @@ class ModulatedDetr(GroundingHead):
             self.queries = LearnedQueries(settings)
         self.decoder = BoxDecoder(settings, self.encoder.temperature)
         self.score = scoring()
-        self.align = Alignment(settings.width) if soft else None
+        self.align = Alignment(settings.width) if soft and settings.alignment != "none" else None
 
     def forward(
-        self, maps: list[Tensor], words: TextFeatures, targets: Targets | None, weights: LossWeights
+        self,
+        maps: list[Tensor],
+        words: TextFeatures,
+        targets: Targets | None,
+        weights: LossWeights,
+        masks: Masks = None,
     ) -> Candidates | Losses:
-        memory = self.encoder(maps, words)
+        memory = self.encoder(maps, words, masks)
         queries, proposals = self.queries(memory)
-        count = queries.content.shape[1]
+        count = queries.content.shape[1] - self.settings.extra_queries
         words = memory.words
         denoising = None
         if targets and self.settings.denoising:
@@ -71,7 +76,7 @@ class ModulatedDetr(GroundingHead):
             )
         features, boxes = self.decoder(denoising.queries if denoising else queries, memory)
         if targets is None:
-            return Candidates(boxes[-1], self._scores(features[-1], words))
+            return Candidates(boxes[-1, :, :count], self._scores(features[-1, :, :count], words))
 
         logits = self.score(features, words)
         predictions = Predictions(boxes[:, :, :count], logits[:, :, :count])
@@ -79,7 +84,9 @@ class ModulatedDetr(GroundingHead):
         assigned = assign(sets, targets, self.score, weights)
         losses = set_losses(predictions, assigned[0], targets, self.score, weights)
         if proposals:
-            parts = set_losses(proposals, assigned[1], targets, self.score, weights)
+            parts = set_losses(
+                proposals, assigned[1], targets, self.score, weights, 1.0 if proposals.mask is None else proposals.mask
+            )
             losses["proposals"] = torch.stack([*parts.values()]).sum()
         if self.align is not None:
             similarities = self.align(features[:, :, :count], words.tokens)
@@ -95,7 +102,7 @@ class ModulatedDetr(GroundingHead):
     def _scores(self, features: Tensor, words: TextFeatures) -> Tensor:
         """(B, Q, width) to (B, Q, P)."""
         logits = self.score(features, words)
-        if self.align is not None:
+        if self.align is not None and self.settings.alignment == "scores":
             # The soft tokens say whether there is a thing, and the alignment which words it has. The paper reads both
             # from the soft tokens, but they learn to count positions only from far more data.
             which = (

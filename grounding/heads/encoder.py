@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from grounding.heads.base import HeadLayer, TextFeatures
-from grounding.heads.deformable import DeformableAttention
+from grounding.heads.base import HeadLayer, Masks, TextFeatures
+from grounding.heads.deformable import DeformableAttention, Padding
 from grounding.heads.layers import Attention, HeadFeedForward, sincos_embedding, xavier_linear
 from grounding.settings import JointEncoderSettings, ReferringSettings
 
@@ -20,20 +20,24 @@ class EncoderOutput(NamedTuple):
     """(B, N, width)"""
     words: TextFeatures
     positions: Tensor
-    """(N, width)"""
+    """(B, N, width). Without padding, this and `cells` have one row for all B images."""
     cells: Tensor
-    """(N, 4) fp32 cxcywh, the box of each cell."""
+    """(B, N, 4) fp32 cxcywh, the box of each cell, as fractions of its image."""
     shapes: list[tuple[int, int]]
+    padding: Padding | None
 
     def joint(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Cells then words: (B, N + L, width) features, (N + L, width) positions, and a (B, 1, N + L) mask."""
+        """Cells then words: (B, N + L, width) features, their positions, and a (B, 1, N + L) mask."""
         tokens, token_mask = self.words.tokens, self.words.token_mask
-        attention_mask = pad(token_mask, (len(self.cells), 0), value=True)[:, None]
+        if self.padding:
+            attention_mask = torch.cat([self.padding.mask, token_mask], 1)[:, None]
+        else:
+            attention_mask = pad(token_mask, (self.image.shape[1], 0), value=True)[:, None]
         return torch.cat([self.image, tokens], 1), pad(self.positions, (0, 0, 0, tokens.shape[1])), attention_mask
 
     def updated(self, joint: Tensor) -> "EncoderOutput":
         """With the (B, N + L, width) features in place of those that `joint` gave."""
-        count = len(self.cells)
+        count = self.image.shape[1]
         return self._replace(image=joint[:, :count], words=self.words._replace(tokens=joint[:, count:]))
 
 
@@ -62,7 +66,9 @@ class DeformableLayer(HeadLayer):
         x, positions, attention_mask = memory.joint()
         image, tokens, token_mask = memory.image, memory.words.tokens, memory.words.token_mask
         tokens = self.words_attend(tokens, tokens, x + positions, x, attention_mask)
-        image = self.sample(image, image + memory.positions, memory.cells[None, :, :2], image, memory.shapes)
+        image = self.sample(
+            image, image + memory.positions, memory.cells[..., :2], image, memory.shapes, memory.padding
+        )
         image = self.read_words(image, image + memory.positions, tokens, tokens, token_mask[:, None])
         return memory.updated(self.mlp(torch.cat([image, tokens], 1)))
 
@@ -80,7 +86,8 @@ class GuidedLayer(HeadLayer):
         with_pos = memory.image + memory.positions
         tokens = self.words_mlp(self.words_attend(tokens, tokens, tokens, tokens, token_mask[:, None]))
         guided = self.guide(with_pos, with_pos, tokens, tokens, token_mask[:, None])
-        image = self.image_mlp(self.image_attend(memory.image, guided, with_pos, memory.image))
+        image_mask = memory.padding.mask[:, None] if memory.padding else None
+        image = self.image_mlp(self.image_attend(memory.image, guided, with_pos, memory.image, image_mask))
         return memory.updated(torch.cat([image, tokens], 1))
 
 
@@ -105,26 +112,40 @@ class JointEncoder(nn.Module):
             for projection in self.project.children():
                 projection.add_module("1", nn.LayerNorm(self.width))
         self.resize = nn.Sequential(
-            nn.Linear(text_width, self.width), nn.LayerNorm(self.width), nn.Dropout(settings.dropout)
+            nn.Linear(text_width, self.width),
+            nn.LayerNorm(self.width, settings.text_norm_eps),
+            nn.Dropout(settings.dropout),
         )
         # A model with no queries of its own can tell where a cell is only from the cell's features.
         self.adds_positions_to_features = isinstance(settings, ReferringSettings)
         self.layers = nn.ModuleList(layer(settings) for _ in range(settings.encoder_layers))
 
-    def forward(self, maps: Sequence[Tensor], words: TextFeatures) -> EncoderOutput:
+    def forward(self, maps: Sequence[Tensor], words: TextFeatures, masks: Masks = None) -> EncoderOutput:
         """`maps` are (B, H, W, channels)."""
         image = torch.cat([project(level).flatten(1, 2) for project, level in zip(self.project, maps, strict=True)], 1)
         shapes = [(level.shape[1], level.shape[2]) for level in maps]
-        cells = torch.cat([cell_boxes(*shape, image.device) for shape in shapes])
-        points = cells[:, :2] + cells[:, 2:] / 2 if self.as_detr else cells[:, :2]
+        cells, padding = _cells_and_padding(shapes, masks, image.device)
+        points = cells[..., :2] + cells[..., 2:] / 2 if self.as_detr else cells[..., :2]
         positions = sincos_embedding(points, self.width, self.temperature).to(image.dtype)
         words = words._replace(tokens=self.resize(words.tokens))
         if self.adds_positions_to_features:
             image = image + positions
-        memory = EncoderOutput(image, words, positions, cells, shapes)
+        memory = EncoderOutput(image, words, positions, cells, shapes, padding)
         for layer in self.layers:
             memory = layer(memory)
         return memory
+
+
+def _cells_and_padding(
+    shapes: Sequence[tuple[int, int]], masks: Masks, device: torch.device
+) -> tuple[Tensor, Padding | None]:
+    """`EncoderOutput`'s `cells` and `padding`. An image's cells are those that it would have alone."""
+    cells = [cell_boxes(*shape, device)[None] for shape in shapes]
+    if masks is None:
+        return torch.cat(cells, 1), None
+    ratios = [torch.stack([mask[:, 0].float().mean(1), mask[:, :, 0].float().mean(1)], 1) for mask in masks]
+    cells = [of_map / ratio.repeat(1, 2)[:, None] for of_map, ratio in zip(cells, ratios, strict=True)]
+    return torch.cat(cells, 1), Padding(torch.cat([mask.flatten(1) for mask in masks], 1), torch.stack(ratios, 1))
 
 
 def cell_boxes(height: int, width: int, device: torch.device) -> Tensor:

@@ -23,7 +23,7 @@ class LearnedQueries(nn.Module):
 
     def __init__(self, settings: DetrSettings) -> None:
         super().__init__()
-        self.positions = nn.Parameter(torch.randn(settings.queries, settings.width))
+        self.positions = nn.Parameter(torch.randn(settings.queries + settings.extra_queries, settings.width))
         self.point = mlp(settings.width, settings.width, 2) if settings.anchors == "conditional" else None
 
     def forward(self, memory: EncoderOutput) -> tuple[Queries, None]:
@@ -69,10 +69,13 @@ class SelectedQueries(nn.Module):
         logits = self.score(features, memory.words)
         boxes = self.box(features).float() + inverse_sigmoid(_doubled(memory.cells))
         scores = self.score.scores(logits.detach(), memory.words.phrases).amax(2)
+        mask = memory.padding.mask if memory.padding else None
+        if mask is not None:
+            scores = scores.where(mask, -1)
         best = scores.topk(min(self.count, scores.shape[1])).indices[..., None]
         content, anchors = (part.detach().take_along_dim(best, 1) for part in (features, boxes.sigmoid()))
-        return Queries(content, anchors), Predictions(boxes.sigmoid()[None], logits[None])
+        return Queries(content, anchors), Predictions(boxes.sigmoid()[None], logits[None], mask)
 
 
 def _doubled(cells: Tensor) -> Tensor:
-    return torch.cat([cells[:, :2], (2 * cells[:, 2:]).clamp(max=0.8)], 1)
+    return torch.cat([cells[..., :2], (2 * cells[..., 2:]).clamp(max=0.8)], -1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from grounding.boxes import enclosing
-from grounding.heads.base import Candidates, GroundingHead, Losses, TextFeatures
+from grounding.heads.base import Candidates, GroundingHead, Losses, Masks, TextFeatures
 from grounding.heads.decoder import DecoderLayer, Queries
 from grounding.heads.encoder import EncoderOutput, GuidedLayer, JointEncoder, JointLayer
 from grounding.heads.layers import mlp
@@ -32,9 +32,14 @@ class OneBoxHead(GroundingHead):
         self.box = mlp(width * (_VGTR_QUERIES if settings.kind == "vgtr" else 1), width, width, 5, start_at_zero=True)
 
     def forward(
-        self, maps: list[Tensor], words: TextFeatures, targets: Targets | None, weights: LossWeights
+        self,
+        maps: list[Tensor],
+        words: TextFeatures,
+        targets: Targets | None,
+        weights: LossWeights,
+        masks: Masks = None,
     ) -> Candidates | Losses:
-        outputs = self.box(self._features(maps, words)).float()
+        outputs = self.box(self._features(maps, words, masks)).float()
         is_phrase = words.phrases.any(2)
         boxes, presence = outputs[..., :4].sigmoid(), outputs[..., 4]
         if targets is None:
@@ -44,7 +49,7 @@ class OneBoxHead(GroundingHead):
         xyxy = enclosing(targets.xyxy[:, None], targets.positive_map.mT)
         return {"token": weights.token * (presence_loss * is_phrase).sum(), **box_losses(boxes, xyxy, has_box, weights)}
 
-    def _features(self, maps: list[Tensor], words: TextFeatures) -> Tensor:
+    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> Tensor:
         """(D, B, P, width), for each layer that has a loss."""
         raise NotImplementedError
 
@@ -56,10 +61,10 @@ class TransVG(OneBoxHead):
         super().__init__(settings, channels, text_width)
         self.regression_token = nn.Linear(text_width, text_width)
 
-    def _features(self, maps: list[Tensor], words: TextFeatures) -> Tensor:
+    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> Tensor:
         tokens = torch.cat([words.tokens, self.regression_token(words.phrase_vectors())], 1)
         longer = TextFeatures(tokens, torch.cat([words.token_mask, words.phrases.any(2)], 1), words.phrases)
-        return self.encoder(maps, longer).words.tokens[None, :, words.tokens.shape[1] :]
+        return self.encoder(maps, longer, masks).words.tokens[None, :, words.tokens.shape[1] :]
 
 
 class _WithDecoder(OneBoxHead):
@@ -85,8 +90,8 @@ class Vgtr(_WithDecoder):
         super().__init__(settings, channels, text_width)
         self.weigh = nn.Linear(settings.width, _VGTR_QUERIES, bias=False)
 
-    def _features(self, maps: list[Tensor], words: TextFeatures) -> Tensor:
-        memory = self.encoder(maps, words)
+    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> Tensor:
+        memory = self.encoder(maps, words, masks)
         tokens, phrases = memory.words.tokens, words.phrases
         token_weights = self.weigh(tokens).mT[:, None].where(phrases[:, :, None], -1e4).softmax(-1)
         is_query = phrases.any(2).repeat_interleave(_VGTR_QUERIES, 1)
@@ -102,8 +107,8 @@ class ReferringTransformer(_WithDecoder):
         width = settings.width
         self.ask = nn.Sequential(mlp(text_width + width, width, width), nn.LayerNorm(width))
 
-    def _features(self, maps: list[Tensor], words: TextFeatures) -> Tensor:
-        memory = self.encoder(maps, words)
+    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> Tensor:
+        memory = self.encoder(maps, words, masks)
         content = self.ask(torch.cat([words.phrase_vectors(), memory.words.phrase_vectors()], 2))
         return self._decode(content, words.phrases.any(2), memory)
 

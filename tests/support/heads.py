@@ -18,3 +18,4 @@ BORROWED = (
     "model.text={kind: transformers, config: {model_type: bert, hidden_size: 16, num_hidden_layers: 1, "
     "num_attention_heads: 2, intermediate_size: 32, hidden_dropout_prob: 0, attention_probs_dropout_prob: 0}}",
 )
+KEEP_RATIO = (BORROWED[0], "model.preprocess.resize=keep_ratio", "data.augment.min_scale=0.6")

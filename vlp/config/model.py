@@ -1,8 +1,8 @@
 """The bases of a recipe's `model` and `loss` sections. Each family has its own subclass of both."""
 
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from pydantic import ConfigDict, NonNegativeFloat
+from pydantic import ConfigDict, NonNegativeFloat, model_validator
 
 from data_pipelines.errors import InputError
 from data_pipelines.settings import Settings
@@ -17,9 +17,18 @@ class ModelSettings(Settings):
     A subclass whose model reads text adds `tokenizer`, and the run then opens and saves that tokenizer.
     """
 
+    takes_boxes: ClassVar[bool] = False
+    """Whether it trains on boxes, and so can use `preprocess.resize: keep_ratio` and `data.augment.min_scale`."""
+
     family: str
     image: Any = None
     preprocess: Preprocess = Preprocess()
+
+    @model_validator(mode="after")
+    def _takes_its_resize_rule(self) -> Self:
+        if self.preprocess.resize == "keep_ratio" and not self.takes_boxes:
+            raise ValueError("preprocess.resize=keep_ratio is for grounding models. Set it to crop, squash or pad")
+        return self
 
     @property
     def tokenizer_settings(self) -> Any:

@@ -157,5 +157,6 @@ def printed_recipe(name: str) -> str:
 def with_model(recipe: Recipe, model: ModelSettings) -> Recipe:
     """The recipe for the model that the run has built or loaded, with its loss read by that model's family."""
     loss = recipe.loss.model_dump(exclude_defaults=True)
-    typed = checked(Recipe, {"out": recipe.out, "model": model, "loss": loss}).loss
+    tree = {"out": recipe.out, "model": model, "loss": loss, "data": {"augment": recipe.data.augment}}
+    typed = checked(Recipe, tree).loss
     return recipe.model_copy(update={"model": model, "loss": typed})

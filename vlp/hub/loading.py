@@ -1,4 +1,4 @@
-"""Loads the model that a name stands for: a run or model folder or its URL, a Hub name, or an open_clip name."""
+"""Loads the model that a name stands for: a run or model folder or its URL, a Hub or open_clip name, or a file."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from vlp.config.run_folder import RunFolder
 from vlp.config.trainer_state import STATE_NAME
 from vlp.hub import open_clip_files
 from vlp.hub.checkpoints.remote import find_model, is_url, local_model
+from vlp.hub.checkpoints.torch_files import read_torch_file
 from vlp.hub.download import HUB_NAME, download_model, is_image_encoder, is_transformers
 from vlp.hub.folder import CONFIG_NAME, read_model
 from vlp.hub.transformers import files, reading
@@ -27,7 +28,10 @@ def load_module(name: str) -> TrainingModule:
     path = user_path(plain)
     only_open_clip = plain != name  # The two prefixes are open_clip's.
     if path.is_file():
-        raise InputError(f"{name} is a file. Name a model's folder or, for an open_clip checkpoint, ViT-B-32:{name}.")
+        return _read_file(name, path, None)
+    file, _, key = plain.rpartition("#")
+    if file and not path.exists() and user_path(file).is_file():
+        return _read_file(name, user_path(file), key)
     if not path.exists() and name.startswith("timm:"):
         return _read_image_encoder(None, name)
     if not path.exists() and ":" in plain:
@@ -53,6 +57,17 @@ def load_module(name: str) -> TrainingModule:
         return reading.read(path, name)
     names = f"{CONFIG_NAME}, {files.CONFIG_NAME} or {open_clip_files.CONFIG_NAME}"
     raise InputError(f"{name} is not a model folder or a run folder with a checkpoint: it has no {names}.")
+
+
+def _read_file(name: str, file: Path, key: str | None) -> TrainingModule:
+    if file.suffix.partition("?")[0] in (".pth", ".pt"):  # wget keeps a link's `?download=1`.
+        contents, _ = read_torch_file(file)
+        for reader in (reader for family in FAMILIES.all().values() for reader in family.checkpoint_readers):
+            if (module := reader(file, contents, key)) is not None:
+                return module
+    raise InputError(
+        f"{name} is a file. Name a model's folder, a .pth of MDETR or, for an open_clip checkpoint, ViT-B-32:{name}."
+    )
 
 
 def _read_image_encoder(folder: Path | None, name: str) -> TrainingModule:

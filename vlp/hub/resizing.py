@@ -48,7 +48,8 @@ def _set_image_size(tree: dict[str, Any], size: int) -> None:
     image, preprocess = tree["image"], tree["preprocess"]
     if image and "config" in image:
         image["config"]["image_size"] = size
-    preprocess["resize_to"] = preprocess["resize_to"] and round(preprocess["resize_to"] * size / preprocess["size"])
+    for key in ("resize_to", "max_size"):
+        preprocess[key] = preprocess[key] and round(preprocess[key] * size / preprocess["size"])
     preprocess["size"] = size
 
 

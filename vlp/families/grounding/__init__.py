@@ -11,11 +11,11 @@ from data_pipelines.sample import Dataset, Sample
 from data_pipelines.tools.contact_sheet import Captioned
 from vlp.config.advice import change
 from vlp.config.schema import Recipe
-from vlp.families.grounding import owlvit
+from vlp.families.grounding import mdetr_layout, owlvit, to_onnx
 from vlp.families.grounding.detr_layout import start_from_detr, takes_detrs_backbone
+from vlp.families.grounding.example_crops import ExampleCropPredictor
 from vlp.families.grounding.model import GroundingModel
 from vlp.families.grounding.panels import box_panels
-from vlp.families.grounding.predictor import GroundingPredictor
 from vlp.families.grounding.preview import augmented_sample, stored_sample
 from vlp.families.grounding.settings import GroundingLoss, GroundingSettings
 from vlp.modeling.abilities import Grounds
@@ -31,10 +31,11 @@ class GroundingFamily(Family):
     settings = GroundingSettings
     loss_settings = GroundingLoss
     module = GroundingModel
-    predictor = GroundingPredictor
+    predictor = ExampleCropPredictor
     panels = (PanelSource(box_panels, Grounds, "boxes"),)
-    exporters = {"transformers": owlvit.write}
+    exporters = {"transformers": owlvit.write, "onnx": to_onnx.write}
     transformers_readers = dict.fromkeys(("owlvit", "owlv2"), owlvit.read)
+    checkpoint_readers = (mdetr_layout.read,)
 
     def load_pretrained_parts(self, module: Any) -> None:
         if detr := getattr(module.settings.head, "pretrained", None):
@@ -63,3 +64,6 @@ class GroundingFamily(Family):
             require_field(dataset, "boxes", "a grounding recipe")
             return partial(augmented_sample, recipe.model.preprocess, recipe.data.augment), PAGE_SIDE
         return (stored_sample, PAGE_SIDE) if has_field(dataset, "boxes") else None
+
+
+from vlp.families.grounding import grounding_dino  # noqa: E402, F401  Its family is a subclass of the one above.

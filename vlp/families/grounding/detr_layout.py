@@ -11,13 +11,13 @@ from vlp.hub.weight_table import Conversion, WeightMapping, layer, renamed, to_o
 from vlp.modeling.module import TrainingModule
 from vlp.notes import note
 
-_POINTWISE = Conversion(lambda kernel: kernel.flatten(1), lambda matrix: matrix[..., None, None])
+POINTWISE = Conversion(lambda kernel: kernel.flatten(1), lambda matrix: matrix[..., None, None])
 
 
 def weight_table(head: DetrSettings, names: Collection[str]) -> Iterator[WeightMapping]:
     """`names` are those of their weights. They are needed for the backbone, which we use as it is."""
     yield from renamed("image.network", "model.backbone.model", names)
-    yield WeightMapping("head.encoder.project.0.0.weight", "model.input_projection.weight", _POINTWISE)
+    yield WeightMapping("head.encoder.project.0.0.weight", "model.input_projection.weight", POINTWISE)
     yield WeightMapping("head.encoder.project.0.0.bias", "model.input_projection.bias")
     yield WeightMapping("head.queries.positions", "model.query_position_embeddings.weight")
     yield from layer("head.decoder.norm", "model.decoder.layernorm")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, first_words
 from data_pipelines.streaming.batch import Tokens
 from data_pipelines.transforms.augment import Augment
 from grounding.heads.base import Candidates, GroundingHead, HeadLayer, TextFeatures
@@ -48,6 +48,8 @@ class GroundingModel(PerSampleLossModule):
     def use_loss(self, loss: GroundingLoss) -> None:
         if getattr(self.settings.head, "scoring", None) != "soft_token":
             loss.refuse("alignment", "no_object", because="a grounding model without soft-token scoring")
+        if getattr(self.settings.head, "alignment", None) == "none":
+            loss.refuse("alignment", because="a model without an alignment head")
         super().use_loss(loss)
 
     def repeated_blocks(self) -> list[nn.Module]:
@@ -60,8 +62,13 @@ class GroundingModel(PerSampleLossModule):
     def forward(self, batch: GroundingBatch) -> Outputs:
         words = self._words(batch.text, batch.targets.phrases)
         maps = self.image(batch.images)
-        features = self.features(image=lambda: maps[-1].mean((1, 2)), text=lambda: _mean_of_phrases(words))
-        return self.head(maps, words, batch.targets, self.loss_settings) | features
+        masks = [mask for level in maps if (mask := batch.mask_of(level)) is not None]
+        features = self.features(
+            image=lambda: _mean_of_cells(maps[-1], batch.mask_of(maps[-1])), text=lambda: _mean_of_phrases(words)
+        )
+        if not masks:
+            return self.head(maps, words, batch.targets, self.loss_settings) | features
+        return self.head(maps, words, batch.targets, self.loss_settings, masks) | features
 
     def candidates(self, maps: list[Tensor], text: Tokens, phrases: Tensor) -> Candidates:
         """`maps` are the image tower's, a row for each text. `phrases` is as `encode` gives it."""
@@ -79,7 +86,20 @@ def _image_tower(settings: GroundingSettings, fresh: bool) -> MapTower:
     if isinstance(head, OwlSettings):
         assert isinstance(image, VitSettings)
         return VitMaps(image, settings.preprocess, [image.patch_size], owl=True)
-    return map_tower(image, settings.preprocess, fresh, head.strides)
+    tower = map_tower(image, settings.preprocess, fresh, head.strides)
+    if settings.preprocess.resize == "keep_ratio":
+        _require_any_shape(tower, settings.preprocess.size)
+    return tower
+
+
+def _require_any_shape(tower: MapTower, size: int) -> None:
+    try:
+        tower.dry_run(size + 1, lambda blank: tower(blank[:, : size // 2 + 1]))
+    except InputError as error:
+        raise InputError(
+            "This image tower cannot take images of every shape. Set model.preprocess.resize=pad. It said: "
+            f"{first_words(error.__cause__ or error)}"
+        ) from error
 
 
 def _head(settings: GroundingSettings, channels: list[int], text_width: int) -> GroundingHead:
@@ -89,6 +109,13 @@ def _head(settings: GroundingSettings, channels: list[int], text_width: int) -> 
     if isinstance(settings.head, DetrSettings):
         return ModulatedDetr(settings.head, channels, text_width, settings.tokenizer.length)
     return ONE_BOX_HEADS[settings.head.kind](settings.head, channels, text_width)
+
+
+def _mean_of_cells(feature_map: Tensor, mask: Tensor | None) -> Tensor:
+    """(B, H, W, channels) to (B, channels), without the padding."""
+    if mask is None:
+        return feature_map.mean((1, 2))
+    return (feature_map * mask[..., None]).sum((1, 2)) / mask.sum((1, 2))[:, None]
 
 
 def _mean_of_phrases(words: TextFeatures) -> Tensor:

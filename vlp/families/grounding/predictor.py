@@ -11,13 +11,13 @@ from torch import Tensor
 from data_pipelines.errors import InputError
 from data_pipelines.images.input_batches import chunks
 from grounding.boxes import cxcywh_to_xyxy
+from grounding.nms import surviving
 from grounding.prompts import Prompt
 from vlp.families.grounding.model import GroundingModel
 from vlp.modeling.predictions import Detection, ScoredBoxes, box_phrase_pairs, finite
 from vlp.modeling.predictor import Predictor
 
 _PIXELS_IN_A_PASS = {"cpu": 1 << 20, "cuda": 1 << 24}
-_NMS_IOU = 0.6
 
 
 class GroundingPredictor(Predictor):
@@ -111,9 +111,6 @@ class GroundingPredictor(Predictor):
 
 def _detections(scored: Sequence[ScoredBoxes], phrases: Sequence[str], threshold: float) -> list[Detection]:
     xyxy, scores, indices = box_phrase_pairs(scored)
-    kept = ((scores >= threshold) & (scores > 0) & (xyxy[:, 2:] > xyxy[:, :2]).all(1)).nonzero()[:, 0]
-    from torchvision.ops import batched_nms  # Slow to import, and only this needs it.
-
-    kept = kept[batched_nms(xyxy[kept], scores[kept], indices[kept], _NMS_IOU)]
+    kept = surviving(xyxy, scores, indices, threshold)
     rows = zip(indices[kept].tolist(), scores[kept].tolist(), xyxy[kept].tolist(), strict=True)
     return [Detection(phrases[index], score, tuple(box)) for index, score, box in rows]

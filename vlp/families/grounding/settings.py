@@ -1,8 +1,8 @@
 """The `model` and `loss` sections of a grounding recipe."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from data_pipelines.transforms.preprocess import Preprocess
 from grounding.settings import DetrSettings, HeadSettings, LossWeights
@@ -16,10 +16,13 @@ from vlp.encoders.settings import (
     VitSettings,
     require_a_whole_patch,
 )
+from vlp.notes import note
 
 
 class GroundingSettings(ModelSettings):
     """All that a saved grounding model needs to be built again."""
+
+    takes_boxes: ClassVar[bool] = True
 
     family: str = "grounding"
     image: BackboneSettings = TimmSettings(name="resnet50")
@@ -33,6 +36,17 @@ class GroundingSettings(ModelSettings):
     """The least score of a box that `ground` gives, unless it is told otherwise."""
     classes: list[str] = []
     """The class names that it was trained on, which `ground` looks for unless it is given phrases."""
+
+    @field_validator("preprocess")
+    @classmethod
+    def _suits_the_tower(cls, preprocess: Preprocess, earlier: ValidationInfo) -> Preprocess:
+        """So that any tower can replace that of a recipe whose images keep their aspect ratio."""
+        image = earlier.data.get("image")
+        builds_any_tower = earlier.data.get("family") == "grounding"  # A subclass's model builds its own.
+        if not (preprocess.resize == "keep_ratio" and builds_any_tower and image and _takes_only_squares(image)):
+            return preprocess
+        note("This image tower takes only squares, so images are padded to one: model.preprocess.resize=pad.")
+        return preprocess.model_copy(update={"resize": "pad", "max_size": None})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -50,3 +64,15 @@ class GroundingSettings(ModelSettings):
 
 class GroundingLoss(LossWeights, LossSettings):
     """The weights of the set prediction losses."""
+
+
+def _takes_only_squares(image: Any) -> bool:
+    """A ViT does, and so does any timm model that is built for one input size."""
+    if not isinstance(image, TimmSettings):
+        return True
+    if image.model_args.get("strict_img_size") is False:  # Swin then makes its windows' masks for each input.
+        return False
+    import timm
+
+    config = timm.get_pretrained_cfg(image.name.partition(".")[0])
+    return "img_size" in image.model_args or bool(config and config.fixed_input_size)
