@@ -29,7 +29,7 @@ _SUFFIXES_BY_FORMAT = {
     "label-studio": (),
 }
 _IMAGE_NAME = re.compile(rb"\.(%b)\b" % "|".join(IMAGE_EXTENSIONS).encode(), re.IGNORECASE)
-_JSON_KEYS = re.compile(rb'"(image_id|question_id|identifier)"\s*:')
+_JSON_KEYS = re.compile(rb'"(image_id|question_id|identifier|instance_count)"\s*:')
 _MAX_IN_A_FOLDER = 40  # More are one for each image.
 
 

@@ -362,7 +362,6 @@ TWO_NAMES = [{"filename": "b.jpg", "detection": {"instances": [{"label": 0, "cat
         ("a.json", coco([BOX, {}]), "at entry 2 of `annotations`: it lacks 'image_id'"),
         ("a.json", coco([BOX], images=[{"id": 1, "file_name": n} for n in "ab"]), "entry 2 of `images`: an earlier"),
         ("a.json", coco([BOX], categories=[{"id": 1}]), "it lacks 'name'"),
-        ("a.json", coco([BOX], images=[{"id": 2, "file_name": "b.jpg", "neg_category_ids": []}]), "LVIS"),
         ("a.jsonl", lines(*TWO_NAMES), "a.jsonl: line 2: label 0 is 'y', but was 'x'"),
         ("a.yaml", "train: [", "not valid YAML"),
         ("a.yaml", "train: images\nnames: !!python/name:os.getcwd", "not valid YAML"),

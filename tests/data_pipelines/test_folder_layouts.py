@@ -114,24 +114,21 @@ def test_a_table_of_any_name_is_found_and_unlisted_images_are_counted(tmp_path, 
 
 
 VOC = "<annotation><filename>a.jpg</filename><object><bndbox/></object></annotation>"
-REGIONS = [{"image": "a.jpg", "label": [{"x": 1, "y": 1, "width": 5, "height": 5, "rectanglelabels": ["cat"]}]}]
+REGIONS = [{"image": "a.jpg", "label": [{"x": 1, "y": 1, "keypointlabels": ["nose"]}]}]
 REFUSED = [
-    ("Pascal VOC", {"Annotations/a.xml": VOC, **images("JPEGImages/a.jpg", "SegmentationClass/a.png")}),
-    ("Pascal VOC", {"VOC2012/Annotations/a.xml": VOC, **images("VOC2012/JPEGImages/a.jpg")}),
-    ("Pascal VOC", {"train/a.xml": VOC, "test/a.xml": VOC, **images("train/a.jpg", "test/a.jpg")}),
-    ("CVAT XML", {"annotations.xml": '<annotations><image name="a.jpg"/></annotations>', **images("images/a.jpg")}),
-    ("LabelMe", {"shop/a.json": '{"shapes": [], "imagePath": "a.jpg"}', **images("shop/a.jpg")}),
+    ("no boxes or polygons", {"Annotations/a.xml": VOC, **images("JPEGImages/a.jpg", "SegmentationClass/a.png")}),
     (
-        "Label Studio JSON",
-        {"p.json": '[{"annotations": [{"result": [{"from_name": "a"}]}]}]', **images("images/a.jpg")},
+        "no boxes or polygons",
+        {"annotations.xml": '<annotations><image name="a.jpg"/></annotations>', **images("a.jpg")},
     ),
-    ("Label Studio's table", {"metadata.json": json.dumps(REGIONS), **images("a.jpg")}),
+    ("no boxes or polygons", {"shop/a.json": '{"shapes": [], "imagePath": "a.jpg"}', **images("shop/a.jpg")}),
+    ("Label Studio's masks or keypoints", {"metadata.json": json.dumps(REGIONS), **images("a.jpg")}),
     ("segmentation masks", images("images/a.jpg", "masks/a.png")),
     ("segmentation masks", images("ill/images/a.jpg", "ill/masks/a.png", "well/images/a.jpg")),
     ("segmentation masks", images("ill/a.png", "ill/a_mask.png", "well/b.png", "well/b_mask.png")),
     ("KITTI", {"label_2/a.txt": "Car" + " 0.5" * 14, **images("image_2/a.png")}),
     ("text files of boxes", {"a.txt": "cat 10 20 30 40", **images("a.jpg")}),
-    ("CSV of boxes", {"_annotations.csv": "filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,1,1,5,5", **images("a.jpg")}),
+    ("CSV of boxes", {"_annotations.csv": "a.jpg,1,1,5,5,cat", **images("a.jpg")}),
     ("names no class", images("images/a.jpg")),
     ("name that folder", images("archive/cat/a.jpg", "archive/dog/a.jpg")),
     (

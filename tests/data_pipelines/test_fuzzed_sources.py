@@ -59,6 +59,18 @@ def numbers(*values, kind=np.float32):
 
 TABLE = [["image", "caption", "label", "split"], ["1.jpg", "['a cat', 'it']", "x", "train"], ["2.jpg", "a\nb", "y", ""]]
 REGION = {"bbox": [BOX], "phrase": "cat", "tokens_positive": [[2, 5]]}
+POINTS = [[9, 9], [12, 13]]
+CVAT = (
+    '<annotations><image name="1.jpg" width="40" height="30"><polygon label="a" points="1,2;9,3;4,8"/>'
+    '<box label="b" xtl="9" ytl="9" xbr="20" ybr="20" rotation="30"/></image></annotations>'
+)
+RESULT = {
+    "type": "rectanglelabels",
+    "from_name": "label",
+    "original_width": 40,
+    "original_height": 30,
+    "value": {"x": 20, "y": 10, "width": 50, "height": 20, "rotation": 30, "rectanglelabels": ["a"]},
+}
 CLASSES = {"info": {"features": {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
 
 # By the format, with a word more where it has several cases. The first name is the one to open.
@@ -72,6 +84,29 @@ SOURCES = {
     "parquet": {"a.parquet": {"rows": [{"image": {"bytes": IMAGE}, "text": ["a"], "label": 1}], "notes": CLASSES}},
     "coco captions": {"a.json": coco({"caption": "a cat"})},
     "coco instances": {"a.json": coco({"bbox": BOX, "category_id": "#", "iscrowd": 0})},
+    "coco lvis": {
+        "a.json": coco(
+            {"bbox": BOX, "category_id": 1, "score": 1}, neg_category_ids=[2], not_exhaustive_category_ids=[1]
+        )
+    },
+    "voc": {"": None, "Annotations/1.xml": XML, "ImageSets/Main/train.txt": "1\n"},
+    "labelme": {
+        "images": None,
+        "images/1.json": {"imagePath": "1.jpg", "shapes": [{"label": "a", "shape_type": "circle", "points": POINTS}]},
+    },
+    "cvat": {"annotations.xml": CVAT},
+    "label-studio": {
+        "a.json": both(data={"image": "/data/upload/1/0a1b2c3d-#.jpg"}, annotations=[{"result": [RESULT]}])
+    },
+    "label-studio min": {
+        "a.json": both(id="#", image="#.jpg", annotation_id=1, label=[RESULT["value"] | {"rotation": 0}])
+    },
+    "csv boxes": {
+        "a.csv": [["image_id", "class", "width", "height", "bbox"], ["1", "cat", "40", "30", "[20, 2, 10, 20]"]]
+    },
+    "jsonl objects": {
+        "a.jsonl": both(image="#.jpg", objects={"bbox": [[20, 2, 10, 20]], "label": [1], "score": [0.5]})
+    },
     "karpathy": {
         "a.json": {"images": both(filepath="images", filename="#.jpg", split="val", sentences=[{"raw": "a"}])}
     },

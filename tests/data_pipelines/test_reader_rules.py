@@ -201,12 +201,12 @@ def test_a_workbook_as_people_fill_it_in(tmp_path):
     ids=lambda cells: next(iter(cells)),
 )
 def test_a_table_never_loses_its_boxes_silently(tmp_path, capsys, cells):
-    plain, column = {"image": "a.jpg", "label": "cat"}, next(iter(cells))
+    plain, column = {"image": "a.jpg", "caption": "a cat"}, next(iter(cells))
     for rows in ([plain | cells], [*[plain] * 100, plain | cells]):
         read(write_files(tmp_path, {"a.jsonl": lines(*rows), "a.jpg": IMAGE}) / "a.jsonl")
         assert repr(column) in capsys.readouterr().err.partition("Warning")[2]
     with pytest.raises(InputError, match=rf"table of boxes or masks \({column}"):
-        read(write_files(tmp_path, {"a.jsonl": lines({"image": "a.jpg", **cells})}) / "a.jsonl")
+        read(write_files(tmp_path, {"a.jsonl": lines({"scan": "a.jpg", **cells})}) / "a.jsonl")
 
 
 def test_the_hubs_refcoco_rows_are_expressions(tmp_path):
@@ -221,7 +221,7 @@ def test_the_hubs_refcoco_rows_are_expressions(tmp_path):
     assert named(sample) == {(1, 2, 4, 6): [(0, "left cat"), (1, "cat")], (5, 5, 10, 10): [(2, "mat")]}
     assert not sample.queries
     row = {"file_name": "a.jpg", "ref_id": 1, "sentences": [{"raw": "left cat"}], "bbox": [1, 2, 3, 4]}
-    with pytest.raises(InputError, match="copy of RefCOCO"):
+    with pytest.raises(InputError, match="--box-format"):
         read(write_files(tmp_path, {"a.jsonl": lines(row), "a.jpg": IMAGE}) / "a.jsonl")
 
 

@@ -34,13 +34,14 @@ def read(path: Path, content: Any, options: Options) -> Source:
         raise InputError(f"Cannot read the `categories` of {path}: {malformed(error)}.") from error
     images = index.of_split(options)
     names = [image.name for image in islice(images.values(), 100)]
-    folder = image_folder(path, names, options, usual=["images"])
+    is_federated = any(image.negative_ids is not None for image in index.images.values())
+    # LVIS's names start with COCO's folders, which may lie beside the file's own.
+    folder = image_folder(path, names, options, usual=["images", ".", "coco"] if is_federated else ["images"])
 
     if captions := index.key_counts["caption"]:
         console.print(f"Warning: {path} is read as boxes with classes. Its {captions:,} `caption` values are not read.")
 
     model = _model_name(content) if index.key_counts["score"] else None
-    is_federated = any(image.negative_ids is not None for image in index.images.values())
     frequencies = {
         classes.number(category["id"]): category["frequency"]
         for category in categories

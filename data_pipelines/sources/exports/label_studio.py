@@ -22,7 +22,7 @@ from data_pipelines.sources.exports.shapes import (
     boxed_names,
 )
 from data_pipelines.sources.faults import MALFORMED, as_text, id_text, malformed
-from data_pipelines.sources.folders.listing import files_under, image_folder, is_image
+from data_pipelines.sources.folders.listing import files_under, image_folder, image_path, is_image
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.splits import choose_images
 from data_pipelines.sources.tables.json_rows import Rows, first_rows
@@ -62,7 +62,7 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
     wanted = choose_images(path, ((task.split, task.image.replace("?d=", "/")) for task in tasks), options)
     names = _uploads(path, [task.image for task in tasks], options)
     tasks = [task for task in tasks if wanted(task.split, task.image.replace("?d=", "/"))]
-    first_names = [names.get(task.image) or task.image for task in tasks[:100]]
+    first_names = [task.image for task in tasks if task.image not in names][:100]
     folder = image_folder(path, first_names, options, usual=["images"])
 
     def records() -> Iterator[Record | BadSample]:
@@ -70,7 +70,8 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
             if (name := names.get(task.image, task.image)) is None:
                 yield BadSample(task.where, "two images of one name", f"{task.image:.200} fits several files or tasks")
                 continue
-            record = Record(*folder.find(name), labels=(), in_fractions=True, boxes_by_model=task.model)
+            file = image_path(folder, name)
+            record = Record(folder.relative(file), file, labels=(), in_fractions=True, boxes_by_model=task.model)
             yield from reader.entries(task.where, record, task.shapes)
         yield from bad
         reader.report()
@@ -199,7 +200,7 @@ def _uploads(path: Path, names: Iterable[str], options: Options) -> dict[str, st
     Label Studio puts eight hexadecimal digits before an upload's name, and makes the name safe.
     """
     uploads = {name: match for name in names if (match := _UPLOAD.search(unquote(name)))}
-    root = (options.images or path.parent).absolute()
+    root = (options.images or path.parent).resolve()
     if not (uploads and root.is_dir()):
         return {}
     files = defaultdict[str, list[Path]](list)
@@ -208,6 +209,6 @@ def _uploads(path: Path, names: Iterable[str], options: Options) -> dict[str, st
     renamed = {name: match[2] for name, match in uploads.items() if match[1] not in files and match[2] in files}
     tasks_of = Counter(renamed.values())
     return {
-        name: files[first][0].relative_to(root).as_posix() if tasks_of[first] == len(files[first]) == 1 else None
+        name: str(files[first][0]) if tasks_of[first] == len(files[first]) == 1 else None
         for name, first in renamed.items()
     }

@@ -92,7 +92,7 @@ def test_the_loader_takes_bare_images_by_the_kind_of_error_and_not_its_words(tmp
         folder = write_files(tmp_path / name, dict.fromkeys(files, jpeg()))
         assert next(iter(vlp.dataloader(folder, 1)))["text"] == [""]
     folder = write_files(tmp_path / "--bare-images", {"a.jpg": jpeg(), "b.jpg": jpeg(), "a.xml": "<annotation><size>"})
-    with pytest.raises(vlp.InputError, match="Pascal VOC"):
+    with pytest.raises(vlp.InputError, match="not valid XML"):
         vlp.dataloader(folder, 1)
 
 
