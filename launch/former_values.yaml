@@ -13,6 +13,8 @@ demo:
   optim.warmup: 0.1
   optim.schedule: cosine
 lxmert: {optim.betas: [0.9, 0.98], optim.warmup: 0.1}
+mdetr-fast: &mdetr {model.preprocess.resize: squash, data.augment.min_scale: 1}
+mdetr-r50: *mdetr
 oscar: &oscar {optim.betas: [0.9, 0.98], optim.eps: 1.0e-6, optim.warmup: 0.1, optim.clip_norm: 1}
 owlvit: {data.held_out: 0}
 transvg: {optim.clip_norm: 0.1}

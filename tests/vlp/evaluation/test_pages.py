@@ -73,6 +73,22 @@ def coco(folder, name, boxes):
     return open_dataset(str(write_files(folder, {name: json.dumps(index)}) / name))
 
 
+def many_classes(folder):
+    """Each of the first 80 has one box, at the same place."""
+    index = {
+        "images": [{"id": 1, "file_name": "grey.png", "width": SIZE[0], "height": SIZE[1]}],
+        "categories": [{"id": number, "name": f"<i>a long name for class {number}"} for number in range(1203)],
+        "annotations": [{"id": n, "image_id": 1, "category_id": n, "bbox": [20, 50, 60, 40]} for n in range(80)],
+    }
+    return open_dataset(str(write_files(folder, {"many.json": json.dumps(index)}) / "many.json"))
+
+
+def boxes_of_many_classes(_, name):
+    """At 0.5, 60 are right, 20 missed and 40 false. Above 0.6, none is false."""
+    number = int(name.split()[-1])
+    return [[*TRUE, 0.9]] if number < 60 else [[*PREDICTED, 0.6]] if number < 100 else []
+
+
 @pytest.fixture(scope="module")
 def urls(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
@@ -89,6 +105,8 @@ def urls(tmp_path_factory):
     report("refexp", phrases, scored(phrase_grounding.referring_expressions, lambda *_: [[*PREDICTED, 0.2]], phrases))
     given = {"a": [[*PREDICTED, 0.9]]}
     report("detection", instances, scored(detection.evaluate, lambda _, name: given.get(name, []), instances))
+    many = many_classes(folder)
+    report("classes", many, scored(detection.evaluate, boxes_of_many_classes, many))
     models = []
     for name, rights in {"runs/first": (50, 2), "google/siglip-base-patch16-224": (90, 80), "c": (60, 40)}.items():
         results = [classified(right) for right in rights]
@@ -126,7 +144,7 @@ def assert_drawn_at(picture, colour, xyxy):
     assert mask[top : top + 3, round(xyxy[0] * zoom) : round(xyxy[2] * zoom)].any(0).mean() > 0.4
 
 
-@pytest.mark.parametrize("name", ["classification", "suite", "detection", "sheet"])
+@pytest.mark.parametrize("name", ["classification", "suite", "detection", "classes", "sheet"])
 def test_text_and_labels_are_legible_and_stay_text(view, urls, screen, name):
     page = view(urls[name], screen)
     assert not scrolls_sideways(page) and page.evaluate("visualViewport.scale") == 1
@@ -185,6 +203,22 @@ def test_detection_shows_the_missed_box_and_the_false_one(view, urls, screen):
     page = view(urls["detection"], screen)
     assert_drawn_at(page.locator("figure:has-text('Missed: a') img"), TRUE_COLOUR, TRUE)
     assert_drawn_at(page.locator("figure:has-text('False: a') img"), PREDICTED_COLOUR, PREDICTED)
+
+
+def test_a_detectors_curves_table_and_matrix_agree_with_its_scores(view, urls, screen):
+    page = view(urls["classes"], screen)
+    assert "0.5 is too low for this data: F1 is 66.7% there, and 85.7% at 0.755" in page.inner_text(".notice.warning")
+    for plot, expected in zip(page.locator(".plot > svg").all(), [(0.75, 0.6), (0.5, 2 / 3)], strict=True):
+        grid, dot = (plot.locator(name).last.bounding_box() for name in ("line.grid", ".overall circle"))
+        left = plot.bounding_box()["x"]
+        x = (dot["x"] + dot["width"] / 2 - left) / (grid["x"] - left)
+        y = 1 - (dot["y"] + dot["height"] / 2 - grid["y"]) / grid["height"]
+        assert (x, y) == pytest.approx(expected, abs=0.01) and plot.locator("polyline").count() == 7
+    assert page.locator(".classes tbody tr").count() == 100 and page.locator(".classes circle").count() == 80
+    assert page.locator(".classes tbody tr").first.inner_text().split()[5:] == ["60", *["0.0%"] * 5, "1", "1", "1"]
+    assert page.locator(".classes").bounding_box()["height"] < SCREENS[screen]["height"]
+    background = page.locator(".matrix tr").last.inner_text().split()
+    assert background == ["(background)", *["1"] * 20]
 
 
 def test_the_sheet_has_every_box_the_files_name_and_what_is_absent(view, urls, screen):
