@@ -59,9 +59,10 @@ class Notes(NamedTuple):
 
     def for_fingerprint(self) -> str:
         """The text that stored runs have hashed, which they need to resume. So it has no `area` and no `score`."""
-        hashed = self._replace(boxes=self.boxes and [_HashedBox(*box[:4]) for box in self.boxes], second=None)
+        boxes: Any = self.boxes and [_HashedBox._make(box[:4]) for box in self.boxes]
+        hashed = _HashedNotes._make(self._replace(boxes=boxes, second=None)[:10])
         federated = "" if self.negative_labels is None else repr((self.negative_labels, self.not_exhaustive_labels))
-        return repr(_HashedNotes(*hashed[:10])) + federated
+        return repr(hashed) + federated
 
     @staticmethod
     def from_json(values: list[Any]) -> "Notes":

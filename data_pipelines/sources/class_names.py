@@ -1,8 +1,11 @@
 """The classes of detection data, from the ids that a format gives them."""
 
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 
 from data_pipelines.errors import UnusableSample
+from data_pipelines.progress import console, one_line
 from data_pipelines.sources.faults import as_text, id_text
 
 
@@ -24,7 +27,15 @@ class ClassNames:
     @staticmethod
     def of_names(names: Iterable[str]) -> "ClassNames":
         """For a format that has no ids. The order is that of the names, whatever the order of the files."""
-        return ClassNames((name, name) for name in names if name.replace("_", " ").strip())
+        spellings = defaultdict[str, list[str]](list)
+        for name in sorted(names):
+            if words := " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split()):
+                spellings[words].append(name)
+        # As two classes, each would be taught as absent where the other is.
+        if repeated := [alike for alike in spellings.values() if len(alike) > 1]:
+            console.print(one_line(f"Warning: names that differ only in spelling are one class: {repeated!s:.300}."))
+        named = ((name, unicodedata.normalize("NFC", alike[0])) for alike in spellings.values() for name in alike)
+        return ClassNames(named)
 
     def __contains__(self, written: object) -> bool:
         return id_text(written) in self._numbers

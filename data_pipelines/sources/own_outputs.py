@@ -12,7 +12,15 @@ from data_pipelines.shards.manifest import MANIFEST_NAME
 
 # A run's models are known by their contents, since `model` and `best` may also be classes beside it.
 _RUN_ENTRIES = frozenset({"recipe.yaml", "metrics.jsonl", "report.html", "checkpoints", "tensorboard", "wandb"})
-_MODEL_FILES = ("vlp.json", "model.safetensors", "open_clip_model.safetensors", "image_model.onnx")
+_MODEL_FILES = (
+    "vlp.json",
+    "model.safetensors",
+    "open_clip_model.safetensors",
+    "image_model.onnx",
+    "model.onnx",
+    "nlvr2.onnx",
+    "caption_encoder.onnx",
+)
 _MARKED_SUFFIXES = (".jpg", ".jpeg", ".png", ".html")
 _MARK = re.compile(
     rb'(\xff\xd8|\x89PNG).{0,300}, drawn by vlp|<!doctype html><meta name="generator" content="vlp ', re.DOTALL

@@ -57,13 +57,13 @@ def test_splits_empty_images_and_bad_rows(tmp_path, capsys):
         b.jpg,train,No finding,,,,,
         c.jpg,train,dog,"1,024",1,9,9,
         d.jpg,test,cat,1,1,9,9,
-        a.jpg,train,dog,2,2,9,9,"""
+        a.jpg,train,Dog,2,2,9,9,"""
     write_files(tmp_path, {"boxes.csv": table, **{f"{name}.jpg": IMAGE for name in "abcd"}})
     samples, skipped = read(tmp_path)
     assert {key: len(sample.boxes) for key, sample in samples.items()} == {"a.jpg": 2, "b.jpg": 0}
-    assert samples["a.jpg"].classes == ["cat", "dog"] and skipped == [("boxes.csv, line 4", "no usable box")]
+    assert samples["a.jpg"].classes == ["Dog", "cat"] and skipped == [("boxes.csv, line 4", "no usable box")]
     assert "not read: 'note'" in capsys.readouterr().err
-    as_labels = read(tmp_path / "boxes.csv", label_column="label")[0]["a.jpg"]
+    as_labels = read(tmp_path / "boxes.csv", label_column="label", split="test")[0]["d.jpg"]
     assert (as_labels.boxes, as_labels.label) == (None, 0)
 
 

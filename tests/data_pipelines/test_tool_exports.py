@@ -12,6 +12,7 @@ from data_pipelines.sources.exports import xml_files
 from grounding.prompts import random_prompt
 from tests.data_pipelines.test_box_sources import IMAGE, SIZE, coco, read
 from tests.support.files import jpeg, write_files
+from vlp import dataloader
 
 
 def boxes(sample):
@@ -253,3 +254,9 @@ def test_lvis_teaches_only_what_it_states(vlp, tmp_path):
 def test_coco_keeps_the_fingerprint_that_stored_runs_have(tmp_path):
     files = {"a.json": coco([SCORED | {"area": 99}]), "a.JPG": b"one", "b.jpg": b"two"}
     assert open_dataset(str(write_files(tmp_path, files))).fingerprint == 3207917631577776569
+
+
+def test_training_takes_a_split_and_class_names(devkit, tmp_path):
+    (tmp_path / "names.txt").write_text("WBC: white cell\nRBC: red cell")
+    source = {"path": str(devkit), "split": "test", "class_names": str(tmp_path / "names.txt")}
+    assert next(iter(dataloader([source], 1)))["text"] == ["a photo of a white cell."]

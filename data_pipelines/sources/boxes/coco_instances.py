@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -87,8 +88,10 @@ def _model_name(content: Any) -> str:
 
 def _area(annotation: dict[str, Any]) -> float | None:
     """Some converters write 0 or nothing."""
-    area = annotation.get("area")
-    return float(area) if isinstance(area, int | float) and 0 < area < math.inf else None
+    with suppress(*MALFORMED):
+        if 0 < (area := float(annotation["area"])) < math.inf:
+            return area
+    return None
 
 
 def _categories(content: Any) -> list[Any]:

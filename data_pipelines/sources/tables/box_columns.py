@@ -1,6 +1,8 @@
 """The columns of a table that hold boxes or masks."""
 
+import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -166,11 +168,14 @@ class BoxColumns:
 
 
 def number_in(cell: Any) -> float:
-    """A spreadsheet may write a decimal comma."""
-    if isinstance(cell, str) and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell.strip()):
-        raise ValueError(f"the comma in {cell!r} may mark decimals or thousands; write a point, or no mark")
-    with suppress(ValueError, TypeError):
-        return float(cell.replace(",", ".") if isinstance(cell, str) else cell)
+    """A spreadsheet may write a decimal comma, or a space between thousands."""
+    if isinstance(cell, str):
+        cell = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell).strip())
+        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+            raise ValueError(f"the comma in {cell!r} may mark decimals or thousands; write a point, or no mark")
+    with suppress(ValueError, TypeError, OverflowError):
+        if math.isfinite(number := float(cell.replace(",", ".") if isinstance(cell, str) else cell)):
+            return number
     raise ValueError(f"{cell!r:.100} is not a number")
 
 

@@ -14,7 +14,7 @@ from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.images.decoding import open_image, upright_size
 from data_pipelines.progress import console, one_line
 from data_pipelines.sample import MAX_FILE_BYTES, BadSample
-from data_pipelines.sources.boxes.annotated import UNNAMED_MODEL, AnnotatedImage, score_of, stated_size
+from data_pipelines.sources.boxes.annotated import UNNAMED_MODEL, AnnotatedImage, stated_size
 from data_pipelines.sources.class_names import ClassNames
 from data_pipelines.sources.faults import MALFORMED, id_text, malformed
 from data_pipelines.sources.folders.image_names import ImageFolder
@@ -104,7 +104,7 @@ def read(
                         raise UnusableSample("box without a class")
                     image.expect(label := classes.number(name))
                     crowd = any(id_text(item.get(key)).lower() in ("1", "1.0", "true") for key in _CROWD_NAMES)
-                    score = None if is_blank(cell := item.get(reading.score or "?")) else score_of(number_in(cell))
+                    score = None if is_blank(cell := item.get(reading.score or "?")) else number_in(cell)
                     image.add_of_class(columns.numbers(item), label, crowd, area=_area(item, reading), score=score)
         yield from image.entries()
 
@@ -226,8 +226,8 @@ def _is_below_one(cell: object) -> bool:
 
 def _area(item: _Cells, reading: _Reading | None = None) -> float | None:
     """None where the boxes are fractions, as the area may then be one too."""
-    with suppress(ValueError, OverflowError):
-        if 0 < (area := number_in(item.get("area"))) < float("inf") and not (reading and reading.in_fractions):
+    with suppress(ValueError):
+        if (area := number_in(item.get("area"))) > 0 and not (reading and reading.in_fractions):
             return area
     return None
 

@@ -34,7 +34,7 @@ def read(name: str, options: Options, data: Any = None) -> Source:
         if isinstance(data, dict):
             data = data[choose_split(name, list(data), options)]
             options = within_split(options)
-        features = data.features or {}
+        features = data.features or datasets.Features()
         images = [column for column, kind in features.items() if isinstance(kind, datasets.Image)]
         for column in images:
             data = data.cast_column(column, datasets.Image(decode=False))
@@ -42,7 +42,7 @@ def read(name: str, options: Options, data: Any = None) -> Source:
         raise
     except Exception as error:  # The library and its clients share no narrower error.
         raise _unreadable(name, error) from error
-    classes = class_names_in(features.to_dict()) if features else {}
+    classes = class_names_in(features.to_dict())
     if len(images) == 1:
         options = replace(options, image_column=options.image_column or images[0])
     return read_rows(Path(name), lambda: _rows(name, data, images), options, classes)
