@@ -107,6 +107,11 @@ def deferring_resize(collator: Any) -> Any:
     return collator.deferring_resize() if hasattr(collator, "deferring_resize") else collator
 
 
+def at_step(collator: Any, step: int) -> Any:
+    """The collator for one step, if its shapes vary by step. Its own batches are as large as those of any step."""
+    return collator.at_step(step) if hasattr(collator, "at_step") else collator
+
+
 @runtime_checkable
 class LookaheadCollator(Protocol):
     """A collator that takes a sample's ITM negatives or Mixup partner from the next slots of the global batch.

@@ -19,6 +19,7 @@ from data_pipelines.streaming.batch import (
     Batch,
     Collator,
     LookaheadCollator,
+    at_step,
     deferring_resize,
     tensors_of,
 )
@@ -69,6 +70,8 @@ class Loader:
     """By default, on a GPU. The pixels are the same either way."""
     shared_memory: float = field(default_factory=free_shared_memory)
     """The free bytes of /dev/shm, taken early: another rank's workers may be filling it when this one's start."""
+    is_trial: bool = False
+    """Whether every batch has the largest shapes of any step, as a measurement of memory needs."""
 
     def __post_init__(self) -> None:
         machine_slots = sum(map(len, self.slots)) * ranks_on_this_machine()
@@ -124,7 +127,8 @@ class Loader:
     def _micro_batch_bytes(self, first: int) -> float:
         """Of the largest from this step on, estimated from a few samples."""
         probed = self.slots[0][:_PROBED_SAMPLES]
-        phases = [self, replace(self, early_steps=0)] if first <= self.early_steps else [self]
+        trial = replace(self, is_trial=True)
+        phases = [trial, replace(trial, early_steps=0)] if first <= self.early_steps else [trial]
         size = max(sum(tensor.nbytes for tensor in tensors_of(phase.read(first, probed))) for phase in phases)
         return _SIZE_MARGIN * size / len(probed) * max(map(len, self.slots))
 
@@ -191,9 +195,9 @@ class Loader:
         It is the same on every rank, unless shards are fetched whole: then it is made of this rank's first samples.
         """
         if not self.stream.fetched_whole():
-            return self.read(step, range(size))
+            return replace(self, is_trial=True).read(step, range(size))
         start = min(self.slots[0].start, self.stream.batch_size - size)
-        loader = replace(self, early_steps=self.first_step if step <= self.early_steps else 0)
+        loader = replace(self, is_trial=True, early_steps=self.first_step if step <= self.early_steps else 0)
         return loader.read(self.first_step, range(start, start + size))
 
     def read(self, step: int, local_slots: range) -> Batch:
@@ -207,7 +211,8 @@ class Loader:
         return collator.collate(examples, replaced, following)
 
     def _collator_of(self, step: int) -> Collator:
-        return self.early_collator if self.early_collator and step <= self.early_steps else self.collator
+        collator = self.early_collator if self.early_collator and step <= self.early_steps else self.collator
+        return collator if self.is_trial else at_step(collator, step)
 
     def _following(self, collator: Collator, local_slots: range) -> list[range]:
         """The slots that a collator peeks at. Past the end of the global batch, they go on from its start."""

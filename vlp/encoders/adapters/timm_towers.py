@@ -105,7 +105,7 @@ class TimmMaps(TimmTower, MapTower):
     def forward(self, images: Tensor) -> list[Tensor]:  # type: ignore[override]
         maps = dict(zip(sorted(set(self.stages)), super().forward(images), strict=True))
         wanted = zip(self.stages, self.strides, strict=True)
-        return [at_stride(maps[stage].permute(0, 2, 3, 1), images.shape[1], stride) for stage, stride in wanted]
+        return [at_stride(maps[stage].permute(0, 2, 3, 1), images.shape[1:3], stride) for stage, stride in wanted]
 
 
 def _innermost_blocks(module: nn.Module) -> list[nn.Module]:

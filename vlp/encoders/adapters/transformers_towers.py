@@ -128,7 +128,7 @@ class TransformersMaps(TransformersImageTower, MapTower):
     def forward(self, images: Tensor) -> list[Tensor]:  # type: ignore[override]
         planes = self._planes(images)
         wanted = zip(self.stages, self.strides, strict=True)
-        return [at_stride(planes[stage], images.shape[1], stride) for stage, stride in wanted]
+        return [at_stride(planes[stage], images.shape[1:3], stride) for stage, stride in wanted]
 
     def _planes(self, images: Tensor) -> list[Tensor]:
         output = self._output(images, output_hidden_states=True)

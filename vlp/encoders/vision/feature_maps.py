@@ -20,10 +20,10 @@ def nearest_stages(reductions: Sequence[float], strides: Sequence[int]) -> list[
     return [min(deepest_first, key=lambda n: abs(math.log(reductions[n] / stride))) for stride in strides]
 
 
-def at_stride(plane: Tensor, image_size: int, stride: int) -> Tensor:
-    """A (B, H, W, channels) map, resampled if its cells are not `stride` pixels."""
-    side = -(-image_size // stride)
-    if plane.shape[1] in (side, image_size // stride):
+def at_stride(plane: Tensor, image_size: Sequence[int], stride: int) -> Tensor:
+    """A (B, H, W, channels) map, resampled if its cells are not `stride` pixels. `image_size` is (height, width)."""
+    sides = [(side + stride - 1) // stride for side in image_size]
+    if all(plane.shape[1 + axis] in (sides[axis], image_size[axis] // stride) for axis in (0, 1)):
         return plane
-    mode = "area" if side < plane.shape[1] else "bilinear"
-    return nn.functional.interpolate(plane.permute(0, 3, 1, 2), side, mode=mode).permute(0, 2, 3, 1)
+    mode = "area" if sum(sides) < sum(plane.shape[1:3]) else "bilinear"
+    return nn.functional.interpolate(plane.permute(0, 3, 1, 2), sides, mode=mode).permute(0, 2, 3, 1)

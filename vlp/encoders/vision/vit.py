@@ -140,4 +140,4 @@ class VitMaps(VisionTransformer, MapTower):
         patches = tokens[:, -side * side :]
         if self.owl:
             patches = patches * tokens[:, :1]
-        return [at_stride(patches.unflatten(1, (side, side)), images.shape[1], stride) for stride in self.strides]
+        return [at_stride(patches.unflatten(1, (side, side)), images.shape[1:3], stride) for stride in self.strides]
