@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 from accelerate import Accelerator
 
+from data_pipelines.dataset.held_out import TrainingPart
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset
 from data_pipelines.streaming.iterable_stream import IterableStream
@@ -93,7 +94,9 @@ def settled(recipe: Recipe, settings: ModelSettings, stream: Stream) -> Recipe:
     loss = family_of(settings).implied_loss(recipe, settings, stream.datasets)
     # A run of the first release is in `windows`, and its recipe stays as it is.
     order = recipe.data.order if stream.order == "windows" else stream.order
-    return recipe.model_copy(update={"loss": loss, "data": recipe.data.model_copy(update={"order": order})})
+    held_out = recipe.data.held_out if any(isinstance(dataset, TrainingPart) for dataset in stream.datasets) else 0.0
+    data = recipe.data.model_copy(update={"order": order, "held_out": held_out})
+    return recipe.model_copy(update={"loss": loss, "data": data})
 
 
 def with_norms_as_begun(recipe: Recipe, identity: Mapping[str, Any]) -> Recipe:

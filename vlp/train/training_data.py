@@ -124,6 +124,10 @@ def _open_source(recipe: Recipe, source: WeightedSource, training: ForTraining, 
             dataset = open_dataset(source.path, options, cache_bytes=cache_bytes, training=training)
         if not recipe.data.held_out:
             return dataset
+        is_optional = "held_out" not in recipe.data.model_fields_set or bool(started)
+        if is_optional and not _can_hold_out(dataset, recipe.data.held_out):
+            say(f"Nothing is held out of {dataset.name}: it is too small, or cannot be read by position.")
+            return dataset
         if isinstance(dataset, IterableSamples):
             raise InputError("An iterable has no fixed part to hold out. Set data.held_out=0, and add an `eval`.")
         _require_index(dataset, "data.held_out", "set data.held_out=0 and add an `eval`")
@@ -149,6 +153,12 @@ def _open_source(recipe: Recipe, source: WeightedSource, training: ForTraining, 
     if (files := first and files_of(first)) and files.unindexed_remote > MANY_SHARDS:
         say("If these shards are the run's own, moved here from a disk, `vlp index` lets it recognise them.")
     return first or opened(options, training)
+
+
+def _can_hold_out(dataset: Dataset, fraction: float) -> bool:
+    if isinstance(dataset, IterableSamples) or ((files := files_of(dataset)) and files.unindexed_remote > MANY_SHARDS):
+        return False
+    return round(sum(dataset.counts) * fraction) >= 2
 
 
 def _training_part(dataset: Dataset, fraction: float, source: WeightedSource, started: dict[str, Any]) -> TrainingPart:

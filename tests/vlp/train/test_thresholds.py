@@ -127,3 +127,6 @@ def test_owlvit_holds_out_by_default_and_a_started_run_keeps_its_split(data, gro
     assert runs.column(old, "step")[-1] == 3 and "eval/held-out/f1" not in runs.metrics(old)[-1]
     branch = load_recipe("owlvit", [*tiny, f"train.branch_from={min((old / 'checkpoints').glob('step-*'))}"])
     assert branch.data.held_out == 0
+
+    too_small = runs.train(tmp_path / "small", *tiny, f"data.train={data['test']}", recipe="owlvit")
+    assert load_recipe(str(too_small / "recipe.yaml")).data.held_out == 0
