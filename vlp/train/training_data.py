@@ -112,11 +112,7 @@ def _given_order(recipe: Recipe, started: dict[str, Any]) -> OrderName | None:
 def _open_source(recipe: Recipe, source: WeightedSource, training: ForTraining, started: dict[str, Any]) -> Dataset:
     """A run that has started goes on with the samples that it had, however it came by them."""
     bare_images = not family_of(recipe.model).needs_annotations
-    options = Options(
-        bare_images=bare_images,
-        caption_columns=source.caption_columns or (),
-        generated_caption_columns=source.generated_caption_columns or (),
-    )
+    options = source.options(bare_images)
 
     def opened(options: Options, training: ForTraining) -> Dataset:
         with ranks.failing_together() if names_remote_shards(source.path) and ranks.count() > 1 else nullcontext():

@@ -110,7 +110,8 @@ def _on_generated_scenes(recipe: Recipe, surveys: Mapping[str, Survey]) -> Recip
             raise InputError("This recipe's length depends on its data. Add data.train=PATH.")
         if uncounted := next((data for data in surveys.values() if data.samples is None), None):
             raise InputError(f"train.epochs needs the size of {uncounted.name}, which nothing states. Run `vlp index`.")
-        local = (open_dataset(source.path) for source in recipe.data.sources if source.path not in surveys)
+        unsurveyed = (source for source in recipe.data.sources if source.path not in surveys)
+        local = (open_dataset(source.path, source.options()) for source in unsurveyed)
         samples = sum(data.samples or 0 for data in surveys.values()) + sum(sum(data.counts) for data in local)
     recipe = sized(recipe, samples)
     scenes = {"train": family_of(recipe.model).placeholder_data, "order": "auto"}
