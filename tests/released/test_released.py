@@ -27,7 +27,10 @@ def test_commands_keep_their_flags_and_defaults():
 def test_functions_keep_their_parameters():
     now = record.signatures()
     for name, parameters in INTERFACE["signatures"].items():
-        assert now[name][: len(parameters)] == parameters, name
+        assert [entry[:2] for entry in now[name][: len(parameters)]] == [entry[:2] for entry in parameters], name
+        for (_, _, default), (_, _, default_now) in zip(parameters, now[name], strict=False):
+            # Every released call passes a required parameter, so it may gain a default.
+            assert default_now == default or "_empty" in default, name
         assert all("_empty" not in default for _, _, default in now[name][len(parameters) :])
 
 
