@@ -207,6 +207,10 @@ def test_label_studio_json_min(tmp_path):
     ]
     samples, _ = read(write_files(tmp_path, {"min.json": json.dumps(rows), "a.jpg": IMAGE, "b.jpg": IMAGE}))
     assert {key: boxes(sample) for key, sample in samples.items()} == {"a.jpg": [("cat", 10, 3, 30, 9)], "b.jpg": []}
+    write_files(
+        tmp_path, {"min.json": json.dumps([rows[0] | {"caption": "a cat", "label": None, "box": rows[0]["label"]}])}
+    )
+    assert read(tmp_path / "min.json")[0]["a.jpg"].captions == ("a cat",)
 
 
 PREDICTION = {"model_version": "owl", "result": [region() | {"score": 0.75}]}

@@ -25,6 +25,8 @@ from data_pipelines.sources.faults import MALFORMED, as_text, id_text, malformed
 from data_pipelines.sources.folders.listing import files_under, image_folder, image_path, is_image
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.splits import choose_images
+from data_pipelines.sources.tables.cells import plain
+from data_pipelines.sources.tables.columns import caption_columns
 from data_pipelines.sources.tables.json_rows import Rows, first_rows
 
 _WITH_AREA = ("rectangle", "polygon", "ellipse")
@@ -43,7 +45,11 @@ class _Task(NamedTuple):
 
 
 def is_layout(rows: Rows) -> bool:
-    return any(_is_full(row) or _regions_of_min(row) for row in first_rows(rows))
+    """JSON-MIN is also a table, and one with captions is read for those."""
+    first = first_rows(rows)
+    keys = {key for row in first for region in _regions_of_min(row) for key in region}
+    has_regions = any(f"{kind}labels" in keys for kind in (*_WITH_AREA, "brush", "keypoint"))
+    return any(map(_is_full, first)) or (has_regions and not caption_columns([plain(key) for key in first[0]]))
 
 
 def read(path: Path, rows: Rows, options: Options) -> Source:
