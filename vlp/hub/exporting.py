@@ -97,11 +97,9 @@ def _write_theirs(
         formats = " or ".join([*exporters, "vlp"])
         raise InputError(f"This {module.settings.family} model cannot be exported to {format}. Use --format {formats}.")
     obstacles = family.export_obstacles(module, format)
-    if not obstacles and format != "onnx" and (options := getattr(module.settings.image, "extra_options", None)):
-        changes = {f"model.image.{option}": getattr(VitSettings(), option) for option in options}
-        obstacles = [
-            ExportObstacle(f"its vision transformer has nothing like this model's image.{options[0]}", changes)
-        ]
+    if not obstacles and format != "onnx" and (extra := getattr(module.settings.image, "extra_options", None)):
+        changes = {f"model.image.{option}": getattr(VitSettings(), option) for option in extra}
+        obstacles = [ExportObstacle(f"its vision transformer has nothing like this model's image.{extra[0]}", changes)]
     if obstacles:
         reasons = "; ".join(dict.fromkeys(obstacle.reason for obstacle in obstacles))
         fitting = [other for other in exporters if other != format and not family.export_obstacles(module, other)]
