@@ -16,9 +16,9 @@ from pathlib import Path
 VLP = [sys.executable, "-m", "vlp"]
 OWL = ["train.steps=150", "train.batch_size=4"]
 FIT = [
-    "model.preprocess.size=224",
+    "model.preprocess={size: 224, resize: squash}",
     "model.head.dropout=0",
-    "data.augment={crop_area: 1, flip: false}",
+    "data.augment={crop_area: 1, flip: false, min_scale: 1}",
     "train={steps: 400, batch_size: 8}",
     "optim={lr: 0.0002, image_lr_scale: 0, text_lr_scale: 0, ema: 0, warmup: 0.05}",
 ]

@@ -12,6 +12,8 @@ model:
   tokenizer: {name: google-bert/bert-base-uncased, length: 40}
   phrases: 1
   threshold: 0.5
+data:
+  augment: {min_scale: 1}
 loss: {l1: 1, giou: 1}
 train: {steps: 170000}
 optim: {text_lr_scale: 0.1, clip_norm: 0, ema: 0}

@@ -30,4 +30,5 @@ def former_values(recipe: Path | Tree, out: str) -> Tree:
     """Those values of the run in `out` that came from an earlier release of its shipped recipe."""
     former = yaml.safe_load((LAUNCH_FOLDER / "former_values.yaml").read_bytes()).get(shipped_base(recipe), {})
     started = started_with(out) if former else {}
-    return {key: value for key, value in former.items() if key in started and started[key] == value}
+    # A run that is older than a key behaved as its former value says.
+    return {key: value for key, value in former.items() if started and started.get(key, value) == value}

@@ -15,7 +15,7 @@ from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest
 from data_pipelines.shards.writer import write_manifest, write_shard
 from data_pipelines.synthetic.splits import scene
-from tests.support import fused, heads, image_runs, plugins, runs
+from tests.support import fused, grounding_dino, heads, image_runs, plugins, runs
 from tests.support.two_ranks import FEW_WORDS, SPLIT, Jobs, assert_same_run, launched
 from vlp.modeling import abilities
 from vlp.registry import FAMILIES
@@ -59,10 +59,16 @@ FUSION_OPTIONS = {
     "unit": ("loss={mlm: 1, captioning: 1, ranking: 1, wra: 0.1, negatives: hard}", EVERY_TASK),
 }
 GROUNDING = {
-    "mdetr": (*heads.BORROWED, "optim.image_lr_scale=0.1", "eval.refs={task: refexp, data: 'scenes:refs-test:40'}"),
+    "mdetr": (
+        *heads.BORROWED,
+        *heads.KEEP_RATIO,
+        "optim.image_lr_scale=0.1",
+        "eval.refs={task: refexp, data: 'scenes:refs-test:40'}",
+    ),
     "dino-detr": (*heads.HEADS["dino"], FEW_WORDS, WEIGHTED),
     "reftr": (*heads.HEADS["reftr"], FEW_WORDS),
     "owl": (*heads.HEADS["owl"], FEW_WORDS, "optim.text_lr_scale=0"),
+    "grounding-dino": (*grounding_dino.OVERRIDES, "train.activation_checkpointing=true"),
 }
 # Each is a recipe and its overrides.
 CASES = {

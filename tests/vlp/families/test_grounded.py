@@ -80,7 +80,7 @@ def test_the_ordinary_queries_cannot_see_the_denoising_ones():
 def test_denoising_weights_add_up_to_one_for_each_box():
     module = tiny_module(*HEADS["boxes"])
     batch = batch_of(module, range(6))
-    memory = module.head.encoder(module.image(batch.images), module._words(batch.text, batch.targets.phrases))
+    memory = module.head.encoder(module.image(batch.images), module.text_features(batch.text, batch.targets.phrases))
     _, assigned, weights = with_denoising(module.head.queries(memory)[0], memory.words, batch.targets, 9, True)
     totals = ((assigned[..., None] == torch.arange(batch.targets.positive_map.shape[1])) * weights[..., None]).sum(1)
     torch.testing.assert_close(totals, batch.targets.positive_map.any(2).float())
@@ -134,3 +134,14 @@ def test_the_wrong_data_task_or_loss_key_fails_at_the_start(tmp_path):
 @pytest.mark.parametrize("key", ["rand_augment=9", "policy=v0", "jitter=0.4", "grey=0.2", "blur=0.5"])
 def test_an_augmentation_that_could_falsify_a_phrase_is_refused(vlp, tmp_path, key):
     assert "does not apply" in vlp("train", runs.GROUNDING, f"data.augment.{key}", f"out={tmp_path}", status=2)
+
+
+def test_owl_encodes_a_prompt_once_for_many_images_until_its_weights_may_have_changed():
+    module, passes = tiny_module(*HEADS["owl"]), []
+    module.text.register_forward_hook(lambda *_: passes.append(1))
+    model = Model(module)
+    first, other, again = (model.ground(SAMPLES[0].image, [phrase], threshold=0) for phrase in ("ring", "bar", "ring"))
+    assert first == again and first[0].score != other[0].score and len(passes) == 2
+    with torch.no_grad():
+        shaken(model.module.text)
+    assert model.ground(SAMPLES[0].image, ["ring"], threshold=0) != first

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tests.support import fused, heads, image_runs, runs
+from tests.support import fused, grounding_dino, heads, image_runs, runs
 from tests.support.files import entries, write_files
 from tests.support.pretend_cuda import ledger, needs_pretended_cuda, pretending_process, workloads
 from tests.support.pretend_cuda.ledger import PINNED_COPY, SYNC, UNPINNED_COPY
@@ -83,8 +83,10 @@ CASES = {
     "mdetr": grounding("mdetr", *heads.BORROWED),
     **{f"detr-{head}": grounding(head) for head in ("conditional", "points", "boxes")},
     "detr-dino": grounding("dino"),
+    "detr-keep-ratio": grounding("dino", *heads.KEEP_RATIO),
     **{head: grounding(head, syncs=READOUT) for head in ("transvg", "vgtr", "reftr")},
     "owl": grounding("owl"),
+    "grounding-dino": Case(runs.GROUNDING, (*grounding_dino.OVERRIDES, "train.batch_size=4"), MATCHING),
     **{name: images_only(name) for name in image_runs.RECIPES},
 }
 
@@ -113,6 +115,7 @@ EVALUATIONS = [
     ("unit", {"task": "captioning", "data": QUESTIONS}),
     ("transvg", {"task": "refexp", "data": REFERENCES}),
     ("mdetr", {"task": "phrases", "data": REFERENCES}),
+    ("grounding-dino", {"task": "refexp", "data": REFERENCES}),
     ("owl", {"task": "detection", "data": "INSTANCES"}),
 ]
 

@@ -60,7 +60,7 @@ class GroundingModel(PerSampleLossModule):
         return batch.targets.positive_map.any(2).sum()
 
     def forward(self, batch: GroundingBatch) -> Outputs:
-        words = self._words(batch.text, batch.targets.phrases)
+        words = self.text_features(batch.text, batch.targets.phrases)
         maps = self.image(batch.images)
         masks = [mask for level in maps if (mask := batch.mask_of(level)) is not None]
         features = self.features(
@@ -72,9 +72,9 @@ class GroundingModel(PerSampleLossModule):
 
     def candidates(self, maps: list[Tensor], text: Tokens, phrases: Tensor) -> Candidates:
         """`maps` are the image tower's, a row for each text. `phrases` is as `encode` gives it."""
-        return self.head(maps, self._words(text, phrases), None, self.loss_settings)
+        return self.head(maps, self.text_features(text, phrases), None, self.loss_settings)
 
-    def _words(self, text: Tokens, phrases: Tensor) -> TextFeatures:
+    def text_features(self, text: Tokens, phrases: Tensor) -> TextFeatures:
         if self.encode.separately:
             return TextFeatures(self.text(text).expand(len(phrases), -1, -1), phrases.any(1), phrases)
         token_mask = torch.arange(text.longest, device=phrases.device) < text.offsets.diff()[:, None]

@@ -1,7 +1,7 @@
 """Runs a grounding model on images, and gives its boxes in their pixels."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from itertools import compress, takewhile
 
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from data_pipelines.errors import InputError
 from data_pipelines.images.input_batches import chunks
+from data_pipelines.streaming.batch import Tokens
 from grounding.boxes import cxcywh_to_xyxy
+from grounding.heads.base import Candidates, TextFeatures
 from grounding.nms import surviving
 from grounding.prompts import Prompt
 from vlp.families.grounding.model import GroundingModel
@@ -18,12 +20,20 @@ from vlp.modeling.predictions import Detection, ScoredBoxes, box_phrase_pairs, f
 from vlp.modeling.predictor import Predictor
 
 _PIXELS_IN_A_PASS = {"cpu": 1 << 20, "cuda": 1 << 24}
+_CACHED_PASSES = 256
 
 
 class GroundingPredictor(Predictor):
     """Finds the boxes that phrases name."""
 
     module: GroundingModel
+
+    def __init__(self, module: GroundingModel, precision: str = "fp32") -> None:
+        super().__init__(module, precision)
+        self._cached_words: dict[Hashable, TextFeatures] = {}
+
+    def clear_caches(self) -> None:
+        self._cached_words.clear()
 
     @property
     def threshold(self) -> float:
@@ -102,11 +112,25 @@ class GroundingPredictor(Predictor):
             maps = self.module.image(pixels)
         for first in range(0, len(pairs), batch_size):
             images, texts = zip(*pairs[first : first + batch_size], strict=True)
-            tokens, phrases = self.module.encode(texts)
-            tokens, phrases = tokens.map(lambda tensor: tensor.to(pixels.device)), phrases.to(pixels.device)
             with self.autocast():
-                boxes, scores = self.module.candidates([level[list(images)] for level in maps], tokens, phrases)
+                boxes, scores = self._candidates([level[list(images)] for level in maps], texts, pixels.device)
             yield from map(ScoredBoxes, cxcywh_to_xyxy(finite(boxes)).cpu(), finite(scores).clamp(max=1).cpu())
+
+    def _candidates(self, maps: list[Tensor], prompts: Sequence[Prompt], device: torch.device) -> Candidates:
+        """OWL-ViT's phrase vectors are kept: with many classes, they cost several times as much as an image."""
+        module = self.module
+        if module.settings.head.kind != "owl":
+            return module.candidates(maps, *self._encoded(prompts, device))
+        key = device, *((text, *spans) for text, spans in prompts)
+        if (words := self._cached_words.get(key)) is None:
+            if len(self._cached_words) >= _CACHED_PASSES:
+                self.clear_caches()
+            words = self._cached_words[key] = module.text_features(*self._encoded(prompts, device))
+        return module.head(maps, words, None, module.loss_settings)
+
+    def _encoded(self, prompts: Sequence[Prompt], device: torch.device) -> tuple[Tokens, Tensor]:
+        tokens, phrases = self.module.encode(prompts)
+        return tokens.to(device), phrases.to(device)
 
 
 def _detections(scored: Sequence[ScoredBoxes], phrases: Sequence[str], threshold: float) -> list[Detection]:
