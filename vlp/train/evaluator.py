@@ -69,7 +69,7 @@ class TrainingEvaluator:
             self._settings = self._with_threshold(recipe.result.threshold)
         self._picker = self._threshold_picker(sources)
         is_untuned = self._has_threshold and not self._picker and recipe.result.threshold is None
-        if is_untuned and getattr(self._settings, "classes", ()):
+        if is_untuned and dict(self._settings)["classes"]:
             warn(
                 "The run has no held-out images to pick the model's threshold on, so it may give far too many boxes, "
                 "or too few. Start it with data.held_out=0.1, add a detection `eval`, or set result.threshold."

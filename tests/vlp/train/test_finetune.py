@@ -101,7 +101,7 @@ def test_a_new_run_holds_out_copies_together_and_a_started_one_keeps_its_split(t
 def scripted(monkeypatch, **scores):
     """Each data set's scores, in the order of its evaluations."""
 
-    def run(evaluation, *_):
+    def run(evaluation, *_, **__):
         value = scores[evaluation.settings.task].pop(0)
         return Result({"top1": Estimate(value, 0, 1)}, {"images": 1, "skipped": {}})
 
