@@ -20,7 +20,9 @@ def meant(request, tmp_path, monkeypatch):
 
 
 def without_new_fields(now, stored):
-    """A field that a later release added must be empty."""
+    """A field that a later release added must be empty. A named tuple, such as a box, is stored as a list."""
+    if isinstance(now, list) and isinstance(stored, list) and all(item is None for item in now[len(stored) :]):
+        return list(map(without_new_fields, now, stored))
     if not (isinstance(now, dict) and isinstance(stored, dict)):
         return now
     return {key: without_new_fields(value, stored.get(key)) for key, value in now.items() if key in stored or value}
