@@ -124,7 +124,7 @@ class Family:
         settings = module.settings
         if not self.predictor(module).can(Grounds) or (settings.classes and not recipe.init):
             return settings
-        names = (name for dataset in datasets if _has_box_classes(dataset) for name in dataset.classes)
+        names = (name for dataset in datasets if has_box_classes(dataset) for name in dataset.classes)
         return settings.model_copy(update={"classes": list(dict.fromkeys(names))})
 
     def chance_loss(self, recipe: Recipe) -> tuple[float, str] | None:
@@ -145,7 +145,7 @@ class Family:
         return None
 
 
-def _has_box_classes(dataset: Dataset) -> bool:
+def has_box_classes(dataset: Dataset) -> bool:
     """Data with phrases may have classes too, which are those of whole images."""
     return bool(dataset.classes) and any(
         isinstance(entry, Sample) and entry.classes for _, entry in spot_checks(dataset)

@@ -10,6 +10,7 @@ from data_pipelines.tools import pack
 from tests.support import runs
 from tests.support.files import jpeg, write_files
 from vlp.families.grounding.predictor import GroundingPredictor
+from vlp.modeling.family import family_of
 from vlp.modeling.predictions import Detection
 
 
@@ -122,6 +123,15 @@ def test_absent_phrases_are_unmentioned_and_score_far_below_the_threshold(
     assert sorted(samples["a cup"].absent) == ["sofa", "zebra"]  # Not the dog or the bowl, of which there are traces.
     assert samples["a cup on a sofa"].absent == ("zebra",)
     assert [len(sample.boxes) for sample in samples.values()] == [1, 1, 1]
+
+
+def test_classes_on_captioned_images_keep_the_captions_and_are_evaluated_as_detection(
+    vlp, grounding_run, scripted, captioned, tmp_path
+):
+    vlp("label", grounding_run, captioned, tmp_path / "out", "--phrase=dog")
+    assert ("a cup",) in [sample.captions for sample in stored(tmp_path / "out").values()]
+    settings = library.load(grounding_run).module.settings
+    assert family_of(settings).held_out_task(settings, open_dataset(str(tmp_path / "out"))) == "detection"
 
 
 @pytest.mark.parametrize("options", [(), ("--phrase=cup", "--phrase=dog")])

@@ -5,7 +5,7 @@ from functools import partial
 from random import Random
 from typing import Any, cast
 
-from data_pipelines.dataset.opening import has_field, has_only_labels, require_field
+from data_pipelines.dataset.opening import has_field, require_field
 from data_pipelines.fields.box_drawing import PAGE_SIDE
 from data_pipelines.sample import Dataset, Sample
 from data_pipelines.tools.contact_sheet import Captioned
@@ -19,7 +19,7 @@ from vlp.families.grounding.panels import box_panels
 from vlp.families.grounding.preview import augmented_sample, stored_sample
 from vlp.families.grounding.settings import GroundingLoss, GroundingSettings
 from vlp.modeling.abilities import Grounds
-from vlp.modeling.family import Family, register_family
+from vlp.modeling.family import Family, has_box_classes, register_family
 from vlp.modeling.panels import PanelSource
 
 
@@ -46,7 +46,7 @@ class GroundingFamily(Family):
         return detr if detr and takes_detrs_backbone(settings, detr) else None
 
     def held_out_task(self, settings: Any, dataset: Dataset) -> str:
-        return "detection" if has_only_labels(dataset) else "phrases"
+        return "detection" if has_box_classes(dataset) else "phrases"
 
     def warnings(self, recipe: Recipe, recent: Mapping[str, float]) -> Iterator[str]:
         if lost := recent.get("lost_spans"):
