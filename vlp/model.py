@@ -10,10 +10,11 @@ from torch import Tensor
 from data_pipelines.errors import InputError
 from data_pipelines.images.input_batches import each_image, prepared_chunks
 from data_pipelines.images.inputs import ImageInput, is_one_image
-from data_pipelines.outputs import local_path, output_folder, writing_folder
+from data_pipelines.outputs import local_path, output_folder, writing_folder, writing_new_folder
+from data_pipelines.progress import console
 from data_pipelines.sample import DEFAULT_TEMPLATE
 from data_pipelines.streaming.batch import Tokens
-from vlp.hub.exporting import Format
+from vlp.hub.exporting import Format, export
 from vlp.hub.folder import MODEL_FOLDER, write_model
 from vlp.hub.push import push
 from vlp.inference import Examples, answer_each, caption_each, classify_each, ground_each
@@ -174,11 +175,35 @@ class Model:
         with writing_folder(path, MODEL_FOLDER) as scratch:
             write_model(scratch, self.module, self.module.state_dict(), self.module.provenance)
 
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        format: Format = "transformers",
+        phrases: Sequence[str] | None = None,
+        open_text: bool = False,
+    ) -> None:
+        """Writes the model and its card to a new or empty folder, and checks it in the library of `format`.
+
+        A detector's ONNX file looks for `phrases`, or else for the model's own classes unless `open_text`.
+        """
+        with writing_new_folder(output_folder(folder)) as scratch:
+            notes = export(self.module, scratch, format, None, phrases, open_text).notes
+        for note in notes:
+            console.print(note)
+
     def push_to_hub(
-        self, repository: str, *, format: Format = "vlp", private: bool = False, token: str | None = None
+        self,
+        repository: str,
+        *,
+        format: Format = "vlp",
+        private: bool = False,
+        token: str | None = None,
+        phrases: Sequence[str] | None = None,
+        open_text: bool = False,
     ) -> str:
         """Uploads the model with its card, and returns the URL. By default, the token is that of `hf auth login`."""
-        return push(self.module, repository, format, private, token)
+        return push(self.module, repository, format, private, token, phrases, open_text)
 
     def _pixel_batches(self, images: ImageInput | Iterable[ImageInput]) -> Iterator[Tensor]:
         for chunk in prepared_chunks(each_image(images), self._predictor.module.preprocess):

@@ -131,7 +131,7 @@ def _examples(arguments: list[str]) -> dict[str, list[str]]:
 def _report_written(writer: "PrelabelWriter") -> None:
     if not writer.images:
         return
-    lines = [f"Wrote {writer.boxes:,} model-labelled boxes on {writer.images:,} images to {writer.out}."]
+    lines = [f"Wrote {writer.out}. Images: {writer.images:,}. Model-labelled boxes: {writer.boxes:,}."]
     if writer.empty_images:
         lines.append(f"It includes the images with no box: {writer.empty_images:,}.")
     if writer.repeated_files:

@@ -24,7 +24,7 @@ def detector(grounding_run, tmp_path_factory):
 def test_the_file_has_the_librarys_boxes_for_the_models_own_classes(vlp, detector, tmp_path):
     photos = write_files(tmp_path / "photos", {"a.jpg": jpeg(1), "broken.jpg": "x", "deep/a.jpg": jpeg(2)})
     errors = vlp("ground", detector, photos, "--format=coco", "--out", tmp_path / "new/boxes.json", status=2)
-    assert all(words in errors for words in ("broken.jpg: unreadable", "model-labelled boxes on 2 images", "1 of 3"))
+    assert all(words in errors for words in ("broken.jpg: unreadable", "Images: 2. Model-labelled", "1 of 3"))
     coco, model = json.loads((tmp_path / "new/boxes.json").read_text()), library.load(detector)
     assert coco["info"]["model"] == "detector" and [one["name"] for one in coco["categories"]] == CLASSES
     assert [image["file_name"] for image in coco["images"]] == ["a.jpg", "deep/a.jpg"]

@@ -84,7 +84,7 @@ class ExampleCropPredictor(GroundingPredictor):
 
 
 def _on_canvas(crop: Image.Image, input_size: int) -> tuple[Image.Image, tuple[int, int, int, int]]:
-    """The crop amid grey, and its box there. One that fills the input, as in transformers, is a far worse query."""
+    """The crop amid grey, and its box there. One that fills the input, as in transformers, gives more false boxes."""
     crop = crop.reduce(max(1, max(crop.size) // input_size))  # Otherwise a huge crop's canvas takes gigabytes.
     side = int(_CANVAS_TO_CROP * max(crop.size))
     left, top = (side - crop.width) // 2, (side - crop.height) // 2
