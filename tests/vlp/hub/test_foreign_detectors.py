@@ -12,6 +12,7 @@ from data_pipelines.errors import InputError
 from grounding.heads.base import TextFeatures
 from tests.support import foreign, runs
 from tests.support.files import encoded, picture
+from vlp.hub.exporting import export
 from vlp.modeling.predictions import box_phrase_pairs
 from vlp.train.setup import starting_module
 
@@ -50,6 +51,16 @@ def test_an_imported_owl_fine_tunes(tmp_path):
     overrides = f"init={tmp_path / 'owl'}", "train.steps=12", "optim.lr=0.003"
     losses = runs.column(runs.train(tmp_path / "run", *overrides, recipe=runs.GROUNDING), "loss")
     assert sum(losses[-3:]) < 0.7 * sum(losses[:3])
+
+
+def test_an_exported_owl_keeps_its_threshold_and_classes(tmp_path):
+    for part in foreign.owl("owlv2"):
+        part.save_pretrained(tmp_path / "owl")
+    module = vlp.load(tmp_path / "owl").module
+    module.settings = module.settings.model_copy(update={"threshold": 0.37, "classes": ["ring", "Bar"]})
+    export(module, tmp_path / "out", "transformers")
+    back = vlp.load(tmp_path / "out").predictor
+    assert (back.threshold, back.classes) == (0.37, ["ring", "Bar"])
 
 
 @torch.no_grad()

@@ -6,7 +6,6 @@ import shutil
 import pytest
 import torch
 import transformers
-from PIL import Image
 from safetensors.torch import load_file, save_file
 from transformers.loss.loss_grounding_dino import GroundingDinoHungarianMatcher, GroundingDinoImageLoss
 
@@ -17,6 +16,7 @@ from grounding.prompts import Prompt
 from grounding.targets import Targets
 from tests.support import grounding_dino, runs
 from vlp.families.grounding.collator import GroundingBatch
+from vlp.families.grounding.grounding_dino import layout
 from vlp.families.grounding.grounding_dino.model import token_losses
 from vlp.families.grounding.grounding_dino.transformers_folder import correct_text_positions
 from vlp.hub.export_check import probe_image, resizing_in_bytes
@@ -151,7 +151,8 @@ def test_it_finds_the_boxes_of_transformers_post_processing(folders):
         assert best.score == pytest.approx(float(found["scores"].max()), rel=1e-4)
         assert best.box == pytest.approx(box.tolist(), abs=0.01)
     assert model.predictor.threshold == 0.25
-    assert model.ground(Image.new("RGB", (300, 2)), "ring", threshold=0) is not None  # Fewer cells than queries.
+    maps = model.module.image(torch.zeros(1, 2, 2, 3, dtype=torch.uint8))  # Fewer cells than queries.
+    assert model.module.candidates(maps, *model.module.encode([Prompt.of(phrases)])).boxes.shape == (1, 4, 4)
 
 
 def test_each_phrase_stays_whole_and_a_cut_prompt_ends_in_a_full_stop(folders):
@@ -193,10 +194,10 @@ def test_the_published_weight_names_load_and_other_designs_are_refused(folders, 
     expected = vlp.load(folder).module.state_dict()
     stored = load_file(folder / "model.safetensors")
     assert any("conv_encoder.model.encoder.layers.0.blocks.0.attention.self.query" in name for name in stored)
-    # The published file has one copy of the box head.
-    heads = [name for name in stored if ".bbox_embed." in f".{name}" and not name.startswith("bbox_embed.0")]
-    save_file({name: stored[name] for name in stored if name not in heads}, folder / "model.safetensors")
-    assert runs.largest_difference(vlp.load(folder).module.state_dict(), expected) == 0
+    for kept in ("bbox_embed.0.", "model.decoder.bbox_embed.0."):  # safetensors keeps one copy of a shared head.
+        others = [name for name in stored if ".bbox_embed." in f".{name}" and not name.startswith(kept)]
+        save_file({name: stored[name] for name in stored if name not in others}, folder / "model.safetensors")
+        assert runs.largest_difference(vlp.load(folder).module.state_dict(), expected) == 0
 
     save_file({name: stored[name] for name in stored if "level_embed" not in name}, folder / "model.safetensors")
     with pytest.raises(vlp.InputError, match="lacks the weight model.level_embed"):
@@ -205,3 +206,10 @@ def test_the_published_weight_names_load_and_other_designs_are_refused(folders, 
     (folder / "config.json").write_text(json.dumps(config | {"two_stage": False}))
     with pytest.raises(vlp.InputError, match="with two_stage True, not False"):
         vlp.load(folder)
+
+
+def test_the_export_check_finds_a_weight_in_the_wrong_place(folders, tmp_path, monkeypatch):
+    module = vlp.load(folders["grounding-dino"]).module
+    monkeypatch.setattr(layout, "_ATTENTION", layout._ATTENTION | {"query": "key", "key": "query"})
+    with pytest.raises(vlp.InputError, match="failed its check"):
+        export(module, tmp_path / "out", "transformers")

@@ -13,6 +13,7 @@ from vlp.families.grounding.model import GroundingModel
 from vlp.families.grounding.settings import GroundingSettings
 from vlp.hub.export_check import TEXTS, Exported, probe_image, refusal, require_same, resizing_like
 from vlp.hub.transformers.authors_preprocessing import EXPORTED_PAD_VALUE
+from vlp.hub.transformers.detector_settings import stored_detector_settings
 from vlp.hub.transformers.export_inputs import as_levels, cleaning_notes
 from vlp.hub.transformers.reading import clip_towers, read_two_towers
 from vlp.hub.transformers.writing import pipeline_example, their_inputs, write_two_towers
@@ -29,9 +30,8 @@ def read(folder: Path, name: str, config: Any) -> TrainingModule:
 
     def to_settings(preprocess: Preprocess) -> GroundingSettings:
         preprocess = _authors_preprocess(preprocess, folder, name)
-        return GroundingSettings(
-            preprocess=preprocess, head=OwlSettings(), phrases=128, threshold=0.1, **clip_towers(config)
-        )
+        defaults = {"preprocess": preprocess, "head": OwlSettings(), "phrases": 128, "threshold": 0.1}
+        return checked(GroundingSettings, defaults | clip_towers(config) | stored_detector_settings(config))
 
     return read_two_towers(folder, name, config, AutoModelForZeroShotObjectDetection, to_settings)
 

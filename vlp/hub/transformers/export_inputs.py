@@ -34,7 +34,7 @@ def tokenizer_of(module: TrainingModule) -> Any:
         if settings.clean and tokenizer.is_fast and not is_cleaned:
             tokenizer = _cleaning(tokenizer, settings.clean)
     is_clip_bpe = isinstance(module.tokenizer, ClipTokenizer)
-    clip_cleaning = None if _finds_boxes(module) else "whitespace"
+    clip_cleaning = None if finds_boxes(module) else "whitespace"
     tokenizer.init_kwargs[EXPORTED_CLEANING] = (clip_cleaning if is_clip_bpe else settings.clean) or "none"
     tokenizer.model_max_length = settings.length
     tokenizer.init_kwargs["padding_side"] = "right"  # Gemma's class would go back to the left.
@@ -55,7 +55,7 @@ def cleaning_notes(module: TrainingModule) -> list[str]:
 
 
 def image_processor_of(module: TrainingModule) -> Any:
-    grounds = _finds_boxes(module)
+    grounds = finds_boxes(module)
     processor = _image_processor(module.preprocess, grounds)
     if grounds:
         setattr(processor, EXPORTED_PAD_VALUE, module.preprocess.pad_value)
@@ -111,5 +111,5 @@ def _cleaning(tokenizer: Any, clean: str) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=backend, **tokenizer.special_tokens_map)
 
 
-def _finds_boxes(module: TrainingModule) -> bool:
+def finds_boxes(module: TrainingModule) -> bool:
     return family_of(module.settings).predictor(module).can(Grounds)

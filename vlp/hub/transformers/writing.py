@@ -11,7 +11,8 @@ from vlp.config.recipe_files import Tree
 from vlp.encoders.settings import BlockSettings, TransformersSettings
 from vlp.hub.export_check import EXAMPLE_LABELS, TEXTS, probe_image, resizing_in_bytes
 from vlp.hub.transformers import clip_layout
-from vlp.hub.transformers.export_inputs import image_processor_of, tokenizer_of
+from vlp.hub.transformers.detector_settings import store_detector_settings
+from vlp.hub.transformers.export_inputs import finds_boxes, image_processor_of, tokenizer_of
 from vlp.hub.weight_table import to_theirs
 from vlp.modeling.module import TrainingModule
 
@@ -26,6 +27,8 @@ def write_two_towers(
     model = auto_class.from_config(
         transformers.AutoConfig.for_model(kind, **_arguments(module, kind, tokenizer, width))
     )
+    if finds_boxes(module):
+        store_detector_settings(model.config, module.settings)
     # What we have no weights for is never used. Zeros keep a repeated export the same.
     zeros = {name: torch.zeros_like(weight) for name, weight in model.state_dict().items()}
     model.load_state_dict(zeros | to_theirs(clip_layout.weight_table(kind, module.settings, zeros), weights))

@@ -125,7 +125,7 @@ def weight_table(settings: GroundingDinoSettings, names: Iterable[str]) -> list[
 
 
 def _enhancer_layer(ours: str, theirs: str) -> list[WeightMapping]:
-    fusion, text, image = (f"{theirs}.{part}_layer" for part in ("fusion", "text_enhancer", "deformable"))
+    fusion, text, image = (f"{theirs}.{part}" for part in ("fusion_layer", "text_enhancer_layer", "deformable_layer"))
     rows = [
         *_block(f"{ours}.words_attend", f"{text}.self_attn", _ATTENTION, f"{text}.layer_norm_before"),
         *_feed_forward(f"{ours}.words_mlp", text, "layer_norm_after"),

@@ -33,6 +33,8 @@ class GroundingDinoHeadSettings(JointEncoderSettings):
     def _halves_divide(self) -> Self:
         if self.width % NORM_GROUPS or self.heads % 2 or self.hidden % self.heads:
             raise ValueError(f"width must be a multiple of {NORM_GROUPS}, heads of 2, and hidden of heads")
+        if self.text_norm_eps != JointEncoderSettings().text_norm_eps:
+            raise ValueError("text_norm_eps does not apply to Grounding DINO")
         if self.strides != [self.strides[0] << level for level in range(len(self.strides))]:
             raise ValueError("each of strides must be twice the one before")
         return self

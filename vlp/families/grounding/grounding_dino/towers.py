@@ -33,6 +33,10 @@ class SwinMaps(_TransformersTower, MapTower):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         pixels = self.normalise(images).to(any_weight(self.network).dtype).permute(0, 3, 1, 2)
+        # Swin would pad to whole patches itself, but under a condition that tracing fixes.
+        patch = self.config.patch_size
+        rows, columns = ((side + patch - 1) // patch * patch - side for side in pixels.shape[2:])
+        pixels = nn.functional.pad(pixels, (0, columns, 0, rows))
         # Without `always_partition`, one small image would shrink the windows for good.
         _, *planes = self.network(
             pixels, always_partition=True, output_hidden_states=True, output_hidden_states_before_downsampling=True

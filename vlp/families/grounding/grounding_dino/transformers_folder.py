@@ -1,5 +1,6 @@
 """Reads and writes transformers' folders of Grounding DINO and MM-Grounding-DINO."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -123,20 +124,43 @@ def _check(module: GroundingDino, folder: Path) -> list[str]:
     require_same(_LIBRARY, "pixels", preprocess.unpadded(preprocess(image), *image.size).float(), pixels)
     text, _ = module.encode([Prompt.of(phrases)])
     require_same(_LIBRARY, "tokens", text.ids, inputs["input_ids"])
-    prompt = module.prompt_layout(*text.padded())
-    boxes, logits, _ = module.head(module.image(pixels), module.text(text), prompt)
+    # A corner with enough cells for the queries checks every weight, in a tenth of the time.
+    side = module.settings.head.strides[0] * (math.isqrt(module.settings.head.queries) + 2) + 1
+    corner = (..., slice(side), slice(3 * side // 2))
+    inputs.update({key: inputs[key][corner] for key in ("pixel_values", "pixel_mask")})
+    prompt, of_cells = module.prompt_layout(*text.padded()), []
+    with module.head.proposal_logits.register_forward_hook(lambda _module, _inputs, logits: of_cells.append(logits)):
+        maps = module.image(as_levels(inputs["pixel_values"], preprocess))
+        boxes, logits, _ = module.head(maps, module.text(text), prompt)
     model = AutoModelForZeroShotObjectDetection.from_pretrained(folder)
-    uncorrected = model(**inputs)
+    uncorrected, _ = _with_our_selection(model, inputs, of_cells[0])
     correct_text_positions(model, prompt.positions)
-    theirs = model(**inputs)
+    their_of_cells, theirs = _with_our_selection(model, inputs, of_cells[0])
+    require_same(_LIBRARY, "logits of proposals", of_cells[0], their_of_cells)
     require_same(_LIBRARY, "boxes", boxes[-1], theirs.pred_boxes)
-    require_same(_LIBRARY, "scores", logits[-1].sigmoid(), theirs.logits[..., : text.longest].sigmoid())
-    if not torch.allclose(uncorrected.logits, theirs.logits, atol=1e-4):
+    require_same(_LIBRARY, "logits", logits[-1], theirs.logits[..., : text.longest])
+    if not torch.allclose(uncorrected, their_of_cells, atol=1e-4):
         notes.append(
             "The installed transformers encodes prompts otherwise than Grounding DINO's authors, which moves the "
             "scores. The export was checked with that corrected. Use it with transformers 5.27 or later."
         )
     return notes
+
+
+def _with_our_selection(model: Any, inputs: Mapping[str, Tensor], ours: Tensor) -> tuple[Tensor, Any]:
+    """Their (B, cells, L) logits for query selection, and their outputs when `ours` select the queries instead.
+
+    A proposal's rank decides its query. Of 900, some are so nearly tied that rounding would swap them.
+    """
+    theirs: list[Tensor] = []
+
+    def substitute(_module: Any, _inputs: Any, logits: Tensor) -> Tensor:
+        theirs.append(logits[..., : ours.shape[2]])
+        return ours if len(theirs) == 1 else logits  # It is called again, for its loss.
+
+    with model.model.encoder_output_class_embed.register_forward_hook(substitute):
+        outputs = model(**inputs)
+    return theirs[0], outputs
 
 
 def correct_text_positions(model: Any, positions: Tensor) -> None:
