@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, normalize
 
-from grounding.heads.base import Candidates, GroundingHead, Losses, TextFeatures
+from grounding.heads.base import Candidates, GroundingHead, Losses, Masks, TextFeatures
 from grounding.heads.encoder import cell_boxes
 from grounding.losses import Predictions, assign, set_losses, without_autocast
 from grounding.scoring import Focal
@@ -25,9 +25,15 @@ class OwlHead(GroundingHead):
         )
 
     def forward(
-        self, maps: list[Tensor], words: TextFeatures, targets: Targets | None, weights: LossWeights
+        self,
+        maps: list[Tensor],
+        words: TextFeatures,
+        targets: Targets | None,
+        weights: LossWeights,
+        masks: Masks = None,
     ) -> Candidates | Losses:
-        """Takes one map: the patches, each times the class token."""
+        """Takes one map: the patches, each times the class token. It sees any padding, so it takes no masks."""
+        assert masks is None
         patches, boxes = self.patches_and_boxes(maps[0])
         logits = self.logits(patches, self.embed_text(words.phrase_vectors()))
         if targets is None:

@@ -64,7 +64,7 @@ def create_app(
     schema = app.openapi()
     mend_request_bodies(schema, predictor)
     app.openapi = lambda: schema  # type: ignore[method-assign]
-    settings = state.model_dump() | {
+    settings: dict[str, Any] = state.model_dump() | {
         "needsKey": bool(api_key),
         "readsText": predictor.can(EmbedsTexts),
         "indexSize": None if index is None else len(index),
