@@ -70,8 +70,6 @@ def _takes_only_squares(image: Any) -> bool:
     """A ViT does, and so does any timm model that is built for one input size."""
     if not isinstance(image, TimmSettings):
         return True
-    if image.model_args.get("strict_img_size") is False:  # Swin then makes its windows' masks for each input.
-        return False
     import timm
 
     config = timm.get_pretrained_cfg(image.name.partition(".")[0])
