@@ -1,6 +1,6 @@
 """Grounding and open-vocabulary detection: MDETR and its faster decoders, TransVG, VGTR, RefTR and OWL-ViT."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from random import Random
 from typing import Any, cast
@@ -35,7 +35,7 @@ class GroundingFamily(Family):
     panels = (PanelSource(box_panels, Grounds, "boxes"),)
     exporters = {"transformers": owlvit.write, "onnx": to_onnx.write}
     transformers_readers = dict.fromkeys(("owlvit", "owlv2"), owlvit.read)
-    checkpoint_readers = (mdetr_layout.read,)
+    checkpoint_readers: Sequence[Callable[..., Any]] = (mdetr_layout.read,)
 
     def load_pretrained_parts(self, module: Any) -> None:
         if detr := getattr(module.settings.head, "pretrained", None):

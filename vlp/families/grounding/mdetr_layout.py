@@ -132,7 +132,7 @@ def _without_extra_heads(file: Path, weights: Mapping[str, Tensor]) -> dict[str,
 
 def _with_split_attention(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """torch's MultiheadAttention joins the three projections that we keep apart."""
-    split = {}
+    split: dict[str, Tensor] = {}
     for name, weight in weights.items():
         attention, is_joined, kind = name.partition(".in_proj_")
         if is_joined and weight.ndim:
