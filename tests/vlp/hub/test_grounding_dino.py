@@ -208,6 +208,26 @@ def test_the_published_weight_names_load_and_other_designs_are_refused(folders, 
         vlp.load(folder)
 
 
+def test_each_layer_keeps_its_own_head_whichever_copies_the_files_have(folders, tmp_path):
+    """transformers would put the first layer's in the place of those that are left out."""
+    folder = shutil.copytree(folders["mm-grounding-dino"], tmp_path / "model", ignore=lambda *_: ["model.safetensors"])
+    stored = load_file(folders["mm-grounding-dino"] / "model.safetensors")
+
+    def load(dropped):
+        kept = [name for name in stored if not name.startswith(dropped)]
+        parts = {name: f"model-{number % 2}.safetensors" for number, name in enumerate(kept)}
+        for part in set(parts.values()):
+            save_file({name: stored[name] for name in kept if parts[name] == part}, folder / part)
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": parts}))
+        return vlp.load(folder).module.head
+
+    head = load(("bbox_embed", "class_embed"))
+    assert head.boxes[2][4].weight.equal(stored["bbox_embed.2.layers.2.weight"])
+    assert head.logits[2].bias == stored["class_embed.2.bias"]
+    with pytest.raises(vlp.InputError, match=r"lacks the weight \S*bbox_embed.2"):
+        load(("bbox_embed.2", "model.decoder.bbox_embed.2"))
+
+
 def test_the_export_check_finds_a_weight_in_the_wrong_place(folders, tmp_path, monkeypatch):
     module = vlp.load(folders["grounding-dino"]).module
     monkeypatch.setattr(layout, "_ATTENTION", layout._ATTENTION | {"query": "key", "key": "query"})

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from data_pipelines.errors import InputError, first_words
 from vlp.config.recipe_files import Tree
+from vlp.hub.checkpoints.torch_files import read_torch_file
 from vlp.hub.checkpoints.training_checkpoints import read_checkpoint
 from vlp.quiet import quiet_transformers
 
@@ -60,6 +61,17 @@ def stored_weights(model_class: Any, name: str | Path) -> tuple[dict[str, Tensor
     """The weights that the file has, and the names of those that it lacks."""
     model, missing = stored_model(model_class, name)
     return {key: weight for key, weight in model.state_dict().items() if key not in missing}, missing
+
+
+def weights_in_files(folder: Path) -> dict[str, Tensor]:
+    """Those of a folder that `stored_model` has loaded, before transformers renames, ties or fills in any."""
+    for name in _WEIGHT_NAMES:
+        if (folder / name).is_file():
+            return read_checkpoint(folder / name).weights
+        if (index := folder / f"{name}.index.json").is_file():
+            parts = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+            return {key: weight for part in parts for key, weight in read_torch_file(folder / part)[0].items()}
+    return {}
 
 
 def read_config(name: str) -> Any:

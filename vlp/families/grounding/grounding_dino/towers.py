@@ -60,4 +60,4 @@ class PhraseBert(TransformersTextTokens):
         # Eager attention adds its mask to the scores, and PyTorch's takes that form too.
         blocked = ~attention_mask[:, None]
         bias = any_weight(self.network).new_zeros(blocked.shape).masked_fill(blocked, -float("inf"))
-        return self.network(input_ids=ids, attention_mask=bias, position_ids=positions).last_hidden_state
+        return self.network(ids, attention_mask=bias, position_ids=positions, use_cache=False).last_hidden_state

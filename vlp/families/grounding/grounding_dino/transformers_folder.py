@@ -18,11 +18,12 @@ from vlp.families.grounding.grounding_dino import layout
 from vlp.families.grounding.grounding_dino.model import GroundingDino
 from vlp.families.grounding.grounding_dino.prompts import DelimitedPromptEncoder
 from vlp.families.grounding.grounding_dino.settings import GroundingDinoSettings
+from vlp.families.grounding.grounding_dino.stored_heads import has_one_box_head, stored_heads
 from vlp.hub.assembly import assemble, converted
 from vlp.hub.export_check import Exported, probe_image, refusal, require_same, resizing_in_bytes, resizing_like
 from vlp.hub.transformers.detector_settings import store_detector_settings, stored_detector_settings
 from vlp.hub.transformers.export_inputs import as_levels
-from vlp.hub.transformers.files import stored_weights
+from vlp.hub.transformers.files import stored_weights, weights_in_files
 from vlp.hub.transformers.processor import to_preprocess
 from vlp.hub.weight_table import to_theirs
 from vlp.modeling.family import ExportObstacle
@@ -55,20 +56,11 @@ def read(folder: Path, name: str, config: Any) -> TrainingModule:
     if DelimitedPromptEncoder.of(tokenizer).delimiters != layout.DELIMITERS:
         raise InputError(f"{name} has another tokenizer than transformers' Grounding DINO needs: {_OTHER_TOKENIZER}.")
     weights, missing = stored_weights(AutoModelForZeroShotObjectDetection, folder)
-    head = settings.head.model_copy(update={"shared_box_head": _has_one_box_head(config, weights)})
+    heads = stored_heads(weights_in_files(folder), [*weights, *missing], config, name)
+    head = settings.head.model_copy(update={"shared_box_head": has_one_box_head(heads, config)})
     settings = settings.model_copy(update={"head": head})
     table = layout.weight_table(settings, [*weights, *missing])
-    ours = converted(table, weights, name, unused=layout.UNUSED)
-    for their_name, weight in to_theirs(table, ours).items():
-        if not torch.allclose(weight, weights[their_name], rtol=0, atol=0, equal_nan=True):
-            raise InputError(f"{name} does not fit its architecture: {their_name} differs from the decoder's copy.")
-    return assemble(settings, tokenizer, ours, name)
-
-
-def _has_one_box_head(config: Any, weights: Mapping[str, Tensor]) -> bool:
-    """A configuration that lacks the key claims a shared head, though MM-Grounding-DINO was trained with several."""
-    heads = [weight for name, weight in weights.items() if name.startswith("bbox_embed.") and "layers.2.weight" in name]
-    return getattr(config, "decoder_bbox_embed_share", True) and all(head.equal(heads[0]) for head in heads)
+    return assemble(settings, tokenizer, converted(table, weights | heads, name, unused=layout.UNUSED), name)
 
 
 def obstacles(module: GroundingDino) -> list[ExportObstacle]:
