@@ -54,7 +54,9 @@ def has_decoder(network: Any) -> bool:
     return getattr(network.config, "is_encoder_decoder", False) or network.config.model_type.endswith("t5")
 
 
-class _TransformersTower(Tower):
+class TransformersTower(Tower):
+    """The base of the towers whose `network` is a model of transformers, built from its configuration."""
+
     def __init__(self, key: str, arguments: dict[str, Any], **defaults: object) -> None:
         """`defaults` are for the model types that have such settings."""
         import transformers
@@ -83,7 +85,7 @@ class _TransformersTower(Tower):
             raise InputError(f"{self.config.model_type} cannot use train.activation_checkpointing.") from error
 
 
-class TransformersImageTower(_TransformersTower):
+class TransformersImageTower(TransformersTower):
     """A vision model of transformers, as an image encoder."""
 
     def __init__(self, settings: TransformersSettings, preprocess: Preprocess) -> None:
@@ -148,7 +150,7 @@ def _has_class_token(states: Tensor) -> bool:
     return states.ndim == 3 and isqrt(states.shape[1]) ** 2 < states.shape[1]
 
 
-class TransformersTextTower(_TransformersTower):
+class TransformersTextTower(TransformersTower):
     """A text encoder of transformers, such as BERT, that gives one pooled vector for each text."""
 
     def __init__(self, settings: TransformersSettings, vocabulary: int, length: int) -> None:

@@ -6,13 +6,13 @@ from torch import Tensor, nn
 
 from data_pipelines.errors import InputError
 from data_pipelines.transforms.preprocess import Preprocess
-from vlp.encoders.adapters.transformers_towers import TransformersTextTokens, _TransformersTower
+from vlp.encoders.adapters.transformers_towers import TransformersTextTokens, TransformersTower
 from vlp.encoders.settings import TransformersSettings
 from vlp.encoders.tower import MapTower, Normalise, any_weight
 from vlp.families.grounding.grounding_dino.prompts import phrase_attention
 
 
-class SwinMaps(_TransformersTower, MapTower):
+class SwinMaps(TransformersTower, MapTower):
     """Swin as a detection backbone: a normalised (B, H, W, channels) map of each stage whose stride is wanted."""
 
     def __init__(self, settings: TransformersSettings, preprocess: Preprocess, strides: Sequence[int]) -> None:
