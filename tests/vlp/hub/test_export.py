@@ -72,7 +72,7 @@ def test_onnxruntime_gives_our_vectors(vlp, tmp_path, kind):
         ("own:unpadded", "transformers", "its SigLIP has"),
         ("own:unpadded", "open_clip", "class token and a linear projection"),
         ("transformers:siglip2", "onnx", "no fixed size"),
-        ("transformers:owlvit", "onnx", "cannot be exported to onnx"),
+        ("transformers:owlvit", "open_clip", "cannot be exported to open_clip"),
     ],
 )
 def test_a_design_that_the_library_lacks_is_refused_with_the_reason(vlp, tmp_path, kind, format, reason):

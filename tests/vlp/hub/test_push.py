@@ -31,6 +31,7 @@ EXPORTS = {
     "dual-onnx": ("dual", "onnx"),
     "vilt": ("vilt", "transformers"),
     "owl": ("owl", "transformers"),
+    "owl-onnx": ("owl", "onnx"),
 }
 
 

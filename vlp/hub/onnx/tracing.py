@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from data_pipelines.errors import InputError, first_words
+from data_pipelines.progress import progress_bar
 from vlp.hub.export_check import refusal
 
 OPSET = 20
@@ -27,7 +29,26 @@ class _Function(nn.Module):
         self.module, self.function = module, function
 
     def forward(self, inputs: dict[str, Tensor]) -> Any:
-        return self.function(**inputs)
+        with _AreaByMatrices():
+            return self.function(**inputs)
+
+
+class _AreaByMatrices(TorchFunctionMode):
+    """ONNX has no adaptive pooling, so `interpolate(mode="area")` becomes a matrix product for each axis."""
+
+    def __torch_function__(self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not nn.functional.interpolate or kwargs["mode"] != "area":
+            return function(*args, **kwargs or {})
+        planes, size = args[0], kwargs["size"]
+        rows, columns = size if isinstance(size, Sequence) else (size, size)
+        return _averaging(rows, planes.shape[2]) @ planes @ _averaging(columns, planes.shape[3]).T
+
+
+def _averaging(new_length: int, length: int) -> Tensor:
+    """(new_length, length): the mean of the cells that each new one overlaps."""
+    new, old = torch.arange(new_length)[:, None], torch.arange(length)
+    overlaps = (old * new_length < (new + 1) * length) & ((old + 1) * new_length > new * length)
+    return overlaps / overlaps.sum(1, keepdim=True)
 
 
 def trace(
@@ -42,7 +63,8 @@ def trace(
 
     for talkative in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
-    with _as_refusal(), warnings.catch_warnings(action="ignore"):
+    with _as_refusal(), warnings.catch_warnings(action="ignore"), progress_bar() as progress:
+        progress.add_task("Tracing the model", total=None)
         program = torch.onnx.export(
             _Function(module, function).eval(),
             kwargs={"inputs": dict(examples)},

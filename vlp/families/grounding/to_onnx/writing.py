@@ -20,7 +20,8 @@ from vlp.hub.onnx.inputs import MODEL_NAME, save_tokenizer, standalone_tokenizer
 from vlp.hub.onnx.resizing import image_input, preprocessed, sides, vector
 
 _TOKENS_IN_A_PASS = 4096
-_COARSEST_STRIDE = 64
+# One cell past a multiple of 2, 3 and 7 at every stride, so that a backbone's padding, as to Swin's windows, is traced.
+_TRACED_SIDES = (64 * 21 + 1, 64 * 42 + 1)
 
 
 class InnerNames(NamedTuple):
@@ -59,13 +60,11 @@ def write_files(module: GroundingModel, classes: list[str], folder: Path) -> Inn
 
 
 def _feed_pixels(module: GroundingModel, pixels: Symbol) -> None:
-    height = width = module.preprocess.size
-    axes = {}
     if module.preprocess.resize == "keep_ratio":
-        # Odd at every stride. A backbone that pads only when it must is then traced with its padding.
-        height = -(-height // _COARSEST_STRIDE) * _COARSEST_STRIDE + 1
-        width, axes = height + _COARSEST_STRIDE, {0: "rows", 1: "columns"}
-    pixels.op.feed("pixels", pixels, torch.zeros(height, width, 3, dtype=torch.uint8), axes)
+        pixels.op.feed("pixels", pixels, torch.zeros(*_TRACED_SIDES, 3, dtype=torch.uint8), {0: "rows", 1: "columns"})
+    else:
+        size = module.preprocess.size
+        pixels.op.feed("pixels", pixels, torch.zeros(size, size, 3, dtype=torch.uint8))
 
 
 def _with_fixed_classes(
