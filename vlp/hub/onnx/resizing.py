@@ -178,7 +178,7 @@ def _reduced(image: Symbol, factor: Symbol) -> Symbol:
     def means() -> Symbol:
         sums = _along_both_axes(image, summed).to(DOUBLE)
         areas = op.Unsqueeze(_column(counts[1]) * counts[0], [2])
-        multipliers = op.Floor((2.0**24 / areas).to(FLOAT)).to(DOUBLE)
+        multipliers = op.Floor(op.Div(2.0**24, areas).to(FLOAT)).to(DOUBLE)
         return op.Floor((sums + op.Floor(areas / 2.0)) * multipliers / 2.0**24).to(UINT8)
 
     return op.choose(factor > 1.0, means, lambda: op.Identity(image))

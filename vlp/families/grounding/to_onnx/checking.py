@@ -30,7 +30,7 @@ from vlp.modeling.predictions import ScoredBoxes, box_phrase_pairs
 
 _LIBRARY = "onnxruntime"
 _PHRASES = ([*TEXTS, "St. Bernard's well-fed Dog", "a"], ["a"])
-_THRESHOLDS = ({"threshold": np.float32(0)}, {})
+_THRESHOLDS: tuple[dict[str, Any], ...] = ({"threshold": np.float32(0)}, {})
 
 
 class _SameSelection(TorchFunctionMode):

@@ -133,7 +133,7 @@ def _add_detections(xyxy: Symbol, scores: Symbol, threshold: Symbol, first_label
     x0, y0, x1, y1 = (xyxy.at(index, axis=2) for index in range(4))
     passing = op.Where((scores >= threshold) & op.Unsqueeze((x1 > x0) & (y1 > y0), [1]), scores, zero)
     # Rows of (prompt, phrase, box), with scores above 0. ONNX's NMS keeps prompts and phrases apart.
-    kept = op.NonMaxSuppression(xyxy, passing, op.Shape(xyxy).at([1]), np.float32([NMS_IOU]), np.float32([0]))
+    kept = op.NonMaxSuppression(xyxy, passing, op.Shape(xyxy).at([1]), *np.array([[NMS_IOU], [0]], np.float32))
     kept_scores, order = op.sorted_descending(op.GatherND(scores, kept))
     kept = kept.at(order)
     op.output("boxes", op.GatherND(xyxy, kept.at([0, 2], axis=1)), FLOAT, ["detections", 4])
