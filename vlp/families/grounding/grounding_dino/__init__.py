@@ -16,8 +16,8 @@ class GroundingDinoFamily(GroundingFamily):
     description = "A Grounding DINO, which finds the boxes that phrases name"
     settings = GroundingDinoSettings
     loss_settings = GroundingDinoLoss
-    module = GroundingDino
-    exporters = {**GroundingFamily.exporters, "transformers": transformers_folder.write}
+    module = GroundingDino  # type: ignore[assignment]
+    exporters = {**GroundingFamily.exporters, "transformers": transformers_folder.write}  # type: ignore[dict-item]
     transformers_readers = dict.fromkeys(layout.MODEL_TYPES, transformers_folder.read)
     checkpoint_readers = ()
 
