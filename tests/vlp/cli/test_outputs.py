@@ -22,7 +22,7 @@ TRAIN = f"train {runs.TINY} train.steps=2 train.save_every=1 train.keep_checkpoi
 COMMANDS = {
     "pack": "pack {photos} out --shard-size 3",
     "filter": "filter {photos} out --shard-size 3",
-    "label": "label {grounding} {photos} out --threshold 0",
+    "label": "label {grounding} {photos} out --phrase cup --threshold 0",
     "regions": "regions {detector} {photos} out --count 2 --size 32",
     "inspect": "inspect {photos} --sheet out/sheet.jpg",
     "inspect-html": "inspect {photos} --sheet out/sheet.html",
