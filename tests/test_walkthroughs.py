@@ -22,9 +22,8 @@ from tests.support.public_data import STAND_INS
 SHRUNK = {
     "clip-vit-b32": [manual.SMALL_CLIP],
     "vilt-b32": ["model.fusion={width: 16, layers: 1, heads: 2, pretrained: null}", "model.preprocess.size=64"],
-    "cells.yaml": ["tune.image_size=24"],
+    "cells.yaml": ["tune.image_size=24", "train.steps=40", "optim.lr=0.01"],  # Enough to find boxes.
     "out=runs/clothes": ["optim.trained_layers=1"],  # The stand-in has only two.
-    "ground": ["--threshold=0"],
 }
 # The stand-ins and the loopback Hub's token take the place of these.
 NEED_THE_INTERNET = [["git", "clone"], ["hf", "auth"]]
