@@ -47,7 +47,7 @@ def bccd(folder):
         )
         annotation = f"<annotation><filename>{stem}.jpg</filename>{objects}</annotation>"
         write_files(folder, {f"JPEGImages/{stem}.jpg": jpeg(number), f"Annotations/{stem}.xml": annotation})
-    splits = {"train": stems[:12], "val": stems[12:18], "test": stems[18:]}
+    splits = {"train": stems[:12], "val": stems[12:18], "trainval": stems[:18], "test": stems[18:]}
     write_files(folder / "ImageSets/Main", {f"{split}.txt": "\n".join(part) for split, part in splits.items()})
 
 
