@@ -134,6 +134,25 @@ def test_every_weight_learns_and_checkpointing_changes_no_gradient(folders, kind
     torch.testing.assert_close(recomputed, plain)
 
 
+def test_a_layers_boxes_train_the_box_head_before_it_and_no_earlier_one(folders):
+    module, batch, _, _ = both_libraries(folders["mm-grounding-dino"], [0])
+    boxes = predictions_of(module, batch)[0].boxes
+    biases = [head[-1].bias for head in (module.head.proposal_box, *module.head.boxes)]
+    trained = [torch.autograd.grad(of_layer.sum(), biases, retain_graph=True) for of_layer in boxes]
+    heads = [[index for index, gradient in enumerate(row) if gradient.any()] for row in trained]
+    assert heads == [[0], [1], [1, 2], [2, 3]]
+
+
+@torch.no_grad()
+def test_the_padding_of_a_prompt_selects_no_query(folders):
+    module, batch, _, _ = both_libraries(folders["grounding-dino"], [0])
+    maps, tokens, (ids, token_mask) = module.image(batch.images), module.text(batch.text), batch.text.padded()
+    noise = 10 * torch.randn(1, 64, tokens.shape[2], generator=torch.Generator().manual_seed(0))
+    longer = module.prompt_layout(*(torch.nn.functional.pad(values, (0, 64)) for values in (ids, token_mask)))
+    expected = module.head(maps, tokens, module.prompt_layout(ids, token_mask)).boxes
+    same(module.head(maps, torch.cat([tokens, noise], 1), longer).boxes, expected)
+
+
 @torch.no_grad()
 def test_it_finds_the_boxes_of_transformers_post_processing(folders):
     folder, image, phrases = folders["mm-grounding-dino"], IMAGES[0], PHRASES[0]

@@ -1,6 +1,6 @@
 """The `model` and `loss` sections of a Grounding DINO recipe. The defaults are those of the published Swin-T model."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
@@ -59,10 +59,6 @@ class GroundingDinoSettings(GroundingSettings):
     phrases: PositiveInt = 128
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.25
     """That of transformers' `post_process_grounded_object_detection`."""
-
-    @classmethod
-    def takes_only_squares(cls, image: Any) -> bool:
-        return False
 
     @model_validator(mode="after")
     def _swin_and_bert(self) -> Self:
