@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_pipelines.sample import Sample
+from data_pipelines.sample import Box, Sample
 
 FALSE_POSITIVE, TRUE_POSITIVE, IGNORED = 0, 1, 2
 ALL_AREAS = (0, 1e10)
@@ -33,11 +33,14 @@ class TrueBoxes(NamedTuple):
 
     @staticmethod
     def of(sample: Sample) -> "TrueBoxes":
-        boxes = sample.boxes or ()
+        return TrueBoxes.of_boxes(sample.boxes or (), sample.not_exhaustive_labels)
+
+    @staticmethod
+    def of_boxes(boxes: Sequence[Box], not_exhaustive_labels: Sequence[int] = ()) -> "TrueBoxes":
         xyxy = np.array([box.xyxy for box in boxes], float).reshape(-1, 4)
         areas = [area if box.area is None else box.area for box, area in zip(boxes, box_areas(xyxy), strict=True)]
         labels, is_crowd = np.array([box.label for box in boxes], int), np.array([box.crowd for box in boxes], bool)
-        return TrueBoxes(xyxy, labels, np.array(areas, float), is_crowd, sample.not_exhaustive_labels)
+        return TrueBoxes(xyxy, labels, np.array(areas, float), is_crowd, not_exhaustive_labels)
 
 
 class Matching(NamedTuple):

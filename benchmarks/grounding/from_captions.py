@@ -104,9 +104,11 @@ def main():
         "student": trained("student", labelled, TRAINED, options),
         "without absent phrases": trained("control", control, TRAINED, options),
     }
+    evaluations = {name: (model, ["--threshold", "0.1"]) for name, model in models.items()}
+    evaluations["student at its own threshold"] = models["student"], []
     ap = {}
-    for name, model in models.items():
-        command = [*VLP, "eval", model, "detection", options.val / "instances.json", *precision, "--json"]
+    for name, (model, threshold) in evaluations.items():
+        command = [*VLP, "eval", model, "detection", options.val / "instances.json", *precision, *threshold, "--json"]
         result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         (options.work / f"{name}.json").write_text(json.dumps(result))
         print(f"RESULT {name}: {result['metrics']}", flush=True)

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 VLP = [sys.executable, "-m", "vlp"]
-OWL = ["train.steps=150", "train.batch_size=4"]
+OWL = ["train.steps=150", "train.batch_size=4", "data.held_out=0"]
 FIT = [
     "model.preprocess={size: 224, resize: squash}",
     "model.head.dropout=0",

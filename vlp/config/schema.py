@@ -156,7 +156,7 @@ class ResultSettings(Settings):
     start_fraction: Fraction = 0.0
     """The fraction of the starting weights in what is evaluated and saved (WiSE-FT; Wortsman et al., 2022)."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    """Of a model that finds boxes. By default, that with the best F1 in the first `detection` evaluation."""
+    """Of a model that finds boxes. By default, that with the best F1 on held-out images."""
 
 
 class Recipe(Settings):

@@ -37,6 +37,7 @@ class Evaluation:
             caption_columns=settings.caption_columns or (),
             class_names=settings.class_names,
             bare_images=self._task.needs is None,
+            prefers_labels=self._task.needs != "boxes",
         )
         self._data = self._task.open(settings, options) if self._task.open else self._open(options, dataset)
         self.dataset = self._shuffled_if_asked(self._data.dataset)
@@ -49,10 +50,6 @@ class Evaluation:
         if self._task.check:
             self._task.check(model.predictor, self._data)
         return self._task.scorers[ability]
-
-    @property
-    def can_pick_threshold(self) -> bool:
-        return "threshold" in self._task.options and self.settings.threshold is None
 
     def run(self, model: Model, workers: int, picks_threshold: bool = False) -> Result:
         score = self.check(model)

@@ -3,10 +3,12 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 DESCRIPTION = "95%, over the draw of test images"
+RESAMPLES = 200
 _Z = 1.959964
 
 
@@ -60,6 +62,13 @@ def mean_of_draws(values: list[float], images: int) -> Estimate:
     between = draws.var().item() / len(values)
     spread = value * (1 - value)
     return wilson(value, spread / (spread / images + between) if spread else images)
+
+
+def from_resamples(values: np.ndarray) -> Estimate:
+    """From the value and then its resamples. Centred on the value: resampling loses rare classes, which shifts them."""
+    value, resampled = values[0], values[1:]
+    low, high = value + np.quantile(resampled, [0.025, 0.975]) - np.median(resampled)
+    return Estimate(float(value), max(0.0, float(low)), min(1.0, float(high)))
 
 
 def wilson(value: float, trials: float) -> Estimate:

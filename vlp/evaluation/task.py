@@ -22,7 +22,7 @@ class TaskData:
     extra: Any = None
     """What the task's own `open` or `prepare` added, such as a probe's training set."""
     picks_threshold: bool = False
-    """Whether a task that takes a `threshold` is to score at the best one for this data."""
+    """Whether `detection` or `phrases` is to score at the threshold with the best F1 on this data."""
 
 
 TaskScorer = Callable[[Any, TaskData, int], Result]

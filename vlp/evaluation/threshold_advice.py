@@ -2,6 +2,8 @@
 
 from vlp.evaluation.result import Result
 
+USEFUL_F1 = 0.1
+"""Below it, the model is at fault and not its threshold."""
 _FAR_IN_F1 = 0.03
 
 
@@ -18,10 +20,15 @@ def threshold_summary(result: Result) -> str | None:
 
 
 def threshold_warning(result: Result) -> str | None:
-    """If the result is at the model's own threshold, and that is far from the best."""
+    """If the result is at the model's own threshold, and that is far from the best, or if none is of use."""
     protocol, metrics = result.protocol, result.metrics
     if not result.curves or protocol["threshold"] != protocol["model_threshold"]:
         return None
+    if protocol["best_f1"] < USEFUL_F1:
+        return (
+            f"No threshold gives a useful F1 on this data: the best is {protocol['best_f1']:.1%}. "
+            "Fine-tune the model on it, or try other words for the classes with --class-names."
+        )
     if protocol["best_f1"] - metrics["f1"] <= _FAR_IN_F1:
         return None
     own, best = protocol["threshold"], protocol["best_threshold"]

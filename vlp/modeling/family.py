@@ -119,6 +119,10 @@ class Family:
         """The evaluation task for `data.held_out`: what the model is being trained for on this source."""
         return "classification" if has_only_labels(dataset) else "retrieval"
 
+    def threshold_tasks(self, settings: Any) -> Sequence[str]:
+        """The tasks that can pick the threshold of a model that finds boxes, the most suitable first."""
+        return ("detection", "phrases")
+
     def delivered_settings(self, module: Any, recipe: Recipe, datasets: Sequence[Dataset]) -> ModelSettings:
         """Those of the model that a run delivers. One that finds boxes remembers the class names of its data."""
         settings = module.settings

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from vlp.config.schema import Recipe
 from vlp.config.trainer_state import TrainerState
 from vlp.evaluation.evaluation import Evaluation
 from vlp.evaluation.result import Result
+from vlp.evaluation.threshold_advice import USEFUL_F1
 from vlp.hub.folder import MODEL_FOLDER, WEIGHTS_NAME, read_provenance, read_tensors, write_model
 from vlp.hub.privacy import public_tree
 from vlp.model import Model
@@ -67,6 +69,7 @@ class TrainingEvaluator:
             if not self._has_threshold:
                 raise InputError("result.threshold applies only to a model that finds boxes.")
             self._settings = self._with_threshold(recipe.result.threshold)
+        self._threshold_tasks = family.threshold_tasks(module.settings)
         self._picker = self._threshold_picker(sources)
         is_untuned = self._has_threshold and not self._picker and recipe.result.threshold is None
         if is_untuned and dict(self._settings)["classes"]:
@@ -124,17 +127,18 @@ class TrainingEvaluator:
             if (before := start_scores.get(name, {}).get(metric)) is not None:
                 say(f"{name}: {metric} went from {shown_score(metric, before)} to {shown_score(metric, now)}.")
         if self._has_threshold:
-            say(self._threshold_outcome(threshold))
+            say(self._threshold_outcome(scores))
 
     def _threshold_picker(self, sources: Sequence[Dataset]) -> str | None:
-        """The evaluation that picks the threshold: the first that can, and whose images are not trained on."""
+        """The evaluation that picks the threshold: of the best task for it, the first with images not trained on."""
         if self._recipe.result.threshold is not None:
             return None
         trained_on = {source.fingerprint for source in sources}
         held_out = (source.held_out for source in sources if isinstance(source, TrainingPart))
         trained_on |= {part.fingerprint for part in held_out if part.has_too_few_images}
-        for name, evaluation in self.evaluations.items():
-            if evaluation.can_pick_threshold and evaluation.dataset.fingerprint not in trained_on:
+        for task, (name, evaluation) in product(self._threshold_tasks, self.evaluations.items()):
+            is_suitable = evaluation.settings.task == task and evaluation.settings.threshold is None
+            if is_suitable and evaluation.dataset.fingerprint not in trained_on:
                 return name
         return None
 
@@ -146,13 +150,15 @@ class TrainingEvaluator:
     def _with_threshold(self, threshold: float | None) -> ModelSettings:
         return self._settings if threshold is None else self._settings.model_copy(update={_THRESHOLD: threshold})
 
-    def _threshold_outcome(self, picked: float | None) -> str:
-        if picked is not None:
-            return f"The model's threshold is {picked:g}, which has the best F1 on {self._picker}."
+    def _threshold_outcome(self, scores: Scores) -> str:
+        if self._picker and (picked := self._picked(scores)) is not None:
+            f1 = scores[self._picker]["f1"]
+            caveat = f" That F1 is only {f1:.1%}, so the model needs more training." if f1 < USEFUL_F1 else ""
+            return f"The model's threshold is {picked:g}, which has the best F1 on {self._picker}.{caveat}"
         kept = getattr(self._settings, _THRESHOLD)
         if self._recipe.result.threshold is not None:
             return f"The model's threshold is {kept:g}, as the recipe sets it."
-        cause = "It is picked only on held-out boxes with classes."
+        cause = f"It is picked by a {' or '.join(self._threshold_tasks)} evaluation on held-out images."
         if self._picker:
             cause = f"The evaluation {self._picker} failed, or gave no right box at any threshold."
         return f"The model's threshold was not tuned, and stays {kept:g}. {cause} result.threshold sets another."
@@ -233,7 +239,8 @@ class TrainingEvaluator:
             try:
                 self.module_copy.settings = self._with_threshold(self._picked(scores))
                 result = self._result(name, self.module_copy)
-                scores[name] = result.metrics | ({_THRESHOLD: result.protocol[_THRESHOLD]} if result.curves else {})
+                has_f1 = "best_threshold" in result.protocol
+                scores[name] = result.metrics | ({_THRESHOLD: result.protocol[_THRESHOLD]} if has_f1 else {})
                 say_result(name, when, result)
                 if name == self._picker and (picked := self._picked(scores)) is not None:
                     say(f"{when}  Scored at a threshold of {picked:g}, which has the best F1 on {name}.")

@@ -138,6 +138,17 @@ def test_the_threshold_decides_f1_and_the_confusions_but_not_ap(tmp_path):
     assert (nothing.protocol["best_threshold"], nothing.protocol["threshold"], nothing.metrics["f1"]) == (None, 0.5, 0)
 
 
+def test_ap_takes_an_images_best_100_and_a_hopeless_model_is_advised_no_threshold(tmp_path):
+    categories = [{"id": 0, "name": "cat"}]
+    data = open_dataset(coco_file(tmp_path, categories, [true_box(100, 0, A)], {100: {}}))
+    false = [[x, y, x + 1, y + 1, 0.3] for x in range(30, 50, 2) for y in range(30, 50, 2)]
+    hundredth, later = (
+        scored(detection.evaluate, lambda *_, boxes=boxes: [*boxes, [*A, 0.2]], data) for boxes in (false[1:], false)
+    )
+    assert (hundredth.metrics["ap"], later.metrics["ap"]) == pytest.approx((1 / 100, 0))
+    assert threshold_warning(later).startswith("No threshold gives a useful F1 on this data: the best is 2.0%.")
+
+
 def test_the_counts_are_those_of_ground(vlp, grounding_run, tmp_path):
     model, names = library.load(grounding_run, device="cpu"), [f"class {number}" for number in range(120)]
     write_files(tmp_path, {"250.jpg": jpeg(250, (250, 250))})

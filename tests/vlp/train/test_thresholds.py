@@ -69,7 +69,7 @@ def test_the_threshold_is_picked_on_images_that_are_not_trained_on(data, tmp_pat
     )
 
 
-def test_fine_tuning_again_replaces_both_in_every_delivered_model(data, tmp_path, capsys):
+def test_fine_tuning_again_replaces_both_in_every_delivered_model(data, tmp_path):
     start = train(tmp_path / "start", f"data.train={data['train']}", "train.steps=2", "model.threshold=0.9")
     assert (read_settings(start / "model").threshold, read_settings(start / "model").classes) == (0.9, ["slab", "tile"])
     other, val = (slabs(tmp_path / str(count), count, ["brick", "plate"], shade=count) for count in (8, 9))
@@ -82,8 +82,31 @@ def test_fine_tuning_again_replaces_both_in_every_delivered_model(data, tmp_path
         assert read_settings(run / folder).classes == ["brick", "plate"]
     assert read_settings(run / "model").threshold != read_settings(run / "best").threshold
 
-    on_phrases = train(tmp_path / "phrases", f"init={run}", "train.steps=2", "data.held_out=0.05")
-    assert read_settings(on_phrases / "model").classes == [] and "was not tuned" in capsys.readouterr().err
+    assert read_settings(train(tmp_path / "phrases", f"init={run}", "train.steps=2") / "model").classes == []
+
+
+def test_phrases_pick_it_unless_classes_can_or_the_head_draws_one_box(data, tmp_path, capsys):
+    rows = [
+        {"image": str(data["val"].with_name(f"18-{box['id']}.png")), "caption": "a slab", "absent": ["fog"]}
+        | {"boxes": [{"phrase": "slab", "box": [x, y, x + side, y + side]}]}
+        for box in json.loads(data["val"].read_text())["annotations"]
+        for x, y, side, _ in [box["bbox"]]
+    ]
+    phrases = write_files(data["val"].parent, {"rows.jsonl": "\n".join(map(json.dumps, rows))}) / "rows.jsonl"
+    overrides = [f"data.train={phrases}", "data.held_out=0.3", "train.steps=2", "result.keep=best"]
+    run = train(tmp_path / "run", *overrides)
+    threshold = read_settings(run / "model").threshold
+    assert 0.5 != threshold == read_settings(run / "best").threshold == runs.metrics(run)[-1]["eval/held-out/threshold"]
+    assert f"threshold is {threshold:g}, which has the best F1 on held-out" in capsys.readouterr().err
+
+    train(run, *overrides, detection("val", data["val"]))
+    assert_is_best_on(data["val"], run)
+    errors = capsys.readouterr().err
+    assert "which has the best F1 on val" in errors and " recall " in errors and "ap75" not in errors
+
+    head = "model.head={kind: transvg, width: 12, heads: 3, hidden: 13, encoder_layers: 1, strides: [8]}"
+    assert read_settings(train(tmp_path / "one-box", *overrides, head) / "model").threshold == 0.5
+    assert "not tuned, and stays 0.5. It is picked by a detection evaluation" in capsys.readouterr().err
 
 
 def test_zero_ranks_store_the_threshold_of_one_process(data, tmp_path):

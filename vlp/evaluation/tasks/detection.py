@@ -37,7 +37,7 @@ from grounding.precision_recall import THRESHOLDS, DetectionCounts, ThresholdCur
 from vlp import ranks
 from vlp.evaluation.confusion import BoxConfusion
 from vlp.evaluation.evaluators.grounding import GroundingEvaluator
-from vlp.evaluation.intervals import Estimate, grouped_proportion
+from vlp.evaluation.intervals import RESAMPLES, Estimate, from_resamples, grouped_proportion
 from vlp.evaluation.result import Result
 from vlp.evaluation.task import Task, TaskData
 from vlp.evaluation.tasks.box_mistakes import DetectionMistakes, WorstMistakes
@@ -45,7 +45,6 @@ from vlp.modeling.abilities import Grounds
 from vlp.modeling.predictions import ScoredBoxes, box_phrase_pairs
 from vlp.registry import TASKS
 
-_RESAMPLES = 200
 _AP50, _AP75 = 0, 5
 _AT_THRESHOLD = ("precision", "recall", "f1")
 _FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
@@ -135,7 +134,7 @@ def evaluate(predictor: Grounds, data: TaskData, workers: int) -> Result:
     if data.picks_threshold and curves.best_threshold is not None:
         threshold = curves.best_threshold
     column = curves.column(threshold)
-    ap = average_precision(matched, len(names), _RESAMPLES)
+    ap = average_precision(matched, len(names), RESAMPLES)
     frequencies = {label: group for local in ranks.collect(scorer.frequencies) for label, group in local.items()}
     estimates = _ap_estimates(ap, frequencies) | _estimates_at(column, images, list(map(len, true_labels)))
     protocol: dict[str, Any] = {
@@ -174,7 +173,7 @@ def _ap_estimates(ap: AveragePrecision, frequencies: dict[int, str]) -> dict[str
     for group, name in _FREQUENCIES.items():
         by_class[f"ap_{name}"] = ap.by_area[sorted(label for label in frequencies if frequencies[label] == group), 0]
     return {
-        metric: _bootstrap_interval(np.ma.masked_invalid(values).mean(0).compressed())
+        metric: from_resamples(np.ma.masked_invalid(values).mean(0).compressed())
         for metric, values in by_class.items()
         if not np.isnan(values[:, 0]).all()
     }
@@ -182,10 +181,10 @@ def _ap_estimates(ap: AveragePrecision, frequencies: dict[int, str]) -> dict[str
 
 def _estimates_at(column: int, images: Sequence[_ScoredImage], boxes: Sequence[int]) -> dict[str, Estimate]:
     """The metrics that depend on the threshold. `boxes` are the numbers of each image's true boxes."""
-    weights = bootstrap_weights(len(images), _RESAMPLES)
+    weights = bootstrap_weights(len(images), RESAMPLES)
     false_positives, true_positives = np.array([image.positives[:, column] for image in images]).T @ weights
     counts = DetectionCounts(true_positives, false_positives, np.array(boxes) @ weights)
-    estimates = {metric: _bootstrap_interval(getattr(counts, metric)) for metric in _AT_THRESHOLD}
+    estimates = {metric: from_resamples(getattr(counts, metric)) for metric in _AT_THRESHOLD}
     absent = torch.tensor([image.absent for image in images])
     if absent.any():
         estimates["false_boxes"] = grouped_proportion(
@@ -215,13 +214,6 @@ def _per_class(
         }
         for label, name in enumerate(names)
     }
-
-
-def _bootstrap_interval(values: np.ndarray) -> Estimate:
-    """From the value and then its resamples. Centred on the value: resampling loses rare classes, which shifts them."""
-    value, resampled = values[0], values[1:]
-    low, high = value + np.quantile(resampled, [0.025, 0.975]) - np.median(resampled)
-    return Estimate(float(value), max(0.0, float(low)), min(1.0, float(high)))
 
 
 TASKS.add("detection", Task("boxes", {Grounds: evaluate}, ("class_names", "threshold")), __name__)

@@ -7,10 +7,8 @@ from data_pipelines.errors import InputError
 from data_pipelines.sample import Sample
 from vlp.evaluation import chance
 from vlp.evaluation.evaluators.embedding import EmbeddedDataset
-from vlp.evaluation.intervals import Estimate
+from vlp.evaluation.intervals import RESAMPLES, Estimate
 from vlp.evaluation.result import Result
-
-_RESAMPLES = 200
 
 
 def labels_of(sample: Sample) -> tuple[int, ...]:
@@ -25,7 +23,7 @@ def score(embedded: EmbeddedDataset, classes: Tensor) -> Result:
     if not (present := targets.any(0)).any():
         raise InputError("No image has a label.")
     random = torch.Generator().manual_seed(0)
-    draws = (torch.randint(len(targets), (len(targets),), generator=random) for _ in range(_RESAMPLES))
+    draws = (torch.randint(len(targets), (len(targets),), generator=random) for _ in range(RESAMPLES))
     weights = torch.stack([torch.ones(len(targets)), *(draw.bincount(minlength=len(targets)) for draw in draws)])
     precisions = [
         _average_precision(embedded.images @ class_vector, positives, weights)

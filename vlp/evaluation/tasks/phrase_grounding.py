@@ -1,7 +1,7 @@
 """Referring expressions, and the phrases of whole sentences. A hit has an IoU of at least 0.5, in original pixels."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from vlp.evaluation.intervals import Estimate, proportion
 from vlp.evaluation.result import Result
 from vlp.evaluation.task import Task, TaskData
 from vlp.evaluation.tasks.box_mistakes import WorstMistakes, phrase_mistake
+from vlp.evaluation.tasks.phrase_threshold import PhraseCounts, best_f1, distinct_phrases, phrase_counts
 from vlp.modeling.abilities import Grounds
 from vlp.modeling.predictions import ScoredBoxes
 from vlp.registry import TASKS
@@ -29,6 +30,12 @@ class PhraseOutcome(NamedTuple):
     best_score: float
     hits: dict[str, bool]
     """The main metric first. Empty for an absent phrase."""
+
+
+class _ScoredImage(NamedTuple):
+    outcomes: list[PhraseOutcome]
+    captions_not_asked: int
+    counts: PhraseCounts | None
 
 
 def referring_expressions(predictor: Grounds, data: TaskData, workers: int) -> Result:
@@ -65,9 +72,8 @@ def sentence_phrases(predictor: Grounds, data: TaskData, workers: int) -> Result
             f"{name}_r{k}": bool((ious[:k] >= MIN_IOU).any()) for name, ious in overlaps.items() for k in _RECALL_AT
         }
 
-    return _evaluate(
-        GroundingEvaluator(predictor, workers), data.dataset, caption_prompts, hits, "no phrase with a box"
-    )
+    evaluator = GroundingEvaluator(predictor, workers)
+    return _evaluate(evaluator, data.dataset, caption_prompts, hits, "no phrase with a box", data.picks_threshold)
 
 
 def _evaluate(
@@ -76,6 +82,7 @@ def _evaluate(
     labelled_prompts: Callable[[Sample], list[LabelledPrompt]],
     hits: Callable[[Tensor, Tensor], dict[str, bool]],
     lack: str,
+    picks_threshold: bool = False,
 ) -> Result:
     """`hits` takes a phrase's (K, 4) predicted boxes, best first, and its (M, 4) true ones, both in xyxy pixels.
 
@@ -83,16 +90,18 @@ def _evaluate(
     """
     worst = WorstMistakes()
 
-    def all_prompts(sample: Sample) -> list[LabelledPrompt]:
+    def scored_prompts(sample: Sample) -> list[LabelledPrompt]:
         return [*labelled_prompts(sample), *(LabelledPrompt(Prompt.of([phrase]), [[]]) for phrase in sample.absent)]
 
-    def prompts_of(sample: Sample) -> list[Prompt]:
-        return [labelled_prompt.prompt for labelled_prompt in all_prompts(sample)]
+    def asked_prompts(sample: Sample) -> list[LabelledPrompt]:
+        return scored_prompts(sample) + (distinct_phrases(sample) if picks_threshold else [])
 
-    def score(item: ScannedSample, predictions: list[ScoredBoxes]) -> tuple[list[PhraseOutcome], int]:
-        """Each phrase's outcome, and the number of captions that were not asked."""
-        outcomes = []
-        for ((text, spans), named), (xyxy, scores) in zip(all_prompts(item.sample), predictions, strict=True):
+    def prompts_of(sample: Sample) -> list[Prompt]:
+        return [labelled_prompt.prompt for labelled_prompt in asked_prompts(sample)]
+
+    def score(item: ScannedSample, predictions: list[ScoredBoxes]) -> _ScoredImage:
+        outcomes, captions = [], len(labelled_prompts(item.sample))
+        for ((text, spans), named), (xyxy, scores) in zip(scored_prompts(item.sample), predictions, strict=False):
             for (start, end), numbers, phrase_scores in zip(spans, named, scores.T, strict=True):
                 best = phrase_scores.topk(min(max(_RECALL_AT), int((phrase_scores > 0).sum()))).indices
                 targets, best_score = true_boxes(item, numbers), float(phrase_scores.max())
@@ -101,26 +110,34 @@ def _evaluate(
                 is_right = next(iter(phrase_hits.values())) if numbers else best_score < evaluator.threshold
                 if not is_right:
                     worst.add(best_score, phrase_mistake(item, text[start:end], targets, xyxy[best[:1]], best_score))
-        return outcomes, len(item.sample.captions) - len(labelled_prompts(item.sample))
+        counts = None
+        if picks_threshold:
+            counts = phrase_counts(item.sample, asked_prompts(item.sample)[captions:], predictions[captions:])
+        return _ScoredImage(outcomes, len(item.sample.captions) - captions, counts)
 
     outputs, counts = evaluator.map_samples(dataset, prompts_of, score)
-    phrases = [(image, outcome) for image, (outcomes, _) in enumerate(outputs) for outcome in outcomes]
+    phrases = [(image, outcome) for image, scored in enumerate(outputs) for outcome in scored.outcomes]
     present = [(image, outcome) for image, outcome in phrases if outcome.hits]
     absent = [(image, outcome) for image, outcome in phrases if not outcome.hits]
     if not present:
         raise InputError(f"{dataset.name} has {lack}. For classes, the task is detection; for sentences, phrases.")
     metrics = list(present[0][1].hits)
     estimates = {name: _hit_rate([(image, outcome.hits[name]) for image, outcome in present]) for name in metrics}
+    threshold, picked = evaluator.threshold, dict[str, Any]()
+    if picks_threshold:
+        best, estimates["f1"] = best_f1([scored.counts for scored in outputs if scored.counts])
+        threshold, picked = threshold if best is None else best, {"best_threshold": best}
     if absent:
-        false_boxes = [(image, outcome.best_score >= evaluator.threshold) for image, outcome in absent]
+        false_boxes = [(image, outcome.best_score >= threshold) for image, outcome in absent]
         estimates["false_boxes"] = _hit_rate(false_boxes)
     protocol = {
         **counts,
         "phrases": len(present),
         "absent_phrases": len(absent),
-        "captions_not_asked": sum(count for _, count in outputs),
+        "captions_not_asked": sum(scored.captions_not_asked for scored in outputs),
         "phrases_past_the_token_limit": sum(outcome.best_score == 0 for _, outcome in phrases),
-        "threshold": evaluator.threshold,
+        "threshold": threshold,
+        **picked,
     }
     return Result(estimates, protocol, worst.of_all_ranks())
 

@@ -9,6 +9,7 @@ from data_pipelines.dataset.opening import has_field, require_field
 from data_pipelines.fields.box_drawing import PAGE_SIDE
 from data_pipelines.sample import Dataset, Sample
 from data_pipelines.tools.contact_sheet import Captioned
+from grounding.heads.referring import ONE_BOX_HEADS
 from vlp.config.advice import change
 from vlp.config.schema import Recipe
 from vlp.families.grounding import mdetr_layout, owlvit, to_onnx
@@ -47,6 +48,10 @@ class GroundingFamily(Family):
 
     def held_out_task(self, settings: Any, dataset: Dataset) -> str:
         return "detection" if has_box_classes(dataset) else "phrases"
+
+    def threshold_tasks(self, settings: Any) -> Sequence[str]:
+        """A one-box head is taught the box around all of a phrase's objects, and is scored only on their presence."""
+        return ("detection",) if settings.head.kind in ONE_BOX_HEADS else super().threshold_tasks(settings)
 
     def warnings(self, recipe: Recipe, recent: Mapping[str, float]) -> Iterator[str]:
         if lost := recent.get("lost_spans"):

@@ -14,6 +14,7 @@ from vlp.train.logs.metrics_file import MetricsFile
 from vlp.train.logs.trackers import Trackers
 
 _SECONDS_BETWEEN_LINES = 10
+_MAIN_DETECTION_METRICS = ("ap", "ap50", "precision", "recall", "f1")
 
 
 def say(message: str) -> None:
@@ -22,7 +23,9 @@ def say(message: str) -> None:
 
 
 def say_result(name: str, when: str, result: Result) -> None:
-    figures = "  ".join(f"{metric} {shown_score(metric, value)}" for metric, value in result.metrics.items())
+    """Of detection's many metrics, it shows the main ones. The log and the report have them all."""
+    shown = _MAIN_DETECTION_METRICS if result.curves else result.metrics
+    figures = "  ".join(f"{metric} {shown_score(metric, result.metrics[metric])}" for metric in shown)
     skipped = sum(result.protocol["skipped"].values())
     counts = f"{result.protocol['images']:,} images" + (f", {skipped:,} skipped" if skipped else "")
     say(f"{when}  {name} ({counts}):  {figures}")
