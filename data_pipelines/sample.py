@@ -165,6 +165,12 @@ class BadSample(NamedTuple):
         return f"{self.where}: {self.cause}" + (f" ({self.detail})" if self.detail else "")
 
 
+class BadBox(BadSample):
+    """The placeholder of a box that was left out of a sample that is kept. Stored runs count it in their order."""
+
+    __slots__ = ()
+
+
 class Dataset(Protocol):
     """Samples that can be read by position, in parts (shards) whose sizes are known."""
 
@@ -186,6 +192,11 @@ class Dataset(Protocol):
 
     def locate(self, part: int, key: str) -> str:
         """Names a sample so that the user can find it."""
+
+
+def bad_boxes_of(dataset: Dataset) -> Sequence[int]:
+    """The positions at which a listing of unpacked files has a `BadBox`."""
+    return getattr(dataset, "bad_boxes", ())
 
 
 def stored_entries(dataset: Dataset) -> Iterator[Sample | BadSample]:

@@ -19,7 +19,7 @@ from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.files import PARTIAL_SUFFIX
 from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import console, one_line, track
-from data_pipelines.sample import MAX_FILE_BYTES, BadSample, GeneratedCaption, Sample
+from data_pipelines.sample import MAX_FILE_BYTES, BadBox, BadSample, GeneratedCaption, Sample
 from data_pipelines.scratch_file import ScratchFile
 from data_pipelines.sources.faults import reading_source, shortened
 from data_pipelines.sources.record import Record, Source
@@ -49,6 +49,7 @@ class Catalog:
         self.name = name
         self.fingerprint = 0
         self.has_generated_captions = False
+        self.bad_boxes = list[int]()
         try:
             self._file = ScratchFile(scratch)
             with (
@@ -71,7 +72,7 @@ class Catalog:
     def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
         offsets = self._numbers(self._offsets_start, start, min(stop, self.counts[0]) + 1)
         entries = [self._sample(*json.loads(self._file.read(first, end - first))) for first, end in pairwise(offsets)]
-        return [BadSample(*map(shortened, entry)) if isinstance(entry, BadSample) else entry for entry in entries]
+        return [entry._make(map(shortened, entry)) if isinstance(entry, BadSample) else entry for entry in entries]
 
     def stored_keys(self) -> Iterator[str | None]:
         """The key at each position, or None for a bad row. No image is read."""
@@ -91,7 +92,11 @@ class Catalog:
         entries = 0
         warnings = Counter[str]()
         examples = dict[str, str]()
+        first_bad_box = None
         for record in track(records, "Listing"):
+            if isinstance(record, BadBox):
+                self.bad_boxes.append(count)
+                first_bad_box = first_bad_box or BadBox(*map(shortened, record))
             count += self._add(database, count, record)
             entries += 1
             if isinstance(record, Record) and record.warning:
@@ -99,6 +104,9 @@ class Catalog:
                 examples.setdefault(record.warning, shortened(record.key, 200))
         if joined := entries - count:
             console.print(f"{self.name}: {joined:,} of {entries:,} entries name an image again, and join its sample.")
+        if first_bad_box:
+            left_out = f"boxes left out of images that are kept: {len(self.bad_boxes):,}"
+            console.print(one_line(f"{self.name}: {left_out}. The first: {first_bad_box}"))
         for warning, times in warnings.items():
             console.print(one_line(f"Warning: {self.name}: {warning} Found {times:,}, such as {examples[warning]}."))
         return count
@@ -110,7 +118,8 @@ class Catalog:
         if isinstance(record, BadSample):
             self.fingerprint = stable_hash(self.fingerprint, record.cause)
             database.execute("INSERT INTO samples VALUES (?, NULL, ?, 'null')", (number, stable_hash(number)))
-            database.execute("INSERT INTO notes VALUES (?, ?)", (number, json.dumps(record)))
+            text = json.dumps([record, isinstance(record, BadBox)])
+            database.execute("INSERT INTO notes VALUES (?, ?)", (number, text))
             return True
         key = json.dumps(record.key)
         notes = Notes.of(record)
@@ -156,7 +165,8 @@ class Catalog:
     def _sample(self, key: str | None, image: str | list[int], notes: list[Any]) -> Sample | BadSample:
         """`image` is a path, or an offset and a size in the scratch file."""
         if key is None:
-            return BadSample(*notes[0])
+            ((fields, is_of_a_box),) = notes
+            return BadBox(*fields) if is_of_a_box else BadSample(*fields)
         if isinstance(first := _read_image(image) if isinstance(image, str) else self._file.read(*image), BadSample):
             return first
         rows = [Notes.from_json(values) for values, _ in notes]

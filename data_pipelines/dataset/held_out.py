@@ -1,5 +1,6 @@
 """A fixed random split of a data set into training and validation parts."""
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, pairwise
 
@@ -11,7 +12,7 @@ from data_pipelines.curation.measuring import hash_images
 from data_pipelines.errors import InputError
 from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import console, one_line
-from data_pipelines.sample import BadSample, Dataset, Sample, stored_runs
+from data_pipelines.sample import BadSample, Dataset, Sample, bad_boxes_of, stored_runs
 from data_pipelines.shards.shard_files import files_of
 from data_pipelines.streaming.window_order import shuffled_places
 from data_pipelines.streaming.workers import available_cores
@@ -131,6 +132,8 @@ class TrainingPart(_Part):
         self._gaps = {
             part: [place for _, place in places] for part, places in groupby(self.held_out.places, lambda p: p[0])
         }
+        gaps = self._gaps.get(0, [])
+        self.bad_boxes = [place - bisect(gaps, place) for place in sorted(set(bad_boxes_of(dataset)) - set(gaps))]
         counts = [count - len(self._gaps.get(part, ())) for part, count in enumerate(dataset.counts)]
         super().__init__(dataset, counts, dataset.name)
         if self.held_out.regrouped:  # Else it stays as it was before copies were looked for, and runs resume.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import accumulate
 
-from data_pipelines.sample import BadSample, Dataset, Sample
+from data_pipelines.sample import BadSample, Dataset, Sample, bad_boxes_of
 from data_pipelines.shards.shard_files import files_of
 
 
@@ -17,6 +17,7 @@ class MappedDataset:
         self.classes = dataset.classes
         self.reads_in_runs, self.reads_at_once = dataset.reads_in_runs, dataset.reads_at_once
         self.files = files_of(dataset)
+        self.bad_boxes = bad_boxes_of(dataset)
         self.fingerprint = dataset.fingerprint
         self._part_starts = [0, *accumulate(self.counts)]
         """The place in stored order at which each part starts, and then the total."""

@@ -1,13 +1,13 @@
 """Tells the layout of a file, and hands it to its reader."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import InputError
+from data_pipelines.sample import BadSample
 from data_pipelines.sources import unread_layouts
 from data_pipelines.sources.boxes import (
     coco_instances,
@@ -27,8 +27,9 @@ from data_pipelines.sources.folders.tree import opening
 from data_pipelines.sources.json_files import StoredList, in_memory, read_annotations
 from data_pipelines.sources.questions import nlvr2, vqa
 from data_pipelines.sources.record import Options, Source
-from data_pipelines.sources.splits import refuse_split
+from data_pipelines.sources.splits import in_other_splits, refuse_split
 from data_pipelines.sources.tables import columns, delimited, json_rows, parquet, workbook
+from data_pipelines.sources.tables.cells import Row
 
 FOLDER_READERS = {
     "class-folders": class_folders.read,
@@ -48,8 +49,21 @@ _FILE_READERS = {
     "refcoco": refcoco.read,
     "yolo": yolo.read,
 }
+
+
+def _read_json_table(path: Path, rows: json_rows.Rows, options: Options) -> Source:
+    def other_rows() -> Iterator[Row | BadSample]:
+        for other in in_other_splits(path):
+            if _layout(other, options) == "jsonl":
+                yield from json_rows.of_lines(other, options)()
+            elif isinstance(content := read_annotations(other, options.encoding), list | StoredList):
+                yield from json_rows.of_list(other, content)()
+
+    return columns.read_rows(path, rows, options, ragged=True, other_splits=other_rows())
+
+
 _ROW_READERS: dict[str, Callable[[Path, json_rows.Rows, Options], Source]] = {
-    "jsonl": partial(columns.read_rows, ragged=True),
+    "jsonl": _read_json_table,
     "label-studio": label_studio.read,
     "nlvr2": nlvr2.read,
     "odvg": odvg.read,

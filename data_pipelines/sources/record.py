@@ -75,3 +75,5 @@ class Options:
     generated_caption_columns: Sequence[str] = ()
     box_format: str | None = None
     """What the four numbers of a table's boxes are: `xyxy`, `xywh` or `cxcywh`."""
+    prefers_labels: bool = False
+    """For a consumer that has no use for boxes: a table with both, as Stanford Cars has, is read for its labels."""

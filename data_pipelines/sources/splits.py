@@ -1,5 +1,6 @@
 """Chooses the split of a source to read. It is never all of them: that would train on the test set."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -48,6 +49,18 @@ def named_alike(names: Iterable[str]) -> dict[str, str]:
             groups.setdefault(_SPLIT_WORD.sub("", name.lower()), {})[word] = name
     largest = max(groups.values(), key=len, default={})
     return largest if len(largest) > 1 else {}
+
+
+def in_other_splits(path: Path) -> list[Path]:
+    """The files whose name, or whose folder's, differs from this one's only in the split that it mentions."""
+    path = path.absolute()
+    named = path if split_word(path.name) else path.parent
+    if not (split_word(named.name) and path.is_file() and os.access(named.parent, os.R_OK)):
+        return []
+    rest = _SPLIT_WORD.sub("", named.name.lower())
+    alike = (p for p in named.parent.iterdir() if split_word(p.name) and _SPLIT_WORD.sub("", p.name.lower()) == rest)
+    files = sorted(other / path.relative_to(named) for other in alike if other != named)
+    return [file for file in files if file.is_file()]
 
 
 def split_cell(table: Path, cells: Mapping[str, Any], options: Options) -> object:

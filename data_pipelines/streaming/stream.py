@@ -10,7 +10,7 @@ import numpy as np
 
 from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.hashing import random_integers, stable_hash
-from data_pipelines.sample import BadSample, Dataset, Sample
+from data_pipelines.sample import BadBox, BadSample, Dataset, Sample
 from data_pipelines.shards.shard_files import ShardFiles, files_of
 from data_pipelines.streaming.lane_order import LaneOrder, lane_edges
 from data_pipelines.streaming.order import FullOrder, Integers, Order, OrderName, Places, samples_per_source
@@ -128,17 +128,20 @@ class Stream:
     ) -> T:
         dataset = self.datasets[source]
         random = Random(stable_hash(self._seed, source, position))
+        first = None
         for attempt in range(_MAX_REPLACEMENTS):
             if isinstance(entry, Sample):
                 try:
                     return prepare(self._with_drawn_captions(entry, source, position), random)
                 except UnusableSample as error:
                     entry = BadSample.of(dataset.locate(part, entry.key), error)
-            if attempt == 0:  # A bad replacement is counted when its own turn comes.
+            first = first or entry
+            # A bad replacement is counted when its own turn comes. A bad box was reported with the listing.
+            if attempt == 0 and not isinstance(entry, BadBox):
                 bad.append(entry)
             substitute = self.orders[source].substitute(position, attempt, random.random())
             part, entry = next(self.entries(source, substitute, []))
-        raise InputError(f"{dataset.name}: {_MAX_REPLACEMENTS} samples in a row were unusable. First: {bad[-1]}")
+        raise InputError(f"{dataset.name}: {_MAX_REPLACEMENTS} samples in a row were unusable. First: {first}")
 
     def _with_drawn_captions(self, sample: Sample, source: int, position: int) -> Sample:
         if not (self._generated_captions and sample.generated_captions):

@@ -1,14 +1,24 @@
 """Tables with a box in each row, or a list of boxes."""
 
+import io
 import json
+from pathlib import Path
 
 import pytest
 
+from data_pipelines.dataset.held_out import TrainingPart
+from data_pipelines.dataset.opening import open_dataset
 from data_pipelines.errors import InputError
+from data_pipelines.sample import BadBox, stored_entries
 from tests.data_pipelines.test_box_sources import IMAGE, lines, named, read
 from tests.data_pipelines.test_tool_exports import boxes
+from tests.support import runs
 from tests.support.files import jpeg, write_files
 from tests.support.workbooks import workbook
+from vlp import dataloader
+from vlp.config.evaluation import EvalSettings
+from vlp.evaluation.evaluation import Evaluation
+from vlp.train.training_data import open_sources
 
 CAT, DOG = ("cat", 2, 3, 30, 27), ("dog", 24, 18, 38, 24)
 ROWS = [["filename", "class", "xmin", "ymin", "xmax", "ymax"], ["a.jpg", *CAT], ["a.jpg", *DOG]]
@@ -121,3 +131,52 @@ def test_the_hubs_refcoco_with_its_original_annotations(tmp_path):
     files = {"refs.jsonl": lines(row), "train2014/COCO_train2014_000000000009.jpg": jpeg(size=(20, 15))}
     (sample,) = read(write_files(tmp_path, files))[0].values()
     assert named(sample) == {(1, 1, 6, 7): [(0, "left cat"), (1, "cat")]}
+
+
+def table_of(suffix, *rows):
+    """Of one image."""
+    rows = [ROWS[0], *(["a.jpg", *row] for row in rows)]
+    if suffix == "xlsx":
+        return workbook(boxes=rows)
+    records = [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
+    if suffix == "parquet":
+        import pyarrow.parquet
+
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), file := io.BytesIO())
+        return file.getvalue()
+    as_text = {"csv": "\n".join(",".join(map(str, row)) for row in rows), "json": json.dumps(records)}
+    return as_text.get(suffix, lines(*records))
+
+
+@pytest.mark.parametrize(
+    "name", ["{}_labels.csv", "{}/_annotations.csv", "{}/metadata.jsonl", "{}.json", "{}.xlsx", "{}-00000.parquet"]
+)
+def test_splits_in_separate_files_number_their_classes_alike(tmp_path, name):
+    suffix = name.rpartition(".")[2]
+    files = {name.format("train"): table_of(suffix, CAT, DOG), name.format("test"): table_of(suffix, DOG)}
+    images = {str(Path(name).with_name("a.jpg")): IMAGE for name in files}
+    (sample,) = read(write_files(tmp_path, files | images), split="test")[0].values()
+    assert (sample.classes, sample.labels) == (["cat", "dog"], (1,))
+
+
+def test_what_has_no_use_for_boxes_reads_a_table_for_its_labels(tmp_path):
+    table = "image,label,x1,y1,x2,y2\na.jpg,dog,1,1,9,9\nb.jpg,cat,2,2,9,9"
+    folder = write_files(tmp_path / "cars", {"cars.csv": table, "a.jpg": IMAGE, "b.jpg": IMAGE})
+    for recipe, label, has_boxes in [(runs.TINY, 0, False), (runs.GROUNDING, None, True)]:
+        (source,) = open_sources(runs.tiny(f"out={tmp_path / 'run'}", f"data.train={folder}", recipe=recipe))
+        (sample,) = source.read(0, 0, 1)
+        assert (sample.label, sample.has("boxes")) == (label, has_boxes)
+    assert sorted(next(iter(dataloader(str(folder), 2, workers=0)))["label"].tolist()) == [0, 1]
+    for task, has_boxes in [("classification", False), ("detection", True)]:
+        (sample,) = Evaluation(EvalSettings(task=task, data=str(folder))).dataset.read(0, 0, 1)
+        assert sample.has("boxes") == has_boxes
+
+
+def test_a_bad_box_is_no_sample_of_a_run(tmp_path, capsys):
+    table = "image,label,x1,y1,x2,y2\n" + "".join(f"{n}.jpg,dog,1,1,9,9\n{n}.jpg,dog,5,5,5,5\n" for n in range(8))
+    folder = write_files(tmp_path / "in", {"boxes.csv": table, **{f"{n}.jpg": jpeg(n) for n in range(8)}})
+    runs.train(tmp_path / "run", f"data.train={folder}", "train.steps=2", recipe=runs.GROUNDING)
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert "epochs of 8 samples" in said and "images that are kept: 8." in said and "Replaced" not in said
+    part = TrainingPart(open_dataset(str(folder)), 0.25)
+    assert part.bad_boxes == [n for n, entry in enumerate(stored_entries(part)) if isinstance(entry, BadBox)]

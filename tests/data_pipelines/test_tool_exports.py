@@ -213,6 +213,18 @@ def test_label_studio_json_min(tmp_path):
     assert read(tmp_path / "min.json")[0]["a.jpg"].captions == ("a cat",)
 
 
+def test_label_studios_percentages_are_never_taken_for_pixels(tmp_path):
+    outline = {"x": 25, "y": 10, "width": 50, "height": 20, "rotation": 0, "original_width": 40, "original_height": 30}
+    row = {"id": 1, "ocr": "a.jpg", "annotation_id": 1, "bbox": [outline], "label": [outline | {"labels": ["cat"]}]}
+    (sample,) = read(write_files(tmp_path, {"min.json": json.dumps([row]), "a.jpg": IMAGE}))[0].values()
+    assert boxes(sample) == [("cat", 10, 3, 30, 9)]
+    cell = json.dumps([outline]).replace('"', '""')
+    unread = {"bare.json": json.dumps([{"image": "a.jpg", "bbox": [outline]}]), "t.csv": f'image,bbox\na.jpg,"{cell}"'}
+    for name in unread:
+        with pytest.raises(InputError, match="cannot read"):
+            read(write_files(tmp_path, unread) / name, box_format="xywh")
+
+
 PREDICTION = {"model_version": "owl", "result": [region() | {"score": 0.75}]}
 SCORED = {"image_id": 2, "category_id": 9, "bbox": [10, 3, 20, 6], "score": 0.75}
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any, Literal, get_args
@@ -140,7 +141,8 @@ def dataloader(
 
 def _open(source: WeightedSource) -> Dataset:
     """As training does, so that both see the same samples. Bare images are taken if there is nothing else."""
+    options = replace(source.options(), prefers_labels=True)
     try:
-        return open_dataset(source.path, source.options(), training=ForTraining())
+        return open_dataset(source.path, options, training=ForTraining())
     except NoAnnotations:
-        return open_dataset(source.path, source.options(bare_images=True), training=ForTraining())
+        return open_dataset(source.path, replace(options, bare_images=True), training=ForTraining())

@@ -13,10 +13,10 @@ from vlp.config.run_folder import RunFolder
 from vlp.config.schema import Recipe
 from vlp.evaluation.evaluation import Evaluation
 from vlp.hub.folder import read_model
-from vlp.modeling.family import family_of
 from vlp.modeling.panels import Panel
 from vlp.report.history import History
 from vlp.report.sample_predictions import SamplePredictions, newest_weights
+from vlp.train.training_data import source_options
 
 
 def redrawn_panels(run: History) -> list[Panel]:
@@ -48,10 +48,9 @@ def _evaluated(recipe: Recipe) -> Iterator[Dataset]:
 
 
 def _trained_on(recipe: Recipe) -> Iterator[Dataset]:
-    data, bare_images = recipe.data, not family_of(recipe.model).needs_annotations
+    data = recipe.data
     for source in data.sources:
         if is_remote(source.path):  # Counting remote shards can mean downloading them all.
             raise InputError("data.train is remote, and is not downloaded for them.")
-        options = source.options(bare_images)
-        dataset = open_dataset(source.path, options)
+        dataset = open_dataset(source.path, source_options(recipe, source))
         yield TrainingPart(dataset, data.held_out, find_copies(dataset)) if data.held_out else dataset

@@ -10,7 +10,7 @@ from accelerate import Accelerator
 
 from data_pipelines.dataset.held_out import TrainingPart
 from data_pipelines.errors import InputError
-from data_pipelines.sample import Dataset
+from data_pipelines.sample import Dataset, bad_boxes_of
 from data_pipelines.streaming.iterable_stream import IterableStream
 from data_pipelines.streaming.loader import Loader
 from data_pipelines.streaming.mixing import mixing_warnings
@@ -168,6 +168,8 @@ def announce(recipe: Recipe, module: TrainingModule, loader: Loader, accelerator
     counts = (trainable, parameters) if trainable < parameters else (parameters,)
     size = " of ".join(f"{count / 1e6:.{1 if count > 1e5 else 3}f}M" for count in counts)
     say(f"Training {size} parameters with {launch.describe(accelerator)}.")
+    if samples:
+        samples -= sum(len(bad_boxes_of(dataset)) for dataset in loader.stream.datasets)
     extent = f": {recipe.train.steps * batch_size / samples:,.1f} epochs of {samples:,} samples" if samples else ""
     say(f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass{extent}.")
     if loader.first_step == 1 and not recipe.init and (notice := export_notice(module, recipe.init_image)):

@@ -109,10 +109,16 @@ def _given_order(recipe: Recipe, started: dict[str, Any]) -> OrderName | None:
     return recipe.data.order
 
 
+def source_options(recipe: Recipe, source: WeightedSource) -> Options:
+    """How the recipe's model reads a source."""
+    family = family_of(recipe.model)
+    options = source.options(bare_images=not family.needs_annotations)
+    return replace(options, prefers_labels="boxes" not in family.module.needs)
+
+
 def _open_source(recipe: Recipe, source: WeightedSource, training: ForTraining, started: dict[str, Any]) -> Dataset:
     """A run that has started goes on with the samples that it had, however it came by them."""
-    bare_images = not family_of(recipe.model).needs_annotations
-    options = source.options(bare_images)
+    options = source_options(recipe, source)
 
     def opened(options: Options, training: ForTraining) -> Dataset:
         with ranks.failing_together() if names_remote_shards(source.path) and ranks.count() > 1 else nullcontext():

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.fields.boxes import clipped
-from data_pipelines.sample import BadSample, Box, Span
+from data_pipelines.sample import BadBox, BadSample, Box, Span
 from data_pipelines.sources.boxes.phrase_spans import find_phrases
 from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.record import Record
@@ -98,7 +98,7 @@ class AnnotatedImage:
             return
         labels = None if self._record.labels is None else present
         yield replace(self._record, captions=tuple(self._captions), boxes=tuple(self._boxes), labels=labels)
-        yield from self._problems
+        yield from (BadBox(*problem) for problem in self._problems)
 
     def _checked_xyxy(self, written: Any) -> tuple[float, ...]:
         numbers = [float(number) for number in written] if isinstance(written, list | tuple) else []
@@ -143,7 +143,7 @@ def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
 
 def score_of(written: Any) -> float | None:
     """A model's confidence, if one is written."""
-    if written is None:
+    if written in (None, ""):
         return None
     if not math.isfinite(score := float(written)):
         raise ValueError(f"its score is {score}")

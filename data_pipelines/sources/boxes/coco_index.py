@@ -50,8 +50,10 @@ class CocoIndex:
             for number, entry in enumerate(self._annotations, start=1):
                 place = f"entry {number} of `annotations`"
                 self._numbers.setdefault(id_text(entry["image_id"]), array("q")).append(number)
-                for key in entry.keys() & {"bbox", "caption", "score"}:
+                for key in entry.keys() & {"bbox", "caption"}:
                     self.key_counts[key] += 1
+                if entry.get("score") not in (None, ""):
+                    self.key_counts["score"] += 1
         except MALFORMED as error:
             raise InputError(f"{path} is not in COCO's layout, at {place}: {malformed(error)}.") from error
 

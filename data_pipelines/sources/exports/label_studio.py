@@ -127,8 +127,30 @@ def _is_full(row: _Entry) -> bool:
 
 def _regions_of_min(row: _Entry) -> list[_Entry]:
     lists = (cell for cell in row.values() if isinstance(cell, list))
-    regions = (region for cell in lists for region in cell if isinstance(region, dict))
-    return [region for region in regions if any(key.endswith("labels") and key != "labels" for key in region)]
+    regions = [region for cell in lists for region in cell if isinstance(region, dict)]
+    # A bare `Rectangle` is listed twice: once alone, and once with the classes that a `Labels` tag gave it.
+    by_outline = dict[str, _Entry]()
+    for region in regions:
+        if not _is_labelled(region) and "original_width" in region and (kind := _kind_of(region)):
+            outline = repr([region.get(key) for key in ("x", "y", "width", "height", "radiusX", "points")])
+            if "labels" in region or outline not in by_outline:
+                by_outline[outline] = {**region, f"{kind}labels": region.get("labels")}
+    with_classes = any(region.get("labels") for region in by_outline.values())
+    return [*filter(_is_labelled, regions), *(by_outline.values() if with_classes else ())]
+
+
+def _is_labelled(region: _Entry) -> bool:
+    return any(map(_is_kind_with_labels, region))
+
+
+def _is_kind_with_labels(key: str) -> bool:
+    """As `rectanglelabels` is."""
+    return key.endswith("labels") and key != "labels"
+
+
+def _kind_of(region: _Entry) -> str | None:
+    keys = {"points": "polygon", "radiusX": "ellipse", "height": "rectangle"}
+    return next((kind for key, kind in keys.items() if key in region), None)
 
 
 def _in_full_form(rows: Rows) -> Iterator[tuple[str, _Entry] | BadSample]:
@@ -141,7 +163,7 @@ def _in_full_form(rows: Rows) -> Iterator[tuple[str, _Entry] | BadSample]:
         where, cells = row
         task = joined.setdefault(id_text(cells.get("id", where)), (where, {"data": cells, "annotations": []}))[1]
         results = [
-            region | {"type": next(key for key in region if key.endswith("labels")), "value": region, "id": None}
+            region | {"type": next(filter(_is_kind_with_labels, region)), "value": region, "id": None}
             for region in map(dict, _regions_of_min(cells))
         ]
         if results or cells.get("annotation_id") is not None:

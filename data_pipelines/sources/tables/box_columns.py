@@ -118,6 +118,8 @@ class BoxColumns:
         columns = list(dict.fromkeys(column for row in rows for column in row))
         if not (image := _image_column(columns, options)):
             return None
+        if any({"originalwidth", "rotation"} <= set(_keys(cell)) for row in rows for cell in row.values()):
+            return None  # Label Studio's regions, which are in percent.
         for nested in (None, *sorted(columns, key=lambda column: column != "objects")):
             keys = columns if nested is None else {key for row in rows for key in _keys(row.get(nested))}
             if found := _box_keys(keys):

@@ -63,6 +63,7 @@ def read(
     columns: BoxColumns,
     header: Mapping[str, str],
     numbered_classes: Mapping[str, Sequence[str]],
+    other_splits: Iterable[Row | BadSample],
     options: Options,
 ) -> Source:
     """`header` has each column by its plain name. `numbered_classes` are the names of columns of class numbers."""
@@ -81,7 +82,7 @@ def read(
 
     images.locate(table, list(islice(wanted_rows(), 100)), options)
     reading = _decide(table, wanted_rows(), columns, images, options)
-    classes, negatives = _classes(table, plain_rows(all_rows()), columns, numbered_classes, options)
+    classes, negatives = _classes(table, all_rows(), other_splits, columns, numbered_classes, options)
     _describe(table, columns, header, reading, has_splits)
 
     def entries(where: str, rows: list[tuple[str, _Cells]]) -> Iterator[Record | BadSample]:
@@ -245,9 +246,14 @@ def _class_of(item: _Cells, columns: BoxColumns) -> str:
 
 
 def _classes(
-    table: Path, rows: Iterable[_Cells], columns: BoxColumns, numbered: Mapping[str, Sequence[str]], options: Options
+    table: Path,
+    rows: Iterable[Row | BadSample],
+    other_splits: Iterable[Row | BadSample],
+    columns: BoxColumns,
+    numbered: Mapping[str, Sequence[str]],
+    options: Options,
 ) -> tuple[ClassNames, dict[str, list[str]] | None]:
-    """The classes of all the table's splits. Of federated data, also the classes absent from each image."""
+    """The classes of all splits. Of federated data, also the classes absent from each image."""
     if columns.phrases:
         return ClassNames(()), None
     if not columns.label:
@@ -262,16 +268,24 @@ def _classes(
             return ClassNames(enumerate(names)), None
         except ValueError as error:
             raise InputError(f"{table}: {error}.") from error
-    labels = set[str]()
-    for row in rows:
-        with suppress(*MALFORMED):
-            labels.update(_class_of(item, columns) for item in columns.objects(row) if columns.has_box(item))
-    labels.discard("")
-    if not open_images.is_layout(columns.label, labels):
+    labels = _labels_in(rows, columns)
+    if not open_images.is_layout(columns.label, labels):  # Whose training split has millions of rows.
+        try:
+            labels |= _labels_in(other_splits, columns)
+        except InputError as error:
+            console.print(one_line(f"Warning: the other splits of {table} may number their classes otherwise: {error}"))
         return ClassNames.of_names(labels), None
     named = open_images.class_names(table, options)
     classes = ClassNames((label, named.get(label, label)) for label in labels)
     return classes, open_images.negatives(table, labels, options)
+
+
+def _labels_in(rows: Iterable[Row | BadSample], columns: BoxColumns) -> set[str]:
+    labels = set[str]()
+    for row in plain_rows(rows):
+        with suppress(*MALFORMED):
+            labels.update(_class_of(item, columns) for item in columns.objects(row) if columns.has_box(item))
+    return labels - {""}
 
 
 def _expressions(

@@ -107,6 +107,8 @@ def is_of_boxes(plain_names: Collection[str], rows: Sequence[Mapping[str, Any]],
         return True
     if options.caption_columns or options.label_column or options.generated_caption_columns or options.as_first_release:
         return False
+    if options.prefers_labels and (columns := Columns.find(list(plain_names), options)) and columns.label:
+        return any(box_columns.holds_box(row.get(columns.label)) for row in rows)
     has_text = caption_columns(plain_names) or any(name in plain_names for name in QUESTION_NAMES)
     return box_columns.are_references(rows) or not has_text
 
@@ -140,8 +142,12 @@ def read_rows(
     options: Options,
     classes: Mapping[str, Sequence[str]] | None = None,
     ragged: bool = False,
+    other_splits: Iterable[Row | BadSample] = (),
 ) -> Source:
-    """`classes` has the names for each column that holds class numbers. `ragged` rows may each have other columns."""
+    """`classes` has the names for each column that holds class numbers. `ragged` rows may each have other columns.
+
+    `other_splits` are the rows of the data set's other tables, which are read only for the classes of their boxes.
+    """
     rows = all_rows()
     start = list(islice(rows, 100))
     cells = [row[1] for row in start if not isinstance(row, BadSample)]
@@ -150,7 +156,7 @@ def read_rows(
     header = {plain(column): column for row in cells for column in row}
     plain_cells = list(map(by_plain_name, cells))
     if is_of_boxes(header, plain_cells, options) and (of_boxes := BoxColumns.find(plain_cells, options)):
-        return box_rows.read(table, all_rows, of_boxes, header, classes or {}, options)
+        return box_rows.read(table, all_rows, of_boxes, header, classes or {}, other_splits, options)
     boxes = [header[name] for name in box_columns.find(plain_cells)]
     is_named = options.caption_columns or options.label_column
     if boxes and not is_named and not Columns.find(list(header.values()), options):

@@ -13,6 +13,7 @@ from data_pipelines.images.decoding import IMAGE_EXTENSIONS
 from data_pipelines.progress import console
 from data_pipelines.sample import BadSample
 from data_pipelines.sources.record import Options, Source
+from data_pipelines.sources.splits import in_other_splits
 from data_pipelines.sources.tables.cells import Row, plain
 from data_pipelines.sources.tables.columns import is_header, is_header_of_boxes, read_rows, require_header
 from data_pipelines.sources.text_files import open_text
@@ -42,7 +43,9 @@ def read(path: Path, options: Options) -> Source:
             raise
         quoted = False  # Scripts write tab-separated files with no quoting, so a quote there is only a character.
         console.print(f"Warning: every quote in this file is read as plain text, because {error}")
-    return read_rows(path, lambda: _rows(path, options, header, quoted), options)
+    others = (other for other in in_other_splits(path) if holds_boxes(other, options))
+    other_rows = (row for other in others for row in _rows(other, options, _find_header(other, options), quoted))
+    return read_rows(path, lambda: _rows(path, options, header, quoted), options, other_splits=other_rows)
 
 
 def has_header(path: Path, options: Options) -> bool:

@@ -11,7 +11,7 @@ from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.folders.listing import holds_images, subfolders, visible
 from data_pipelines.sources.own_outputs import is_vlp_file
 from data_pipelines.sources.record import SPLIT_NAMES, Options, Source
-from data_pipelines.sources.splits import choose_split, within_split
+from data_pipelines.sources.splits import choose_split, in_other_splits, within_split
 from data_pipelines.sources.tables.cells import Row
 from data_pipelines.sources.tables.columns import read_rows
 from data_pipelines.sources.tables.features import class_names_in
@@ -27,7 +27,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def read(path: Path, options: Options) -> Source:
-    return _read_files([path], options)
+    return _read_files([path], in_other_splits(path), options)
 
 
 def read_split(paths: Sequence[Path], options: Options) -> Source:
@@ -37,16 +37,17 @@ def read_split(paths: Sequence[Path], options: Options) -> Source:
         chosen = choose_split(paths[0].parent, sorted(set(splits.values())), options)
         options = within_split(options)
         paths = [path for path in paths if splits[path] == chosen]
-    return _read_files(paths, options)
+    others = [path for path in splits if path not in paths] or [p for path in paths for p in in_other_splits(path)]
+    return _read_files(paths, others, options)
 
 
-def _read_files(paths: Sequence[Path], options: Options) -> Source:
+def _read_files(paths: Sequence[Path], other_splits: Sequence[Path], options: Options) -> Source:
     import pyarrow.parquet
 
     classes: dict[str, list[str]] = {}
 
-    def rows() -> Iterator[Row]:
-        for path in paths:
+    def rows(files: Sequence[Path] = paths) -> Iterator[Row]:
+        for path in files:
             try:
                 with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
                     classes.update(_class_names(file.schema_arrow))
@@ -55,7 +56,7 @@ def _read_files(paths: Sequence[Path], options: Options) -> Source:
             except (pyarrow.ArrowException, OSError, *MALFORMED) as error:
                 raise InputError(f"{path} cannot be read as Parquet: {first_words(error)}") from error
 
-    return read_rows(paths[0], rows, options, classes)
+    return read_rows(paths[0], rows, options, classes, other_splits=rows(other_splits))
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:

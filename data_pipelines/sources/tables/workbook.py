@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from data_pipelines.errors import InputError, first_words
 from data_pipelines.progress import console, one_line
-from data_pipelines.sample import BadSample
 from data_pipelines.sources.faults import id_text
 from data_pipelines.sources.record import SPLIT_NAMES, Options, Source
-from data_pipelines.sources.splits import choose_split, within_split
+from data_pipelines.sources.splits import choose_split, in_other_splits, within_split
 from data_pipelines.sources.tables.cells import Row, plain
 from data_pipelines.sources.tables.columns import is_header, read_rows, require_header
 
@@ -32,16 +31,23 @@ def read(path: Path, options: Options) -> Source:
     rows, header = sheets[name]
     if header is None:
         header = next((number for number, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
+    require_header(path, [cell.strip() for cell in rows[header]], options)
+
+    def other_rows() -> Iterator[Row]:
+        splits = [sheet for other, sheet in sheets.items() if other != name and other.strip().lower() in SPLIT_NAMES]
+        for sheet in (*splits, *(sheet for file in in_other_splits(path) for sheet in _sheets(file, options).values())):
+            if sheet.header is not None:
+                yield from _named_rows(path, sheet.rows, sheet.header)
+
+    return read_rows(path, lambda: _named_rows(path, rows, header), options, other_splits=other_rows())
+
+
+def _named_rows(path: Path, rows: list[list[str]], header: int) -> Iterator[Row]:
     names = [cell.strip() for cell in rows[header]]
-    require_header(path, names, options)
-
-    def named_rows() -> Iterator[Row | BadSample]:
-        for number, cells in enumerate(rows[header + 1 :], start=header + 2):
-            # Tables that were joined end to end repeat their header.
-            if "".join(cells).strip() and plain("".join(cells)) != plain("".join(names)):
-                yield f"{path}: row {number}", dict(zip(names, cells, strict=True))
-
-    return read_rows(path, named_rows, options)
+    for number, cells in enumerate(rows[header + 1 :], start=header + 2):
+        # Tables that were joined end to end repeat their header.
+        if "".join(cells).strip() and plain("".join(cells)) != plain("".join(names)):
+            yield f"{path}: row {number}", dict(zip(names, cells, strict=True))
 
 
 def _sheets(path: Path, options: Options) -> dict[str, _Sheet]:

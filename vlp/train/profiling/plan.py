@@ -18,7 +18,7 @@ from vlp.train.profiling.budget import USABLE_FRACTION, Budget
 from vlp.train.profiling.cost import Probe
 from vlp.train.profiling.storage_traffic import CheckpointCost, DataTraffic, Machines, checkpoint_cost, data_traffic
 from vlp.train.sizing import check_start, sized
-from vlp.train.training_data import open_sources, open_stream, sample_count
+from vlp.train.training_data import open_sources, open_stream, sample_count, source_options
 
 _USUAL_WORKERS = 12
 
@@ -111,7 +111,7 @@ def _on_generated_scenes(recipe: Recipe, surveys: Mapping[str, Survey]) -> Recip
         if uncounted := next((data for data in surveys.values() if data.samples is None), None):
             raise InputError(f"train.epochs needs the size of {uncounted.name}, which nothing states. Run `vlp index`.")
         unsurveyed = (source for source in recipe.data.sources if source.path not in surveys)
-        local = (open_dataset(source.path, source.options()) for source in unsurveyed)
+        local = (open_dataset(source.path, source_options(recipe, source)) for source in unsurveyed)
         samples = sum(data.samples or 0 for data in surveys.values()) + sum(sum(data.counts) for data in local)
     recipe = sized(recipe, samples)
     scenes = {"train": family_of(recipe.model).placeholder_data, "order": "auto"}
