@@ -23,7 +23,7 @@ from vlp.modeling.abilities import Grounds
 from vlp.modeling.predictions import Detection
 
 _POOL_SAMPLES = 1000
-_RULES = 2  # Raise it when the same input gets other labels, so that a stopped command never mixes the two.
+_RULES = 3  # Raise it when the same input gets other labels, so that a stopped command never mixes the two.
 
 
 @dataclass

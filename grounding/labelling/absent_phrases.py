@@ -6,7 +6,7 @@ from random import Random
 
 from data_pipelines.hashing import stable_hash
 from data_pipelines.sample import Sample
-from grounding.labelling.candidate_phrases import candidate_groups
+from grounding.labelling.candidate_phrases import candidate_groups, may_be_english
 from grounding.labelling.english import PEOPLE, singular
 
 ABSENT_BELOW = 0.5
@@ -21,12 +21,15 @@ class PhrasePool:
     """The noun phrases of some captions. A phrase is drawn as often as they use it, like the phrases with boxes."""
 
     def __init__(self, captions: Iterable[str]) -> None:
+        captions = filter(may_be_english, captions)  # Only there do we know which word is the noun.
         self._groups = [
             [text[start:end].lower() for start, end in group] for text in captions for group in candidate_groups(text)
         ]
 
     def unmentioned(self, sample: Sample) -> list[str]:
         """Some phrases that the sample's captions do not mention. They depend on the pool and the sample alone."""
+        if not all(map(may_be_english, sample.captions)):  # They may mention a phrase in their own words.
+            return []
         random = Random(stable_hash(sample.key, *sample.captions))
         mentioned = _stems(sample.captions)
         if mentioned & PEOPLE:  # "A skier" may well be "a man".

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import groupby
 
 from grounding.labelling import english
 from grounding.labelling.english import singular
@@ -14,6 +15,8 @@ _WORD_OR_MARK = re.compile(r"\w+(?:['\u2019-]\w+)*|\S")
 _CONTRACTION = re.compile(r"\w+n't|\w+'(?:re|ve|ll|d|m)|(?:it|he|she|that|there|here|what|who|let)'s")
 _ADJECTIVE_ENDING = re.compile(r"\w{2,}(?:ful|less|ous|ive|[ai]ble|ish|ical|ional|esque)")
 _ABSTRACT_ENDING = re.compile(r"\w{3,}(?:tion|(?<!televi)sion|ness|ment|ity|ism|[ae]nce(?<!appliance)(?<!ambulance))")
+_LAST_LATIN_LETTER = "\u024f"
+_LISTED_NOUNS = english.NOT_OBJECTS | english.VERB_OR_NOUN | english.MODIFIER_OR_NOUN | english.PEOPLE | english.ANIMALS
 _BEFORE_A_NAME = frozenset({"in", "at", "from", "by", "near", "to", ","})
 
 
@@ -30,9 +33,11 @@ def candidate_groups(caption: str) -> list[list[Characters]]:
     """For each noun phrase whose head may be an object, the character spans of its endings, longest first.
 
     "A big red cup" gives "big red cup", "red cup" and "cup". The teacher chooses among them.
+    In another language, a group is all the n-grams of a few words, as in OWLv2.
     """
-    matches = list(_WORD_OR_MARK.finditer(caption, 0, _MAX_CHARACTERS))
-    words = [match[0].lower().replace("\u2019", "'") for match in matches]
+    matches, words = _split(caption)
+    if not _may_be_english(words):
+        return _ngram_groups(matches, words)
     is_sentence_case = sum(match[0].islower() for match in matches) > sum(match[0].istitle() for match in matches)
     groups = []
     for first, head in _noun_phrases(words):
@@ -43,6 +48,40 @@ def candidate_groups(caption: str) -> list[list[Characters]]:
             starts = matches[max(first, head + 1 - _MAX_WORDS) : head + 1]
             groups.append([(start.start(), matches[head].end()) for start in starts])
     return groups[:_MAX_GROUPS]
+
+
+def may_be_english(caption: str) -> bool:
+    return _may_be_english(_split(caption)[1])
+
+
+def _split(caption: str) -> tuple[list[re.Match[str]], list[str]]:
+    matches = list(_WORD_OR_MARK.finditer(caption, 0, _MAX_CHARACTERS))
+    return matches, [match[0].lower().replace("\u2019", "'") for match in matches]
+
+
+def _may_be_english(words: Sequence[str]) -> bool:
+    """False if it has no English function word, but a foreign article or script, or a run of four unlisted nouns."""
+    # Shorter ones, such as "a", "in" and "on", are words of many languages.
+    if any(len(word) > 2 and (word in english.FUNCTION_WORDS or word in english.DETERMINERS) for word in words):
+        return True
+    if not english.ARTICLES_OF_OTHER_LANGUAGES.isdisjoint(words):
+        return False
+    noun_runs = (run for tag, run in groupby(words, _usual_tag) if tag is _Tag.NOUN)
+    has_unknown_run = any(sum(singular(word) not in _LISTED_NOUNS for word in run) > _MAX_WORDS for run in noun_runs)
+    return not (has_unknown_run or any(word.isalpha() and min(word) > _LAST_LATIN_LETTER for word in words))
+
+
+def _ngram_groups(matches: Sequence[re.Match[str]], words: Sequence[str]) -> list[list[Characters]]:
+    def may_name(index: int) -> bool:
+        word = words[index]
+        return any(map(str.isalpha, word)) and word not in english.FUNCTION_WORDS and word not in english.DETERMINERS
+
+    runs = [[matches[n] for n in run] for is_kept, run in groupby(range(len(words)), may_name) if is_kept]
+    pieces = [run[first : first + 2 * _MAX_WORDS] for run in runs for first in range(0, len(run), 2 * _MAX_WORDS)]
+    return [
+        [(word.start(), last.end()) for index, word in enumerate(piece) for last in piece[index : index + _MAX_WORDS]]
+        for piece in pieces[:_MAX_GROUPS]
+    ]
 
 
 def _names_object(phrase: Sequence[str]) -> bool:

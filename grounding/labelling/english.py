@@ -13,6 +13,7 @@ DETERMINERS = SINGULAR_DETERMINERS | _words(
     my your his her its our their whose two three four five six seven eight nine ten eleven twelve fifteen twenty
     thirty forty fifty hundred thousand million dozen"""
 )
+ARTICLES_OF_OTHER_LANGUAGES = _words("un une una uno um uma ein eine einem einen einer een le les il der das het")
 OBJECT_PRONOUNS = _words("it him them me us you itself himself herself themselves something")
 FUNCTION_WORDS = OBJECT_PRONOUNS | _words(
     """i he she we they that there here who whom which what where when why how whether whatever ones others none

@@ -54,3 +54,20 @@ def test_the_draw_depends_on_the_sample_alone():
     first, second = Sample("a", b"", ("a cup",)), Sample("b", b"", ("a cup",))
     drawn = pool.unmentioned(first)
     assert len(set(drawn)) == 16 and pool.unmentioned(second) != drawn and pool.unmentioned(first) == drawn
+
+
+@pytest.mark.parametrize(
+    ("caption", "noun"),
+    [
+        ("Un perro negro corre por la playa", "perro"),
+        ("Ein brauner Hund läuft im Park", "Hund"),
+        ("Un chien court sur la plage", "chien"),
+        ("Un gato negro", "gato"),
+        ("Perro negro corriendo rápido", "Perro"),
+        ("Собака бежит", "Собака"),
+    ],
+)
+def test_in_another_language_any_word_is_a_candidate_and_none_is_absent(caption, noun):
+    assert noun in [caption[start:end] for group in candidate_groups(caption) for start, end in group]
+    assert PhrasePool([caption]).unmentioned(Sample("a", b"", ("a cup",))) == []
+    assert PhrasePool(["a cup"]).unmentioned(Sample("a", b"", (caption,))) == []
