@@ -153,7 +153,7 @@ class TrainingEvaluator:
     def _threshold_outcome(self, scores: Scores) -> str:
         if self._picker and (picked := self._picked(scores)) is not None:
             f1 = scores[self._picker]["f1"]
-            caveat = f" That F1 is only {f1:.1%}, so the model needs more training." if f1 < USEFUL_F1 else ""
+            caveat = f"\nThat F1 is only {f1:.1%}, so the model needs more training." if f1 < USEFUL_F1 else ""
             return f"The model's threshold is {picked:g}, which has the best F1 on {self._picker}.{caveat}"
         kept = getattr(self._settings, _THRESHOLD)
         if self._recipe.result.threshold is not None:

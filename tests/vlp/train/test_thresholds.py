@@ -97,12 +97,16 @@ def test_phrases_pick_it_unless_classes_can_or_the_head_draws_one_box(data, tmp_
     run = train(tmp_path / "run", *overrides)
     threshold = read_settings(run / "model").threshold
     assert 0.5 != threshold == read_settings(run / "best").threshold == runs.metrics(run)[-1]["eval/held-out/threshold"]
-    assert f"threshold is {threshold:g}, which has the best F1 on held-out" in capsys.readouterr().err
+    errors = capsys.readouterr().err
+    assert f"threshold is {threshold:g}, which has the best F1 on held-out" in errors and "F1 is only" not in errors
 
     train(run, *overrides, detection("val", data["val"]))
     assert_is_best_on(data["val"], run)
     errors = capsys.readouterr().err
     assert "which has the best F1 on val" in errors and " recall " in errors and "ap75" not in errors
+
+    train(tmp_path / "hopeless", "data.held_out=0.3", "train.steps=2")
+    assert "so the model needs more training" in capsys.readouterr().err
 
     head = "model.head={kind: transvg, width: 12, heads: 3, hidden: 13, encoder_layers: 1, strides: [8]}"
     assert read_settings(train(tmp_path / "one-box", *overrides, head) / "model").threshold == 0.5

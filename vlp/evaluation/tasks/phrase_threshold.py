@@ -66,7 +66,7 @@ def best_f1(images: Sequence[PhraseCounts]) -> tuple[float | None, Estimate]:
     """The threshold with the best F1, or None if no box is right at any, and that F1."""
     positives, boxes = map(np.array, zip(*images, strict=True))
     by_image = DetectionCounts(positives[:, TRUE_POSITIVE], positives[:, FALSE_POSITIVE], boxes[:, None])
-    curves = ThresholdCurves(THRESHOLDS, by_image)
+    curves = ThresholdCurves(THRESHOLDS, by_image)  # Only their sum is read, so images can stand for classes.
     threshold, weights = curves.best_threshold, bootstrap_weights(len(images), RESAMPLES)
     false_positives, true_positives = positives[..., 0 if threshold is None else curves.column(threshold)].T @ weights
     return threshold, from_resamples(DetectionCounts(true_positives, false_positives, boxes @ weights).f1)
