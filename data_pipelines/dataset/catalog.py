@@ -72,7 +72,7 @@ class Catalog:
     def read(self, part: int, start: int, stop: int) -> list[Sample | BadSample]:
         offsets = self._numbers(self._offsets_start, start, min(stop, self.counts[0]) + 1)
         entries = [self._sample(*json.loads(self._file.read(first, end - first))) for first, end in pairwise(offsets)]
-        return [entry._make(map(shortened, entry)) if isinstance(entry, BadSample) else entry for entry in entries]
+        return [type(entry)(*map(shortened, entry)) if isinstance(entry, BadSample) else entry for entry in entries]
 
     def stored_keys(self) -> Iterator[str | None]:
         """The key at each position, or None for a bad row. No image is read."""

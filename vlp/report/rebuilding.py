@@ -14,9 +14,9 @@ from vlp.config.schema import Recipe
 from vlp.evaluation.evaluation import Evaluation
 from vlp.hub.folder import read_model
 from vlp.modeling.panels import Panel
+from vlp.modeling.source_options import source_options
 from vlp.report.history import History
 from vlp.report.sample_predictions import SamplePredictions, newest_weights
-from vlp.train.training_data import source_options
 
 
 def redrawn_panels(run: History) -> list[Panel]:

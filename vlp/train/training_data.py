@@ -21,7 +21,7 @@ from data_pipelines.streaming.order import OrderName
 from data_pipelines.streaming.stream import Stream, suitable_order
 from vlp import ranks
 from vlp.config.schema import Recipe, WeightedSource
-from vlp.modeling.family import family_of
+from vlp.modeling.source_options import source_options
 from vlp.train.caption_mixing import ready_for_mixing
 from vlp.train.checkpoints.resuming import source_identity, started_identity
 from vlp.train.logs.reporting import say
@@ -107,13 +107,6 @@ def _given_order(recipe: Recipe, started: dict[str, Any]) -> OrderName | None:
             "change, or set another `out`."
         )
     return recipe.data.order
-
-
-def source_options(recipe: Recipe, source: WeightedSource) -> Options:
-    """How the recipe's model reads a source."""
-    family = family_of(recipe.model)
-    options = source.options(bare_images=not family.needs_annotations)
-    return replace(options, prefers_labels="boxes" not in family.module.needs)
 
 
 def _open_source(recipe: Recipe, source: WeightedSource, training: ForTraining, started: dict[str, Any]) -> Dataset:

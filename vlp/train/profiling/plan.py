@@ -13,12 +13,13 @@ from data_pipelines.shards.survey import Survey, survey
 from data_pipelines.streaming.stream import slots_per_source
 from vlp.config.schema import Recipe
 from vlp.modeling.family import family_of
+from vlp.modeling.source_options import source_options
 from vlp.train import setup
 from vlp.train.profiling.budget import USABLE_FRACTION, Budget
 from vlp.train.profiling.cost import Probe
 from vlp.train.profiling.storage_traffic import CheckpointCost, DataTraffic, Machines, checkpoint_cost, data_traffic
 from vlp.train.sizing import check_start, sized
-from vlp.train.training_data import open_sources, open_stream, sample_count, source_options
+from vlp.train.training_data import open_sources, open_stream, sample_count
 
 _USUAL_WORKERS = 12
 
