@@ -33,18 +33,18 @@ MARKUP = '<b>x</b> ``` "); [y](z)'
 ONLY_A_DEPLOYERS_LIBRARIES = "import sys; sys.modules.update(dict.fromkeys(['torch', 'vlp', 'transformers', 'onnx']))"
 
 
-def write_photo(folder):
+def write_photo(folder, size):
     """Turned by its EXIF data, and partly transparent."""
-    photo, exif = probe_image(), Image.Exif()
+    photo, exif = probe_image().resize(size), Image.Exif()
     photo.putalpha(Image.linear_gradient("L").resize(photo.size))
     exif[ExifTags.Base.Orientation] = 6
     photo.save(folder / "photo.jpg", "PNG", exif=exif)
     return folder / "photo.jpg"
 
 
-def run_card(folder, *more):
+def run_card(folder, *more, size=(130, 83)):
     """What the card's program prints, and then `more`."""
-    write_photo(folder)
+    write_photo(folder, size)
     program = "\n".join([ONLY_A_DEPLOYERS_LIBRARIES, card_program(folder), *more])
     finished = subprocess.run([sys.executable, "-I", "-c", program], cwd=folder, capture_output=True, text=True)
     assert finished.stderr == ""
@@ -99,7 +99,9 @@ def test_a_detectors_own_classes_are_fixed_and_stay_text(vlp, tmp_path):
     for part in foreign.owl("owlv2"):
         part.save_pretrained(tmp_path / "owl")
     model, classes, out = library.load(tmp_path / "owl"), ["ring", MARKUP, "a cat"], tmp_path / "out"
-    threshold = float(np.mean([one.score for one in model.ground(write_photo(tmp_path), classes, threshold=0)[7:9]]))
+    size = (32, 21)  # Only padded. Under the blur, a value can round either way by chance.
+    photo = write_photo(tmp_path, size)
+    threshold = float(np.mean([one.score for one in model.ground(photo, classes, threshold=0)[7:9]]))
     model.module.settings = model.module.settings.model_copy(
         update={"classes": classes, "threshold": threshold, "phrases": 2}
     )
@@ -109,10 +111,12 @@ def test_a_detectors_own_classes_are_fixed_and_stay_text(vlp, tmp_path):
     assert not [weight.name for weight in onnx.load(out / "model.onnx").graph.initializer if ".text." in weight.name]
 
     default = 'print(len(session.run(None, {"image": read_image("photo.jpg")})[0]))'
-    found, everything, nothing, count = run_card(out, *(f'print(detect("photo.jpg", {t}))' for t in (0, 1)), default)
+    more = [*(f'print(detect("photo.jpg", {least}))' for least in (0, 1)), default]
+    found, everything, nothing, count = run_card(out, *more, size=size)
     assert_same_boxes(found, model.ground(out / "photo.jpg"))
     assert_same_boxes(everything, model.ground(out / "photo.jpg", threshold=0))
     assert nothing == [] and count == len(found) < len(everything)
+    assert len({tuple(box) for *_, box in everything}) == len(everything)
     page = MarkdownIt().render((out / "README.md").read_text().split("\n---\n")[1])
     assert f"<li><code>{html.escape(MARKUP)}</code></li>" in page and "<b>" not in page
 
