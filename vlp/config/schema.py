@@ -21,6 +21,7 @@ from data_pipelines.transforms.augment import Augment
 from vlp.config.aliases import with_current_names
 from vlp.config.evaluation import EvalSettings
 from vlp.config.model import LossSettings, ModelSettings, parse_loss, parse_model
+from vlp.notes import counted
 
 
 class WeightedSource(Settings):
@@ -228,7 +229,8 @@ class Recipe(Settings):
             )
         if steps_are_known and self.warmup_steps + self.cooldown_steps > self.train.steps:
             raise ValueError(
-                f"optim.cooldown ({self.cooldown_steps} steps) overlaps optim.warmup ({self.warmup_steps} steps) in a "
+                f"optim.cooldown ({counted(self.cooldown_steps, 'step')}) overlaps "
+                f"optim.warmup ({counted(self.warmup_steps, 'step')}) in a "
                 f"run of train.steps={self.train.steps}. Shorten one of them, or raise train.steps"
             )
         if self.optim.schedule != "wsd" and self.optim.cooldown != OptimSettings().cooldown:

@@ -73,7 +73,7 @@ def _score_warnings(run: History) -> Iterator[str]:
     recipe, scores = run.recipe, [curve for curve in main_scores(run) if curve.has_direction]
     for curve in scores:
         now, start = curve.result, curve.start
-        if recipe.init and start and now.signed < start.signed:
+        if recipe.init and start and now.signed < start.signed and str(now) != str(start):
             verb = "may be" if now.interval and not start.clearly_beats(now) else "is"
             fraction = recipe.result.start_fraction
             yield (

@@ -33,6 +33,7 @@ from vlp.hub.starting_weights import fresh_module
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
 from vlp.modeling.objectives import add_objectives
+from vlp.notes import counted
 from vlp.train import launch
 from vlp.train.checkpoints.checkpoint import restore_adapters, restore_objectives
 from vlp.train.engines.engine import Engine
@@ -171,7 +172,8 @@ def announce(recipe: Recipe, module: TrainingModule, loader: Loader, accelerator
     if samples:
         samples -= sum(len(bad_boxes_of(dataset)) for dataset in loader.stream.datasets)
     extent = f": {recipe.train.steps * batch_size / samples:,.1f} epochs of {samples:,} samples" if samples else ""
-    say(f"{recipe.train.steps:,} steps of {batch_size:,} samples, {len(loader.slots[0]):,} to a forward pass{extent}.")
+    steps = f"{counted(recipe.train.steps, 'step')} of {counted(batch_size, 'sample')}"
+    say(f"{steps}, {len(loader.slots[0]):,} to a forward pass{extent}.")
     if loader.first_step == 1 and not recipe.init and (notice := export_notice(module, recipe.init_image)):
         say(notice)
 

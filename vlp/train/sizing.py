@@ -10,6 +10,7 @@ from vlp.config.schema import Recipe
 from vlp.config.validation import checked
 from vlp.hub import normalisation
 from vlp.modeling.family import family_of
+from vlp.notes import counted
 from vlp.train.checkpoints.resuming import started_identity
 from vlp.train.logs.reporting import say
 
@@ -60,7 +61,8 @@ def sized(recipe: Recipe, samples: int | None) -> Recipe:
         asked = round(recipe.train.epochs * samples / train["batch_size"])
         train["steps"] = max(_FEWEST_STEPS if recipe.init else 1, asked)
         if train["steps"] > max(1, asked):
-            say(f"train.epochs gives only {asked} steps, so the run takes {_FEWEST_STEPS}. train.steps sets fewer.")
+            steps = counted(asked, "step")
+            say(f"train.epochs gives only {steps}, so the run takes {_FEWEST_STEPS}. train.steps sets fewer.")
     for key in open_keys["train"] & {"eval_every", "save_every"}:
         train[key] = -(-train["steps"] // _EVALUATIONS)
     if open_keys["optim"] and recipe.init:

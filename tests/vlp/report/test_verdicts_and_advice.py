@@ -190,3 +190,10 @@ def test_long_values_show_where_each_differs_from_each_other():
     ((key, *cells),) = difference_rows([stepped({}, f"data.train={path}") for path in paths])
     assert key == "data.train" and len(set(cells)) == 3 and max(map(len, cells)) < 150
     assert "a/one/b" in cells[0] and "/b/b2 (" in cells[1] and "a/two/b" in cells[2]
+
+
+@pytest.mark.parametrize(("scores", "is_warned_of"), [([0.0004, 0.0001], False), ([0.5, 0.49], True)])
+def test_a_fall_too_small_to_show_is_not_warned_of(tmp_path, scores, is_warned_of):
+    run = history(tmp_path, scores={"a": scores}, chance=None)
+    run = replace(run, recipe=run.recipe.model_copy(update={"init": "start"}))
+    assert any("worse than its start" in str(finding) for finding in findings(run)) == is_warned_of

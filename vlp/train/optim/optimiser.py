@@ -11,6 +11,7 @@ from torch import nn
 from torch.optim import AdamW, Optimizer
 
 from vlp.config.schema import OptimSettings, Recipe
+from vlp.notes import counted
 from vlp.train.optim.freezing import LAYER, freeze_weights
 from vlp.train.optim.muon import step_matrices
 
@@ -85,7 +86,8 @@ def schedule_jump(earlier: Recipe, recipe: Recipe, step: int) -> str | None:
     if math.isclose(was, now):
         return None
     if step < max(earlier.warmup_steps, recipe.warmup_steps) and earlier.warmup_steps != recipe.warmup_steps:
-        advice = f"The warm-up took {earlier.warmup_steps:,} steps: set optim.warmup={earlier.warmup_steps} to keep it."
+        steps = counted(earlier.warmup_steps, "step")
+        advice = f"The warm-up took {steps}: set optim.warmup={earlier.warmup_steps} to keep it."
     elif now < was:
         advice = f"To start the cool-down here, set optim.cooldown={recipe.train.steps - step}."
     else:
