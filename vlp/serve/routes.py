@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import torch
-from fastapi import APIRouter, Form, Response, UploadFile
+from fastapi import APIRouter, Form, Request, Response, UploadFile
 from torch import Tensor
 
 from data_pipelines.errors import InputError
@@ -106,6 +106,7 @@ class Routes:
 
     async def ground(
         self,
+        request: Request,
         image: Uploads,
         phrases: Annotated[list[str] | None, Form(description="One phrase a line, or repeat the field.")] = None,
         threshold: Annotated[float | None, Form(ge=0, le=1, description="By default, the model's own.")] = None,
@@ -114,6 +115,7 @@ class Routes:
         if phrases and any(phrases):
             prompts = distinct_lines(phrases, MAX_PHRASES, "phrase")
         else:
+            await _refuse_unknown_fields(request)
             prompts = own_classes(self._predictor, "Send phrases, as in -F phrases='a cat'.")
 
         def best_boxes(pixels: Tensor, size: Size) -> list[Detection]:
@@ -160,6 +162,14 @@ class Routes:
         """An image at a time, so that a large request takes turns with the small ones."""
         inputs, sizes = await prepared(uploads, self._prepare, self._decoders)
         return [await in_pool(self._model_thread, work, *pair) for pair in zip(inputs, sizes, strict=True)]
+
+
+async def _refuse_unknown_fields(request: Request) -> None:
+    """A misspelt `phrases` would silently get the model's classes. Beside `phrases`, old clients may send more."""
+    if in_url := list(request.query_params):
+        raise InputError(f"{in_url[0][:50]!r} is in the URL. Send fields in the form, as in -F phrases='a cat'.")
+    if unknown := [name for name in await request.form() if name not in ("image", "phrases", "threshold")]:
+        raise InputError(f"/ground has no field {unknown[0][:50]!r}. Its fields are image, phrases and threshold.")
 
 
 def _names(uploads: Uploads) -> list[str]:
