@@ -46,7 +46,7 @@ class PrelabelWriter(ABC):
         folders = (path if path.is_dir() else path.parent for path in map(_absolute, inputs))
         self.root = Path(os.path.commonpath([folder for folder in folders if folder.is_dir()] or [Path.cwd()]))
         """The deepest folder that holds all the inputs."""
-        self.images = self.boxes = self.empty_images = self.repeated_files = 0
+        self.images = self.boxes = self.empty_images = self.repeated_files = self.second_classes = 0
         if isinstance(self.kind, FileKind) and self.out.suffix.lower() != ".json":
             raise InputError(f"This format is one JSON file. Name it, as in --out {self.out / 'boxes.json'}.")
         check_not_input(self.out, inputs)
@@ -81,7 +81,9 @@ class PrelabelWriter(ABC):
                 continue
             written.add(real)
             frame = Frame.of(file.read_bytes())
-            inside = [box._replace(xyxy=clipped(box.xyxy, frame.width, frame.height)) for box in boxes]
+            distinct = _one_class_a_box(boxes)
+            self.second_classes += len(boxes) - len(distinct)
+            inside = [box._replace(xyxy=clipped(box.xyxy, frame.width, frame.height)) for box in distinct]
             self.images += 1
             self.boxes += len(inside)
             if not inside:
@@ -91,6 +93,14 @@ class PrelabelWriter(ABC):
 
 def check_unedited(path: Path, kind: FileKind | FolderKind) -> None:
     check_replaceable(path, kind, "It may hold your own annotations or corrections. Choose another --out.")
+
+
+def _one_class_a_box(boxes: Sequence[Prelabel]) -> list[Prelabel]:
+    """In an annotation tool, a box hides any other with the same corners. The class with the best score stays."""
+    best_labels: dict[tuple[float, ...], int] = {}
+    for box in sorted(boxes, key=lambda box: -box.score):
+        best_labels.setdefault(tuple(box.xyxy), box.label)
+    return [box for box in boxes if box.label == best_labels[tuple(box.xyxy)]]
 
 
 def _absolute(name: str) -> Path:

@@ -26,6 +26,8 @@ def scored(task, boxes_for, dataset, threshold=None, picks_threshold=False):
     predictor = SimpleNamespace(
         module=SimpleNamespace(preprocess=Preprocess(size=8, resize="squash")),
         threshold=0.5,
+        classes=[],
+        before_nms=lambda candidates, _: candidates,
         score_boxes=answer,
         split=lambda names: [Prompt.of([name]) for name in names],
     )

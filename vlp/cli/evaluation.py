@@ -168,7 +168,7 @@ def _show(scored: "list[ModelScores]", as_json: bool, report: Path | None) -> No
 
 def _show_classes(scores: "ModelScores") -> None:
     from vlp.evaluation.comparison import class_table
-    from vlp.evaluation.threshold_advice import threshold_summary
+    from vlp.evaluation.detection_advice import threshold_summary
 
     print()
     print(one_line(f"{scores.model}: {threshold_summary(scores.result)}"))

@@ -17,6 +17,7 @@ from data_pipelines.outputs import FileKind, local_path, picture_mark, picture_p
 from data_pipelines.progress import console, one_line
 from vlp.cli.inputs import aligned, distinct_texts, image_files, refuse_unread, skipping_unread
 from vlp.cli.options import AsJson, ImageNames, ModelName
+from vlp.notes import counted
 
 if TYPE_CHECKING:
     from data_pipelines.prelabels.writer import PrelabelWriter
@@ -34,7 +35,9 @@ def ground(
     model: ModelName,
     images: ImageNames,
     phrase: Annotated[list[str] | None, Option(help="A phrase to look for. Can be repeated.")] = None,
-    phrases: Annotated[Path | None, Option(help="A text file with one phrase a line.")] = None,
+    phrases: Annotated[
+        Path | None, Option(help="A text file with one phrase a line, or a YAML or JSON list or map.")
+    ] = None,
     example: Annotated[
         list[str] | None,
         Option(metavar="NAME=PATH", help="Look for objects like this crop, or this folder of crops. Can be repeated."),
@@ -53,6 +56,10 @@ def ground(
         Option("--format", help="Write the boxes to --out, as pre-labels for an annotation tool."),
     ] = None,
     out: Annotated[Path | None, Option(help="A .json file, or a folder for yolo.")] = None,
+    class_names: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The map of names that training took. --format writes the data's names."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the boxes that phrases name in images.
@@ -66,13 +73,17 @@ def ground(
     examples = _examples(example) if example else None
     if bool(out_format) != bool(out):
         raise InputError("--format and --out go together, as in --format coco --out boxes.json.")
+    if class_names and not out:
+        raise InputError("--class-names renames the classes of pre-labels. Add --format coco --out boxes.json.")
     draw = draw and local_path(draw)
     if draw and draw.exists() and not draw.is_dir():
         raise InputError(f"{draw} is a file. --draw takes a folder.")
     if draw and out and draw.resolve().is_relative_to(local_path(out).resolve()):
         raise InputError(f"--draw {draw} lies in --out {out}. Choose a folder beside it.")
+    from data_pipelines.prelabels.data_names import DataNames
     from data_pipelines.prelabels.table import WRITERS
     from data_pipelines.prelabels.writer import Prelabel
+    from grounding.class_names import nearest_class, unknown_classes, unknown_classes_note
     from vlp import load
     from vlp.inference import ground_each, own_classes
     from vlp.labelling import shareable_name
@@ -80,14 +91,20 @@ def ground(
 
     files = list(image_files(images))
     writer = WRITERS[out_format](out, images, files) if out_format and out else None
+    data_names = DataNames(class_names) if class_names else None
     predictor = load(model).predictor
     if not names and not examples:
         names = own_classes(require(predictor, Grounds), _GIVE_PHRASES)
     results = ground_each(predictor, files, names, threshold, examples, tile)
+    misspelt = set[str]()
     if examples:
         names, default_threshold = list(examples), require(predictor, GroundsExamples).example_threshold
     else:
-        default_threshold = require(predictor, Grounds).threshold
+        grounder = require(predictor, Grounds)
+        default_threshold, classes = grounder.threshold, grounder.classes
+        if unknown := unknown_classes_note(names, classes):
+            console.print(one_line(unknown))
+            misspelt = {name for name in unknown_classes(names, classes) if nearest_class(name, classes)}
     drawing_paths = _drawing_paths(draw, files) if draw else []
     padded_names = aligned(files)
     labels = {name: label for label, name in enumerate(names)}
@@ -107,14 +124,14 @@ def ground(
             yield number, [Prelabel(labels[found.phrase], found.score, found.box) for found in result]
 
     if writer:
-        writer.write(reported(), names, shareable_name(model))
+        writer.write(reported(), data_names.of(names) if data_names else names, shareable_name(model))
         _report_written(writer)
     else:
         deque(reported(), maxlen=0)
     refuse_unread(unread, files)
     if threshold is None:
         threshold = default_threshold
-    if threshold and (missing := [name for name in names if name not in found_names]):
+    if threshold and (missing := [name for name in names if name not in found_names and name not in misspelt]):
         _report_missing(missing, threshold)
 
 
@@ -133,7 +150,9 @@ def _report_written(writer: "PrelabelWriter") -> None:
         return
     lines = [f"Wrote {writer.out}. Images: {writer.images:,}. Model-labelled boxes: {writer.boxes:,}."]
     if writer.empty_images:
-        lines.append(f"It includes the images with no box: {writer.empty_images:,}.")
+        lines.append(f"It includes {counted(writer.empty_images, 'image')} with no box.")
+    if writer.second_classes:
+        lines.append(f"Each box keeps only its best class, which leaves out {counted(writer.second_classes, 'label')}.")
     if writer.repeated_files:
         lines.append(f"Files that were named again, or linked to, are left out: {writer.repeated_files:,}.")
     for line in (*lines, *writer.notes()):

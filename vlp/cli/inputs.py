@@ -1,5 +1,6 @@
 """Reads the image files and the texts that a command line names."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.progress import console, one_line, track
 
 T = TypeVar("T")
+_LIST_OR_MAP = re.compile(r"\A\s*[\[{]|^\s*- |:(\s|$)", re.MULTILINE)
 
 
 def image_files(names: list[str]) -> Iterator[str]:
@@ -57,10 +59,15 @@ def aligned(files: list[str]) -> list[str]:
 
 
 def distinct_texts(typed: list[str] | None, file: Path | None) -> list[str]:
-    """Those typed, then the file's lines, without the blank ones."""
+    """Those typed, then the file's lines, without the blank ones. Of a YAML or JSON list or map, the names."""
+    from data_pipelines.dataset.class_name_files import read_class_names
     from data_pipelines.sources.text_files import read_text
 
     if file and "," in file.name and not file.exists():
         raise InputError(f"{file}: no such file. To type several, repeat the singular flag: --label cat --label dog.")
-    lines = read_text(file, None).splitlines() if file else []
+    text = read_text(file, None) if file else ""
+    if file and file.suffix.lower() in (".yaml", ".yml", ".json") and _LIST_OR_MAP.search(text):
+        lines = [entry.name for entry in read_class_names(file, None, ())]
+    else:
+        lines = text.splitlines()
     return list(dict.fromkeys(filter(None, map(str.strip, [*(typed or []), *lines]))))

@@ -14,6 +14,7 @@ from data_pipelines.storage.urls import shown
 from vlp.cli.data import Out, ShardSize, print_report, shard_folder
 from vlp.cli.inputs import distinct_texts
 from vlp.cli.options import Data, Images, ModelName, Precision, Split
+from vlp.notes import counted
 
 if TYPE_CHECKING:
     from vlp.labelling import PseudoLabeller
@@ -27,7 +28,9 @@ def label(
     data: Data,
     out: Out,
     phrase: Annotated[list[str] | None, Option(help="A class to look for in every image. Can be repeated.")] = None,
-    phrases: Annotated[Path | None, Option(help="A text file with one class a line.")] = None,
+    phrases: Annotated[
+        Path | None, Option(help="A text file with one class a line, or a YAML or JSON list or map.")
+    ] = None,
     images: Images = None,
     split: Split = None,
     threshold: Annotated[
@@ -56,11 +59,14 @@ def label(
     from data_pipelines.sources.record import Options
     from data_pipelines.streaming.workers import available_cores
     from data_pipelines.tools.pack import Packer, scratch_folder
+    from grounding.class_names import unknown_classes_note
     from vlp import load
     from vlp.labelling import PseudoLabeller
     from vlp.modeling.abilities import Grounds, require
 
     teacher = require(load(model, precision=precision).predictor, Grounds)
+    if unknown := unknown_classes_note(given, teacher.classes):
+        console.print(one_line(unknown))
     labeller = PseudoLabeller(teacher, model, threshold, precision)
 
     def open_data(bare_images: bool) -> Dataset:
@@ -129,7 +135,7 @@ def _print_counts(labeller: "PseudoLabeller", samples: int) -> None:
     by_class = [f"{count:,} {classes[label]}" for label, count in counts.boxes.most_common() if label is not None]
     print(one_line(f"{found}: {_listed(by_class) or 'none'}."))
     if counts.empty_images:
-        print(f"Kept {counts.empty_images:,} images with no box, as background.")
+        print(f"Kept {counted(counts.empty_images, 'image')} with no box, as background.")
     if missing := [repr(name) for label, name in enumerate(classes) if not counts.boxes[label]]:
         print(one_line(f"No box for {_listed(missing)}{scope}. Try other words, or a lower --threshold."))
 

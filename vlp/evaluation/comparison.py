@@ -11,10 +11,10 @@ from vlp.config.evaluation import EvalSettings, is_given
 from vlp.config.metrics import shown_interval, shown_score
 from vlp.config.validation import checked
 from vlp.evaluation import suites
+from vlp.evaluation.detection_advice import detection_warnings
 from vlp.evaluation.evaluation import Evaluation
 from vlp.evaluation.intervals import Estimate
 from vlp.evaluation.result import Result
-from vlp.evaluation.threshold_advice import threshold_warning
 from vlp.model import Model
 from vlp.notes import note
 
@@ -49,8 +49,9 @@ class Comparison:
 
     def run(self, name: str, model: Model, workers: int) -> ModelScores:
         results = [evaluation.run(model, workers) for evaluation in self.evaluations]
-        for warning in filter(None, map(threshold_warning, results)):
-            note(f"Warning: {name}: {warning}")
+        for result in results:
+            for warning in detection_warnings(result):
+                note(f"Warning: {name}: {warning}")
         # After the run, which may have joined the samples of repeated images.
         parts = list(zip((evaluation.dataset for evaluation in self.evaluations), results, strict=True))
         return ModelScores(name, _suite_result(self.suite, results) if self.suite else results[0], parts)

@@ -64,8 +64,8 @@ class BoxConfusion(NamedTuple):
     """Boxes by (true class, predicted class). A missed box is predicted as background, and a false one is that."""
 
     def largest_pairs(self) -> list[tuple[int, int]]:
-        """The mistakes with the most boxes, largest first."""
-        wrong = (pair for pair in self.counts if pair[0] != pair[1])
+        """The pairs of two classes with the most boxes, largest first. The background would crowd them out."""
+        wrong = (pair for pair in self.counts if pair[0] != pair[1] and len(self.names) not in pair)
         return sorted(wrong, key=lambda pair: (-self.counts[pair], pair))[:_PAIRS_SHOWN]
 
     def most_confused(self, max_classes: int) -> list[int]:

@@ -41,6 +41,8 @@ class Result:
     """Of detection: each class's metrics and counts, by its name."""
     curves: ThresholdCurves | None = None
     box_confusion: BoxConfusion | None = None
+    unknown_classes_note: str | None = None
+    """Of detection by a model with classes of its own: which of the data's it was not trained on."""
 
     def __post_init__(self) -> None:
         for name in self.estimates:

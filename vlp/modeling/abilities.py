@@ -170,6 +170,9 @@ class Grounds(Ability, Protocol):
     ) -> list[list[Detection]]:
         """Each image has its own phrases. Best first, after non-maximum suppression within each phrase."""
 
+    def before_nms(self, scored: list[ScoredBoxes], phrases: Sequence[str]) -> list[ScoredBoxes]:
+        """One image's candidates as `ground` takes them: among the model's own classes, a box has only its best."""
+
     def score_boxes(
         self, pixels: Tensor, sizes: Sequence[tuple[int, int]], prompts: Sequence[Sequence[Prompt]]
     ) -> Iterator[list[ScoredBoxes]]:

@@ -52,6 +52,16 @@ class ScoredBoxes(NamedTuple):
     """(Q, P). All 0 for a phrase that the token limit cuts."""
 
 
+def best_class_only(answers: Sequence[ScoredBoxes], share_boxes: bool) -> list[ScoredBoxes]:
+    """Zeroes all but the best score of each box. If the prompts `share_boxes`, that is the best in any of them."""
+    if share_boxes:
+        answers = [ScoredBoxes(answers[0].xyxy, torch.cat([scores for _, scores in answers], 1))]
+    return [
+        ScoredBoxes(xyxy, scores * (scores.argmax(1, keepdim=True) == torch.arange(scores.shape[1])))
+        for xyxy, scores in answers
+    ]
+
+
 def box_phrase_pairs(answers: Sequence[ScoredBoxes]) -> tuple[Tensor, Tensor, Tensor]:
     """Every box with every phrase: (N, 4) xyxy, (N,) scores, and (N,) phrase indices, counted across the prompts."""
     xyxy = torch.cat([boxes.repeat(scores.shape[1], 1) for boxes, scores in answers])

@@ -21,9 +21,9 @@ from vlp.config.model import ModelSettings
 from vlp.config.run_folder import RunFolder
 from vlp.config.schema import Recipe
 from vlp.config.trainer_state import TrainerState
+from vlp.evaluation.detection_advice import USEFUL_F1
 from vlp.evaluation.evaluation import Evaluation
 from vlp.evaluation.result import Result
-from vlp.evaluation.threshold_advice import USEFUL_F1
 from vlp.hub.folder import MODEL_FOLDER, WEIGHTS_NAME, read_provenance, read_tensors, write_model
 from vlp.hub.privacy import public_tree
 from vlp.model import Model

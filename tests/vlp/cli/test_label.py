@@ -76,7 +76,7 @@ def test_bare_images_and_classes_make_detection_data(vlp, grounding_run, scripte
     assert "other data or settings" in vlp(*command, tmp_path / "found", "--keep-empty", status=2)
 
     out = tmp_path / "out"
-    assert "Kept 1 images with no box" in vlp(*command, out, "--keep-empty")
+    assert "Kept 1 image with no box" in vlp(*command, out, "--keep-empty")
     samples = stored(out)
     assert list(samples["a.jpg"].classes) == ["dog", "cup", "bowl"]
     assert [(box.label, box.score) for box in samples["a.jpg"].boxes] == [(1, 0.9), (0, 0.5)]

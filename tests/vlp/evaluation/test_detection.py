@@ -16,8 +16,8 @@ from grounding.boxes import iou
 from grounding.detection_matching import ImageDetections, TrueBoxes
 from tests.support.files import jpeg, write_files
 from tests.support.given_boxes import scored
+from vlp.evaluation.detection_advice import threshold_warning
 from vlp.evaluation.tasks import detection
-from vlp.evaluation.threshold_advice import threshold_warning
 
 A, B, C, ELSEWHERE = [0, 0, 20, 20], [30, 0, 50, 20], [60, 0, 80, 20], [0, 50, 20, 70]
 
@@ -131,6 +131,7 @@ def test_the_threshold_decides_f1_and_the_confusions_but_not_ap(tmp_path):
     assert own.protocol["best_threshold"] == picked.protocol["threshold"] == 0.255
     assert "0.5 is too high" in threshold_warning(own) and threshold_warning(low) is None
     assert own.box_confusion.counts == {(0, 0): 1, (0, 1): 1, (1, 3): 1, (3, 2): 1}
+    assert own.box_confusion.largest_pairs() == [(0, 1)]
     assert low.box_confusion.counts == {(0, 0): 2, (3, 1): 1, (1, 3): 1, (3, 2): 1}
     assert {"precision": 1, "recall": 0.5, "boxes": 2}.items() <= own.per_class["cat"].items()
     assert {"f1": None, "false_positives": 1}.items() <= own.per_class["yak"].items()

@@ -74,7 +74,7 @@ def test_fine_tuning_again_replaces_both_in_every_delivered_model(data, tmp_path
     assert (read_settings(start / "model").threshold, read_settings(start / "model").classes) == (0.9, ["slab", "tile"])
     other, val = (slabs(tmp_path / str(count), count, ["brick", "plate"], shade=count) for count in (8, 9))
     overrides = [f"init={start}", f"data.train={other}", detection("val", val), "optim.lr=0.01", "train.eval_every=2"]
-    overrides += ["result.keep=best", "result.start_fraction=0.5"]
+    overrides += ["result.keep=best", "result.start_fraction=0.8"]
     train(run := tmp_path / "run", *overrides, "train.steps=2")
     train(run, *overrides)
     for folder in ("model", "best"):

@@ -7,8 +7,8 @@ import numpy as np
 
 from grounding.precision_recall import DetectionCounts
 from vlp.evaluation.confusion import BoxConfusion
+from vlp.evaluation.detection_advice import threshold_summary
 from vlp.evaluation.result import Result
-from vlp.evaluation.threshold_advice import threshold_summary
 
 _CLASSES_CHARTED, _CLASSES_IN_MATRIX = 6, 20
 _BACKGROUND = "(background)"
@@ -45,7 +45,7 @@ def detection_section(result: Result) -> dict[str, Any] | None:
     return {
         "summary": threshold_summary(result),
         "threshold": result.protocol["threshold"],
-        "best_threshold": result.protocol["best_threshold"],
+        "best_threshold": None if result.unknown_classes_note else result.protocol["best_threshold"],
         "precision_recall": [_precision_recall(name, counts, column, decimals=1) for name, counts in lines],
         "f1": [_plotted(name, curves.thresholds, counts.f1, column, decimals=1) for name, counts in lines],
         "classes_with_boxes": len(with_boxes),

@@ -18,10 +18,10 @@ from data_pipelines.tools.contact_sheet import Captioned
 from vlp.config.metrics import is_fraction, shown_interval, shown_score
 from vlp.evaluation.comparison import ModelScores
 from vlp.evaluation.confusion import Confusion
+from vlp.evaluation.detection_advice import detection_warnings
 from vlp.evaluation.report.detection_section import box_confusion_tables, detection_section
 from vlp.evaluation.report.verdict import meaning, verdict
 from vlp.evaluation.result import Mistake, Result
-from vlp.evaluation.threshold_advice import threshold_warning
 
 EVALUATION_REPORT = FileKind.opening_with(
     "an evaluation's report",
@@ -39,7 +39,12 @@ def write_report(path: Path, scored: Sequence[ModelScores]) -> None:
         "scored": scored,
         "first": first,
         "verdict": verdict(scored),
-        "warnings": [(scores.model, warning) for scores in scored if (warning := threshold_warning(scores.result))],
+        "warnings": [
+            (scores.model, warning)
+            for scores in scored
+            for _, result in scores.parts
+            for warning in detection_warnings(result)
+        ],
         "meaning": meaning(first),
         "sections": [_section(scores.model, *part) for scores in scored for part in scores.parts],
         "box_colours": {"true": TRUE_COLOUR, "predicted": PREDICTED_COLOUR},

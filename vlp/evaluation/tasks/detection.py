@@ -6,6 +6,7 @@ Precision, recall and F1 are those of what `ground` gives: all the boxes that pa
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from grounding.average_precision import (
     bootstrap_weights,
 )
 from grounding.boxes import MIN_IOU
+from grounding.class_names import unknown_classes, unknown_classes_note
 from grounding.detection_matching import (
     ALL_AREAS,
     FALSE_POSITIVE,
@@ -64,7 +66,8 @@ class _ScoredImage(NamedTuple):
 class _ImageScorer:
     """Scores this rank's images one at a time. What it keeps by class does not grow with their number."""
 
-    def __init__(self, dataset: Dataset, threshold: float, finds_mistakes: bool) -> None:
+    def __init__(self, predictor: Grounds, dataset: Dataset, threshold: float, finds_mistakes: bool) -> None:
+        self._predictor = predictor
         self._dataset, self._threshold, self._finds_mistakes = dataset, threshold, finds_mistakes
         self.thresholds = np.union1d(THRESHOLDS, [threshold])
         self.histogram = np.zeros((2, len(dataset.classes), len(self.thresholds)), int)
@@ -91,6 +94,8 @@ class _ImageScorer:
         best = candidates.only(scores.topk(min(limit, int((scores > 0).sum()))).indices.numpy())
         matched = MatchedImage.of(best.only(is_checked[best.labels]), targets)
 
+        xyxy, scores, labels = box_phrase_pairs(self._predictor.before_nms(predictions, self._dataset.classes))
+        candidates = ImageDetections(xyxy.numpy(), scores.numpy(), labels.numpy())
         checked_scores = scores * torch.from_numpy(is_checked)[labels]
         detections = candidates.only(surviving(xyxy, checked_scores, labels, float(self.thresholds[0])).numpy())
         matching = match_detections(detections, targets, [ALL_AREAS], np.array([MIN_IOU]))
@@ -121,7 +126,7 @@ def evaluate(predictor: Grounds, data: TaskData, workers: int) -> Result:
         raise _no_classes(dataset)
     prompts = predictor.split(names)
     threshold = predictor.threshold if data.settings.threshold is None else data.settings.threshold
-    scorer = _ImageScorer(dataset, threshold, finds_mistakes=not data.picks_threshold)
+    scorer = _ImageScorer(predictor, dataset, threshold, finds_mistakes=not data.picks_threshold)
     images, counts = GroundingEvaluator(predictor, workers).map_samples(dataset, lambda _: prompts, scorer)
     matched = [image.matched for image in images]
     true_labels = [image.true_labels[image.counted[:, 0]] for image in matched]
@@ -147,6 +152,9 @@ def evaluate(predictor: Grounds, data: TaskData, workers: int) -> Result:
         "best_threshold": curves.best_threshold,
         "best_f1": float(curves.overall.f1.max()),
     }
+    with_boxes = list(compress(names, boxes))
+    if unknown := unknown_classes(with_boxes, predictor.classes):
+        protocol["unknown_classes"] = len(unknown)
     return Result(
         estimates,
         counts | protocol,
@@ -154,6 +162,7 @@ def evaluate(predictor: Grounds, data: TaskData, workers: int) -> Result:
         per_class=_per_class(names, ap, curves.by_class, column),
         curves=curves,
         box_confusion=BoxConfusion(names, sum(ranks.collect(scorer.confusion), Counter())),
+        unknown_classes_note=unknown_classes_note(with_boxes, predictor.classes),
     )
 
 

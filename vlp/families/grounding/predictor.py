@@ -12,11 +12,12 @@ from data_pipelines.errors import InputError
 from data_pipelines.images.input_batches import chunks
 from data_pipelines.streaming.batch import Tokens
 from grounding.boxes import cxcywh_to_xyxy
+from grounding.class_names import are_own_classes
 from grounding.heads.base import Candidates, TextFeatures
 from grounding.nms import surviving
 from grounding.prompts import Prompt
 from vlp.families.grounding.model import GroundingModel
-from vlp.modeling.predictions import Detection, ScoredBoxes, box_phrase_pairs, finite
+from vlp.modeling.predictions import Detection, ScoredBoxes, best_class_only, box_phrase_pairs, finite
 from vlp.modeling.predictor import Predictor
 
 _PIXELS_IN_A_PASS = {"cpu": 1 << 20, "cuda": 1 << 24}
@@ -75,9 +76,15 @@ class GroundingPredictor(Predictor):
         split = cache(self.split)
         scored = self.score_boxes(pixels, sizes, [split(tuple(of_image)) for of_image in phrases])
         return [
-            _detections(boxes, of_image, threshold) if boxes else []
+            _detections(self.before_nms(boxes, of_image), of_image, threshold) if boxes else []
             for boxes, of_image in zip(scored, phrases, strict=True)
         ]
+
+    def before_nms(self, scored: list[ScoredBoxes], phrases: Sequence[str]) -> list[ScoredBoxes]:
+        """An object has one class, so a box keeps only its best. Free phrases may well name the same object."""
+        if not are_own_classes(phrases, self.classes):
+            return scored
+        return best_class_only(scored, share_boxes=self.module.encode.separately)
 
     def score_boxes(
         self, pixels: Tensor, sizes: Sequence[tuple[int, int]], prompts: Sequence[Sequence[Prompt]]

@@ -57,6 +57,8 @@ def check_files(module: GroundingModel, classes: list[str], folder: Path, inner:
             outputs = session({"image": np.array(image), **text, **threshold})
             require_same_pixels(module.preprocess, image, outputs[inner.pixels])
             candidates = _checked_candidates(predictor, image, names, outputs, inner)
+            if classes:
+                candidates = predictor.before_nms(candidates, classes)
             _check_detections(candidates, float(threshold.get("threshold", predictor.threshold)), outputs)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from grounding.class_names import are_own_classes
 from grounding.heads.base import Candidates
 from grounding.nms import NMS_IOU
 from grounding.prompts import Prompt
@@ -54,7 +55,9 @@ def write_files(module: GroundingModel, classes: list[str], folder: Path) -> Inn
     xyxy = _in_pixels(cxcywh, image, is_padded=module.preprocess.resize == "pad")
     scores = op.Transpose(op.Min(scores, np.float32(1)), perm=[0, 2, 1])
     threshold = op.optional_float("threshold", module.settings.threshold)
-    _add_detections(xyxy, scores, threshold, first_labels=np.cumsum([0, *counts[:-1]]))
+    # As `GroundingPredictor.before_nms`. Hardmax is 1 at each box's best class.
+    chosen = scores * op.Hardmax(scores, axis=1) if are_own_classes(classes, module.settings.classes) else scores
+    _add_detections(xyxy, chosen, threshold, first_labels=np.cumsum([0, *counts[:-1]]))
     op.save(folder / MODEL_NAME, {"names": json.dumps(classes)} if classes else None)
     return InnerNames(pixels.name, xyxy.name, scores.name, [selection.name for selection in selections])
 
