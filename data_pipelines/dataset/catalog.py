@@ -14,7 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from data_pipelines.dataset.merging import Notes, merge
+from data_pipelines.dataset.merging import Notes, merge, repeated_boxes
 from data_pipelines.errors import InputError, UnusableSample
 from data_pipelines.files import PARTIAL_SUFFIX
 from data_pipelines.hashing import stable_hash
@@ -50,6 +50,7 @@ class Catalog:
         self.fingerprint = 0
         self.has_generated_captions = False
         self.bad_boxes = list[int]()
+        self._has_boxes_of_classes = False
         try:
             self._file = ScratchFile(scratch)
             with (
@@ -125,6 +126,7 @@ class Catalog:
         notes = Notes.of(record)
         generated = list(filter(None, map(str.strip, record.generated_captions)))
         self.has_generated_captions |= bool(generated)
+        self._has_boxes_of_classes |= bool(record.boxes and record.labels)
         text = json.dumps([notes, generated])
         marks = key, notes.captions, record.label, record.labels, _content_mark(record.image)
         more = [notes.for_fingerprint(), record.second and _content_mark(record.second)]
@@ -145,11 +147,19 @@ class Catalog:
 
     def _store(self, database: sqlite3.Connection) -> tuple[int, int]:
         """Returns where the offsets and the order start."""
+        repeats = 0
+        first_repeat = ""
         for number, key, image in database.execute("SELECT number, key, image FROM samples ORDER BY number"):
             rows = database.execute("SELECT notes FROM notes WHERE sample = ? ORDER BY rowid", (number,))
-            entry = f"[{key or 'null'}, {image}, [{', '.join(text for (text,) in rows)}]]"
+            notes = f"[{', '.join(text for (text,) in rows)}]"
+            if key and self._has_boxes_of_classes:
+                repeats += repeated_boxes([Notes.from_json(values) for values, _ in json.loads(notes)])
+                first_repeat = first_repeat or (shortened(json.loads(key), 200) if repeats else "")
+            entry = f"[{key or 'null'}, {image}, {notes}]"
             database.execute("INSERT INTO offsets VALUES (?)", (self._file.append(entry.encode()),))
         database.execute("INSERT INTO offsets VALUES (?)", (self._file.size,))
+        if repeats:
+            console.print(one_line(f"{self.name}: duplicate boxes left out: {repeats:,}. The first: {first_repeat}"))
         starts = []
         for query in ("SELECT position FROM offsets ORDER BY rowid", "SELECT number FROM samples ORDER BY shuffled"):
             starts.append(self._file.size)

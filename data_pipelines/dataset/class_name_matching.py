@@ -39,7 +39,9 @@ class NameFile:
         if missing := [name for name, identifier in zip(classes, ids, strict=True) if identifier not in by_id]:
             has_other_ids = any(not is_number(key) for key in by_id) and not all(map(is_number, ids))
             if len(missing) < len(ids) or has_other_ids:
-                raise self._lacks(missing)
+                known = set(ids)
+                unused = [entry.ids[-1] for entry in self.entries if entry.ids and known.isdisjoint(entry.ids)]
+                raise self._lacks(missing, unused)
         if all(map(is_number, ids)):
             return self._of_numbers(list(map(int, ids)))
         return self._by_position(classes, in_label_order)
@@ -86,10 +88,15 @@ class NameFile:
         by_class = dict(zip(order, names, strict=True))
         return names if order == list(classes) else [by_class[name] for name in classes]
 
-    def _lacks(self, missing: Sequence[str]) -> InputError:
-        others = f", nor for {len(missing) - 1:,} more" if missing[1:] else ""
+    def _lacks(self, missing: Sequence[str], unused: Sequence[str] = ()) -> InputError:
+        others = f", nor for {_listed(missing[1:])}" if missing[1:] else ""
+        typos = f" It names {_listed(unused)}, which the data does not have." if unused else ""
+        example = f'"{missing[0]}": "NAME"' if self.path.suffix.lower() == ".json" else f"{missing[0]}: NAME"
+        if self.path.suffix.lower() in (".csv", ".tsv"):
+            example = f"{missing[0]},NAME" if self.path.suffix.lower() == ".csv" else f"{missing[0]}<tab>NAME"
         return InputError(
-            f"{self.path} has no name for the class {missing[0]!r}{others}. Give every class a line of `ID NAME`."
+            f"{self.path} has no name for the class {missing[0]!r}{others}.{typos} Every class needs an entry, such "
+            f"as `{example}`, even one that keeps its name."
         )
 
     def _unclear(self, reason: str, example: str) -> InputError:
@@ -97,6 +104,11 @@ class NameFile:
             f"Cannot tell which class each name in {self.path} belongs to: {reason}. Start each line with its class "
             f"and a colon, as in `{example}: NAME`."
         )
+
+
+def _listed(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(f"{name!r:.80}" for name in names[:most]) + more
 
 
 def _as_people_sort(name: str) -> list[str | int]:

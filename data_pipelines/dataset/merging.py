@@ -109,6 +109,12 @@ def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str])
     )
 
 
+def repeated_boxes(rows: Sequence[Notes]) -> int:
+    """How many of an image's boxes of classes are exact copies, which `merge` drops."""
+    boxes = [box for row in rows for box in row.boxes or () if box.label is not None]
+    return len(boxes) - len(set(boxes))
+
+
 def _tidy(text: str) -> str:
     return text.strip().replace("\r\n", "\n")
 

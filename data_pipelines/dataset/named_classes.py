@@ -1,7 +1,7 @@
 """Class names for data that has only ids or numbers. Captions and zero-shot prompts are made of them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ _LIKE_AN_ID = re.compile(
       | (?=.*\d)[\da-f-]{8,}                                               # Hashes and UUIDs""",
     re.IGNORECASE | re.VERBOSE,
 )
-_ADVICE = "Give `vlp pack` or `vlp eval` their names with --class-names FILE."
+_ADVICE = "Give their names with --class-names FILE, or in a run with data.train='[{path: DATA, class_names: FILE}]'."
 
 
 class Renamed(MappedDataset):
@@ -55,6 +55,64 @@ class Renamed(MappedDataset):
                 f"{min(self._labels)} to {max(self._labels)}. Give every label a line of `NUMBER NAME`."
             )
         return self._labels[stored]
+
+
+class MergedClasses(MappedDataset):
+    """Detection data in which classes of one name are one class, as a detector's text cannot part them."""
+
+    def __init__(self, dataset: Dataset, groups: Sequence[Sequence[int]]) -> None:
+        """`groups` has the old labels of each new class."""
+        super().__init__(dataset)
+        self.classes = [dataset.classes[group[0]] for group in groups]
+        self._groups = groups
+        self._labels = {old: new for new, group in enumerate(groups) for old in group}
+
+    def _map(self, sample: Sample, part: int, place: int) -> Sample:
+        from_labels = sample.captions == label_captions(sample.label, sample.labels, self._dataset.classes)
+        label = None if sample.label is None else self._label(sample.label)
+        labels = sample.labels and self._distinct(sample.labels)
+        boxes = sample.boxes and tuple(
+            dict.fromkeys(b if b.label is None else b._replace(label=self._label(b.label)) for b in sample.boxes)
+        )
+        not_exhaustive = set(self._distinct(sample.not_exhaustive_labels))
+        if (negatives := sample.negative_labels) is not None:  # A merged class is checked only if all its parts are.
+            checked = {*negatives, *(sample.labels or ())}
+            known = (*(labels or ()), *self._distinct(negatives))
+            unchecked = {n for n in known if 0 <= n < len(self._groups) and not checked.issuperset(self._groups[n])}
+            not_exhaustive |= unchecked.intersection(labels or ())
+            negatives = tuple(n for n in self._distinct(negatives) if n not in unchecked and n not in (labels or ()))
+        return replace(
+            sample,
+            captions=label_captions(label, labels, self.classes) if from_labels else sample.captions,
+            label=label,
+            labels=labels,
+            boxes=boxes,
+            classes=sample.classes and self.classes,
+            negative_labels=negatives,
+            not_exhaustive_labels=tuple(sorted(not_exhaustive)),
+        )
+
+    def _label(self, old: int) -> int:
+        """A label that has no name stays out of range, for the checks to report."""
+        return self._labels.get(old, old)
+
+    def _distinct(self, labels: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sorted(set(map(self._label, labels))))
+
+
+def with_shared_names_merged(named: Dataset, has_boxes: Callable[[], bool]) -> Dataset:
+    """Without boxes the classes stay apart: ImageNet has two called `missile`, and its scores count both."""
+    groups = dict[str, list[int]]()
+    for label, name in enumerate(named.classes):
+        groups.setdefault(name.casefold(), []).append(label)
+    shared = ", ".join(f"{named.classes[group[0]]!r} ({len(group)})" for group in groups.values() if group[1:])
+    if not shared:
+        return named
+    if not has_boxes():
+        console.print(one_line(f"Warning: classes share a name, so no prompt can tell them apart: {shared:.300}."))
+        return named
+    console.print(one_line(f"Classes that share a name are merged: {shared:.300}."))
+    return MergedClasses(named, list(groups.values()))
 
 
 def with_default_names(dataset: Dataset) -> Dataset:

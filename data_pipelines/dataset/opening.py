@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from data_pipelines.dataset.first_samples import part_for_checks
-from data_pipelines.dataset.named_classes import warn_of_ids, with_default_names, with_names_from
+from data_pipelines.dataset.named_classes import (
+    warn_of_ids,
+    with_default_names,
+    with_names_from,
+    with_shared_names_merged,
+)
 from data_pipelines.dataset.python_data import PYTHON_PREFIX, IterableSamples, open_python_data
 from data_pipelines.dataset.shared_listing import open_catalog
 from data_pipelines.errors import InputError, UnusableSample
@@ -102,7 +107,7 @@ def _with_class_names(dataset: Dataset, options: Options, in_label_order: bool) 
     named = with_names_from(user_path(options.class_names), options.encoding, dataset, in_label_order)
     if not dataset.classes:
         list(spot_checks(named))  # A label that has no name should show before any work is done.
-    return named
+    return with_shared_names_merged(named, lambda: has_field(dataset, "boxes"))
 
 
 def _warn_of_missing_words(stored: Dataset, named: Dataset) -> None:

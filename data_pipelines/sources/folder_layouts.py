@@ -68,6 +68,8 @@ def _open_classes_or_export(tree: list[Contents], options: Options, above: Path 
     if options.format:
         raise InputError(f"{folder} is a folder. For --format {options.format}, name the file in it.")
     if objection:
+        if not any(contents.image_stems for contents in tree) and (whole := yolo_layout.above_labels(folder)):
+            raise InputError(f"{folder} holds only the labels of a YOLO data set. Name {whole} instead.")
         if tables := [
             path.name for path in tree[0].files if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl")
         ]:

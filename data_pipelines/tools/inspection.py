@@ -9,20 +9,22 @@ import numpy as np
 from data_pipelines.dataset.scan import scan
 from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import track_runs
-from data_pipelines.sample import Dataset, stored_runs
+from data_pipelines.sample import Dataset, label_captions, stored_runs
 
 _EXAMPLES = 3
 _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 
 
-def inspect(dataset: Dataset, workers: int, bare_images: bool = False) -> dict[str, Any]:
-    """Takes 8 bytes of memory for each image and each caption."""
+def inspect(dataset: Dataset, workers: int, bare_images: bool = False, brief: bool = False) -> dict[str, Any]:
+    """Takes 8 bytes of memory for each image and each caption. `brief` omits what says nothing of data with boxes."""
     image_hashes, caption_hashes = array("q"), array("q")
     words, characters, widths, heights = (Counter[int]() for _ in range(4))
     causes = Counter[str]()
     examples = list[str]()
     runs = list(stored_runs(dataset))
     extras = Counter[str]()
+    boxes_by_class = Counter[str]()
+    has_own_captions = False
     caption_kinds, captioners = Counter[str](), Counter[str]()
     scanned = scan(dataset, runs, None if bare_images else "its main field", workers)
     for run in track_runs(scanned, "Inspecting", runs):
@@ -39,7 +41,10 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False) -> dict[s
             captioners.update(caption.model or "an unnamed model" for caption in sample.generated_captions)
             widths[width] += 1
             heights[height] += 1
+            has_own_captions |= sample.captions != label_captions(sample.label, sample.labels, dataset.classes)
             if sample.boxes is not None:
+                labels = (box.label for box in sample.boxes if box.label is not None)
+                boxes_by_class.update(dataset.classes[n] for n in labels if 0 <= n < len(dataset.classes))
                 by_model = int(bool(sample.boxes_by_model))
                 extras.update(boxes=len(sample.boxes), absent_phrases=len(sample.absent), model_labelled=by_model)
             if sample.queries:
@@ -51,12 +56,14 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False) -> dict[s
         "generated_by": dict(captioners.most_common()),
         "caption_kinds": dict(caption_kinds.most_common()),
     }
-    return {
+    by_class = {name: boxes_by_class[name] for name in sorted(dataset.classes, key=lambda name: -boxes_by_class[name])}
+    report = {
         "samples": len(image_hashes),
         "captions": len(caption_hashes),
         **(generated if captioners else {}),
         "classes": len(dataset.classes),
         **extras,
+        **({"boxes_by_class": by_class} if boxes_by_class else {}),
         "skipped": causes.total(),
         "skipped_by_cause": dict(causes.most_common()),
         "skipped_examples": examples,
@@ -67,6 +74,10 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False) -> dict[s
         "image_width": _spread(widths),
         "image_height": _spread(heights),
     }
+    omitted = [key for key in ("absent_phrases", "model_labelled") if not extras[key]]
+    if boxes_by_class and not has_own_captions:  # Its captions are only made of its class names.
+        omitted += ["captions", "duplicate_captions", "caption_words", "caption_characters"]
+    return {key: value for key, value in report.items() if not (brief and key in omitted)}
 
 
 def _spread(counts: Counter[int]) -> dict[str, int]:

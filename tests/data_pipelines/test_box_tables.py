@@ -31,6 +31,8 @@ def objects(*bboxes, **more):
 TABLES = {
     "_annotations.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,80,60,cat,4,6,60,54\n\n"
     "a.jpg,80,60,dog,48,36,76,48",
+    "box_sizes.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,28,24,cat,2,3,30,27\n"
+    "a.jpg,14,6,dog,24,18,38,24",
     "fractions.csv": "ImageID;LabelName;Confidence;XMin;XMax;YMin;YMax\na;cat;1;0,05;0,75;0,1;0,9\n"
     "a;dog;1;0,6;0,95;0,6;0,8",
     "kaggle.csv": 'image_id,label,bbox\na,cat,"[2.0, 3.0, 28.0, 24.0]"\na,dog,[24 18 14  6]',

@@ -64,7 +64,7 @@ def test_voc_by_any_of_its_folders(devkit, capsys, named):
 def test_voc_is_read_for_the_image_of_its_own_name_and_can_be_renamed(vlp, devkit, tmp_path, capsys):
     (tmp_path / "names.txt").write_text("WBC: white blood cell\nRBC: red blood cell")
     said = vlp("pack", devkit, tmp_path / "out", "--split", "test", "--class-names", tmp_path / "names.txt")
-    assert "1 empty box" in said
+    assert "Skipped 1: empty box." in said
     (sample,) = read(tmp_path / "out")[0].values()
     assert (sample.image, sample.labels, boxes(sample)) == (jpeg(1), (1,), [("white blood cell", 10, 5, 20, 15)])
     assert list(read(devkit, split="test", bare_images=True)[0]) == ["JPEGImages/b.jpg"]

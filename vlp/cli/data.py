@@ -16,6 +16,8 @@ from vlp.cli.options import AsJson, CaptionColumns, ClassNamesFile, Data, Images
 if TYPE_CHECKING:
     from data_pipelines.tools.pack_folder import PackReport
 
+_MOST_CLASSES = 100
+
 Out = Annotated[str, Argument(metavar="OUT", help="The folder for the shards, or a URL such as s3://BUCKET/FOLDER.")]
 ShardSize = Annotated[int, Option(min=1, max=1_000_000, help="The number of samples in each shard.")]
 
@@ -101,6 +103,7 @@ def inspect(
     images: Images = None,
     split: Split = None,
     caption_column: CaptionColumns = None,
+    class_names: ClassNamesFile = None,
     captions: Annotated[bool, Option("--captions", help="Print every caption, one a line, and no statistics.")] = False,
     sheet: Annotated[
         Path | None,
@@ -112,7 +115,7 @@ def inspect(
 ) -> None:
     """Check a data set, and print its statistics.
 
-    It counts usable samples, bad samples and duplicates, and measures caption lengths and image sizes.
+    It counts usable and bad samples, duplicates and boxes, and measures caption lengths and image sizes.
     """
     from data_pipelines.dataset.opening import open_dataset
     from data_pipelines.sample import Sample, stored_entries
@@ -122,7 +125,13 @@ def inspect(
         from data_pipelines.tools.contact_sheet import sheet_path
 
         sheet = sheet_path(sheet)
-    options = Options(images=images, split=split, caption_columns=caption_column or (), bare_images=bare_images)
+    options = Options(
+        images=images,
+        split=split,
+        caption_columns=caption_column or (),
+        class_names=class_names,
+        bare_images=bare_images,
+    )
     dataset = open_dataset(data, options)
     if sheet:
         from vlp.train.preview import draw_preview
@@ -142,7 +151,7 @@ def inspect(
     from data_pipelines.streaming.workers import available_cores
     from data_pipelines.tools import inspection
 
-    report = inspection.inspect(dataset, min(16, available_cores()), bare_images)
+    report = inspection.inspect(dataset, min(16, available_cores()), bare_images, brief=not as_json)
     print(json.dumps(report) if as_json else _as_text(report))
 
 
@@ -211,7 +220,9 @@ def print_report(report: "PackReport", out: Path | str) -> None:
     name = shown(str(out))
     noun = "shards" if report.shards > 1 else "shard"
     print(f"Packed {report.samples:,} samples into {report.shards:,} {noun} in {name}.")
-    if report.skipped:
+    if report.skipped.total() == 1:
+        print(f"Skipped 1: {next(report.skipped.elements())}. {child(name, SKIPPED_NAME)} names it.")
+    elif report.skipped:
         causes = count_by_cause(report.skipped)
         print(f"Skipped {report.skipped.total():,}: {causes}. {child(name, SKIPPED_NAME)} names each one.")
 
@@ -221,6 +232,10 @@ def _as_text(report: dict[str, Any]) -> str:
     for name, value in report.items():
         if isinstance(value, list):
             lines += [f"  {one_line(example)}" for example in value]
+        elif name == "boxes_by_class":
+            counts = [f"  {count:>9,}  {one_line(label)}" for label, count in value.items()]
+            more = [f"  and {len(counts) - _MOST_CLASSES:,} more, which --json lists"] * (len(counts) > _MOST_CLASSES)
+            lines += ["boxes by class", *counts[:_MOST_CLASSES], *more]
         elif value != {}:
             figures = ", ".join(f"{key} {n:,}" for key, n in value.items()) if isinstance(value, dict) else f"{value:,}"
             lines.append(f"{name.replace('_', ' '):<20}{figures}")

@@ -1,5 +1,6 @@
 """Opens a recipe's data as the stream that its run began with."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -26,6 +27,8 @@ from vlp.train.caption_mixing import ready_for_mixing
 from vlp.train.checkpoints.resuming import source_identity, started_identity
 from vlp.train.logs.reporting import say
 
+_SOURCE_KEYS = {"--split": "split: NAME", "--class-names": "class_names: FILE"}
+
 
 def open_sources(recipe: Recipe, before_downloading: Callable[[], object] = lambda: None) -> list[Dataset]:
     """All ranks must call this. `before_downloading` is called if shards have to be read whole to count them."""
@@ -40,8 +43,11 @@ def open_sources(recipe: Recipe, before_downloading: Callable[[], object] = lamb
         opened = [_open_source(recipe, source, training, started) for source in recipe.data.sources]
     except InputError as error:
         advice = ""
-        if " --" in str(error):
-            advice += " A run takes no flags, so pack the data first, and train on its shards."
+        flags = set(re.findall(r" (--[a-z-]+)", str(error)))
+        if keys := ", ".join(key for flag, key in _SOURCE_KEYS.items() if flag in flags):
+            advice += f" In a run, write data.train='[{{path: DATA, {keys}}}]'."
+        if flags - _SOURCE_KEYS.keys():
+            advice += f" A run takes no {'other ' * bool(keys)}flags, so pack the data first, and train on its shards."
         if "::" in str(error):
             advice += " Give several sources as a list: data.train=[a/,b/]."
         raise InputError(f"data.train: {error}{advice}") from error
@@ -168,7 +174,7 @@ def _training_part(dataset: Dataset, fraction: float, source: WeightedSource, st
             "For a fair score, set data.held_out=0 and add an `eval`."
         )
     elif part.held_out.regrouped:
-        say(f"{dataset.name} has copies of some images. Each is held out with all of its copies, or not at all.")
+        say(f"{dataset.name} has duplicate or near-duplicate images. Each group is held out whole, or not at all.")
     return part
 
 

@@ -115,6 +115,18 @@ def inner_root(folder: Path) -> Path | None:
     return inner[0] if has_names(inner[0]) and not any(map(has_names, (folder, folder / "labels"))) else None
 
 
+def above_labels(folder: Path) -> Path | None:
+    """What to read in the place of `labels` or `labels/train`: the data.yaml, or else the folder with `images`."""
+    parts = folder.parts if "labels" in map(str.lower, folder.parts[-2:]) else folder.absolute().parts
+    for end in (-1, -2):
+        if len(parts) >= -end and parts[end].lower() == "labels":
+            root = Path(*parts[:end])
+            nearby = (root, root.absolute().parent) if root.absolute().name.lower() in SPLIT_NAMES else (root,)
+            settings = next(filter(None, map(settings_in, nearby)), None)
+            return settings or (root if "images" in by_lower_name(root) else None)
+    return None
+
+
 def is_list(path: Path) -> bool:
     """Whether it is a text file with an image's path on each line, and nothing else."""
     lines = opening(path).splitlines()[:100] if path.suffix.lower() == ".txt" else []

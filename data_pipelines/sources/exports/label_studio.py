@@ -61,7 +61,14 @@ def read(path: Path, rows: Rows, options: Options) -> Source:
         raise InputError(f"{path} has no task with an annotation or a prediction." + "".join(f" {b}" for b in bad[:1]))
     if any(task.model is None for task in tasks):
         left_out["tasks with only predictions"] = sum(task.model is not None for task in tasks)
+        predicted = sum(bool(task.model and boxed_names(task.shapes)) for task in tasks)
         tasks = [task for task in tasks if task.model is None]
+        if predicted and not any(boxed_names(task.shapes) for task in tasks):
+            raise InputError(
+                f"{path} has no box in its annotated tasks ({len(tasks):,}). Other tasks have predicted boxes "
+                f"({predicted:,}), but those are read only from a file with no annotation at all. Submit the tasks "
+                "that you have checked and export again, or export only the tasks without annotations."
+            )
     else:
         console.print(one_line(f"{path} has no annotations, so its predictions are read, as model-labelled."))
     reader = ShapeReader(path, boxed_names(shape for task in tasks for shape in task.shapes))

@@ -1,6 +1,7 @@
 """Tables of boxes: one in each row, or a list of them in each row, as the Hub's `objects` column has."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -44,6 +45,7 @@ _BOXES_TO_DECIDE_BY = 2000
 _IMAGES_TO_DECIDE_BY = 200
 
 _Cells = Mapping[str, Any]
+_Rows = list[tuple[str, _Cells]]
 
 
 class _Reading(NamedTuple):
@@ -80,13 +82,16 @@ def read(
     def wanted_rows() -> Iterator[_Cells]:
         return (row for row in plain_rows(all_rows()) if in_split(*place(row)))
 
-    images.locate(table, list(islice(wanted_rows(), 100)), options)
+    first_wanted = list(islice(wanted_rows(), 100))
+    images.locate(table, first_wanted, options)
+    if _sizes_are_of_boxes(first_wanted, columns):
+        images.size_columns = [names for names in images.size_columns if names != ("width", "height")]
     reading = _decide(table, wanted_rows(), columns, images, options)
     classes, negatives = _classes(table, all_rows(), other_splits, columns, numbered_classes, options)
-    _describe(table, columns, header, reading, has_splits)
+    _describe(table, columns, header, reading, images, has_splits)
 
     def entries(where: str, rows: list[tuple[str, _Cells]]) -> Iterator[Record | BadSample]:
-        """Of neighbouring rows of one image."""
+        """Of rows of one image."""
         record = replace(images.record(rows[0][1]), in_fractions=reading.in_fractions)
         objects = [(place, item) for place, row in rows for item in columns.objects(row)]
         if columns.phrases:
@@ -109,23 +114,49 @@ def read(
                     image.add_of_class(columns.numbers(item), label, crowd, area=_area(item, reading), score=score)
         yield from image.entries()
 
-    def records() -> Iterator[Record | BadSample]:
-        late = set[str]()
+    def groups() -> Iterator[tuple[int, _Rows] | BadSample]:
+        """Each run of neighbouring rows of one image, with a hash of that image's cell."""
         rows = (row if isinstance(row, BadSample) else (row[0], by_plain_name(row[1])) for row in all_rows())
-        for _, group in groupby(rows, lambda row: row if isinstance(row, BadSample) else images.written(row[1])):
+        for image, group in groupby(rows, lambda row: row if isinstance(row, BadSample) else images.written(row[1])):
             alike = list(group)
             yield from (row for row in alike if isinstance(row, BadSample))
-            chosen = [row for row in alike if not isinstance(row, BadSample) and in_split(*place(row[1]))]
-            if not chosen:
+            if chosen := [row for row in alike if not isinstance(row, BadSample) and in_split(*place(row[1]))]:
+                yield hash(image or chosen[0][0]), chosen
+
+    def checked(rows: _Rows) -> Iterator[Record | BadSample]:
+        try:
+            yield from entries(rows[0][0].rpartition(": ")[0], [(at.rpartition(": ")[2], cells) for at, cells in rows])
+        except UnusableSample as error:
+            yield BadSample.of(rows[0][0], error)
+        except MALFORMED as error:
+            yield BadSample(rows[0][0], "unreadable row", malformed(error))
+
+    def scattered_with_faults() -> dict[int, _Rows]:
+        """Whether such an image is kept depends on all its rows. Only these rows are held in memory."""
+        runs = Counter(group[0] for group in groups() if not isinstance(group, BadSample))
+        scattered = {image for image, count in runs.items() if count > 1}
+        again = (group for group in (groups() if scattered else ()) if not isinstance(group, BadSample))
+        return {
+            image: []
+            for image, rows in again
+            if image in scattered and any(isinstance(entry, BadSample) for entry in checked(rows))
+        }
+
+    def records() -> Iterator[Record | BadSample]:
+        late = set[str]()
+        held = scattered_with_faults()
+        for group in groups():
+            if isinstance(group, BadSample):
+                yield group
                 continue
-            late.update(key for _, cells in chosen for key in cells if key not in header and key not in SPLIT_COLUMNS)
-            try:
-                where = chosen[0][0].rpartition(": ")[0]
-                yield from entries(where, [(at.rpartition(": ")[2], cells) for at, cells in chosen])
-            except UnusableSample as error:
-                yield BadSample.of(chosen[0][0], error)
-            except MALFORMED as error:
-                yield BadSample(chosen[0][0], "unreadable row", malformed(error))
+            image, rows = group
+            late.update(key for _, cells in rows for key in cells if key not in header and key not in SPLIT_COLUMNS)
+            if image in held:
+                held[image] += rows
+            else:
+                yield from checked(rows)
+        for rows in held.values():
+            yield from checked(rows)
         if late:
             console.print(one_line(f"Warning: {table}: later rows also have {str(sorted(late))[1:-1]:.300}."))
 
@@ -139,6 +170,7 @@ class _Images:
         self._columns = columns
         self._folder: ImageFolder | None = None
         self._extensions: Sequence[str] = _EXTENSIONS
+        self.size_columns = _size_columns(columns)
 
     def written(self, row: _Cells) -> str | bytes | None:
         cell = row.get(self._columns.image)
@@ -174,7 +206,7 @@ class _Images:
     def _stated_size(self, row: _Cells) -> tuple[float, float] | None:
         if isinstance(info := structure_in(row.get("rawimageinfo")), dict):
             return stated_size(info.get("width"), info.get("height"))
-        for names in _size_columns(self._columns):
+        for names in self.size_columns:
             if not any(is_blank(row.get(name)) for name in names):
                 return stated_size(*(number_in(row[name]) for name in names))
         return None
@@ -183,6 +215,18 @@ class _Images:
 def _size_columns(columns: BoxColumns) -> list[tuple[str, str]]:
     """The pairs that may hold the image's size, and not the box's."""
     return [names for names in _SIZE_NAMES if columns.nested or names[0] not in columns.box]
+
+
+def _sizes_are_of_boxes(rows: Iterable[_Cells], columns: BoxColumns) -> bool:
+    """Whether `width` and `height` repeat the size of a box given by its corners, as some converters leave them."""
+    fits, is_whole_image = [], True
+    for row in rows:
+        with suppress(UnusableSample, *MALFORMED):
+            left, top, right, bottom = columns.numbers(row)
+            gaps = right - left - number_in(row["width"]), bottom - top - number_in(row["height"])
+            fits.append(max(map(abs, gaps)) <= 1 < max(right, bottom))
+            is_whole_image &= max(left, top) <= 1
+    return all(fits) and not is_whole_image
 
 
 def _decide(table: Path, rows: Iterable[_Cells], columns: BoxColumns, images: _Images, options: Options) -> _Reading:
@@ -302,10 +346,12 @@ def _expressions(
     yield from image.entries()
 
 
-def _describe(table: Path, columns: BoxColumns, header: Mapping[str, str], reading: _Reading, has_splits: bool) -> None:
+def _describe(
+    table: Path, columns: BoxColumns, header: Mapping[str, str], reading: _Reading, images: _Images, has_splits: bool
+) -> None:
     """Names every column and every key of an object, as read or not."""
     keys = [key for key in dict.fromkeys([*header, *reading.keys]) if key and key != columns.nested]
-    sizes = next((names for names in _size_columns(columns) if set(names) <= header.keys()), ["rawimageinfo"])
+    sizes = next((names for names in images.size_columns if set(names) <= header.keys()), ["rawimageinfo"])
     roles: dict[str, Sequence[str | None]] = {
         "images": [columns.image],
         f"boxes ({reading.box_format}, in {'fractions' if reading.in_fractions else 'pixels'})": columns.box,

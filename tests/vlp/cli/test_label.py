@@ -70,7 +70,7 @@ def test_bare_images_and_classes_make_detection_data(vlp, grounding_run, scripte
     classes = write_files(tmp_path, {"classes.txt": "cup\n\nbowl\ndog\n"}) / "classes.txt"
     command = ("label", grounding_run, bare, "--phrase=dog", "--phrases", classes)
     printed = vlp(*command, tmp_path / "found")
-    assert "Packed 2 samples" in printed and "1 no box found" in printed and "--keep-empty" in printed
+    assert "Packed 2 samples" in printed and "1: no box found" in printed and "--keep-empty" in printed
     assert "4 boxes score 0.4 or more: 2 cup, 2 dog." in printed and "No box for 'bowl'" in printed
     assert "empty.jpg" in (tmp_path / "found/skipped.jsonl").read_text()
     assert "other data or settings" in vlp(*command, tmp_path / "found", "--keep-empty", status=2)
