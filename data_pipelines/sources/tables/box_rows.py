@@ -121,7 +121,7 @@ def read(
             alike = list(group)
             yield from (row for row in alike if isinstance(row, BadSample))
             if chosen := [row for row in alike if not isinstance(row, BadSample) and in_split(*place(row[1]))]:
-                yield hash(image or chosen[0][0]), chosen
+                yield hash(image or chosen[0][0]), list(chosen)
 
     def checked(rows: _Rows) -> Iterator[Record | BadSample]:
         try:
