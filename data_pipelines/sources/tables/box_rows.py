@@ -45,7 +45,7 @@ _BOXES_TO_DECIDE_BY = 2000
 _IMAGES_TO_DECIDE_BY = 200
 
 _Cells = Mapping[str, Any]
-_Rows = list[tuple[str, _Cells]]
+_Rows = list[tuple[str, dict[str, Any]]]
 
 
 class _Reading(NamedTuple):
@@ -121,7 +121,7 @@ def read(
             alike = list(group)
             yield from (row for row in alike if isinstance(row, BadSample))
             if chosen := [row for row in alike if not isinstance(row, BadSample) and in_split(*place(row[1]))]:
-                yield hash(image or chosen[0][0]), list(chosen)
+                yield hash(image or chosen[0][0]), chosen
 
     def checked(rows: _Rows) -> Iterator[Record | BadSample]:
         try:
