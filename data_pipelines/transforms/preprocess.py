@@ -13,6 +13,8 @@ from data_pipelines.settings import Settings
 
 MAX_ELONGATION = 64
 MAX_SHRINKING = 5
+TIE_BREAK = 0.003
+"""Added before rounding. Many of `pad`'s sums are exactly halves, which fp32 would round either way by chance."""
 LONG_TO_SHORT = 1333 / 800
 
 
@@ -141,7 +143,7 @@ class Preprocess(Settings):
         if (sigma := (side / self.size - 1) / 2) > 0:
             square = gaussian_blur(square, [2 * math.ceil(3 * sigma) + 1] * 2, [sigma] * 2)
         planes = torch.nn.functional.interpolate(square, self.size, mode=self.interpolation)
-        return planes[0].permute(1, 2, 0).round().clamp(0, 255).to(torch.uint8)
+        return (planes[0].permute(1, 2, 0) + TIE_BREAK).round().clamp(0, 255).to(torch.uint8)
 
     def _resized(self, image: Image.Image, width: int, height: int) -> Tensor:
         if self.like == "open_clip":

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from data_pipelines.transforms.preprocess import LONG_TO_SHORT, MAX_ELONGATION, MAX_SHRINKING, Preprocess
+from data_pipelines.transforms.preprocess import LONG_TO_SHORT, MAX_ELONGATION, MAX_SHRINKING, TIE_BREAK, Preprocess
 from vlp.hub.export_check import refusal
 from vlp.hub.onnx.builder import DOUBLE, FLOAT, INT32, INT64, UINT8, OnnxBuilder, Symbol
 
@@ -162,7 +162,7 @@ def _padded(image: Symbol, rule: Preprocess) -> Symbol:
     sources = last - op.Abs(last - op.Abs(op.Clip(nearest, 0.0, last) + offsets))  # Reflected at the edges.
     sources, weights = (op.Reshape(table, [-1, rule.size]) for table in (sources, weights.to(FLOAT)))
     square = _along_both_axes(square, lambda rows: _weighted_rows(rows, sources, weights, FLOAT))
-    return op.Clip(op.Round(square), np.float32(0), np.float32(255)).to(UINT8)
+    return op.Clip(op.Round(square + np.float32(TIE_BREAK)), np.float32(0), np.float32(255)).to(UINT8)
 
 
 def _reduced(image: Symbol, factor: Symbol) -> Symbol:
