@@ -83,3 +83,8 @@ def _track(items: Iterable[T], sizes: Iterator[int], description: str, total: in
                 last_line = time.monotonic()
                 if os.environ.get("LOCAL_RANK", "0") == "0":
                     console.print(f"{description}: {done:,}" + (f" of {total:,}" if total else ""))
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 step`, or `1,000 steps`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

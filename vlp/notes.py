@@ -9,8 +9,3 @@ from vlp import ranks
 def note(message: str) -> None:
     if ranks.is_first() and os.environ.get("RANK", "0") == "0":  # A recipe is read before the ranks have met.
         console.print(one_line(message))
-
-
-def counted(number: int, noun: str) -> str:
-    """`1 step`, or `1,000 steps`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

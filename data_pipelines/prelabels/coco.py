@@ -21,7 +21,7 @@ class CocoWriter(PrelabelWriter):
         yield f"Its file names are relative to {self.root}."
         if self._rotated_images:
             yield (
-                f"{self._rotated_images:,} of the images have an EXIF rotation. Their boxes and sizes are those of "
+                f"Images with an EXIF rotation: {self._rotated_images:,}. Their boxes and sizes are those of "
                 "the upright image, so a program that opens them with Pillow needs ImageOps.exif_transpose."
             )
 

@@ -28,7 +28,7 @@ class YoloWriter(PrelabelWriter):
     def notes(self) -> Iterator[str]:
         yield "labels/ has the boxes, and predictions/ the same rows with their scores."
         if self._renamed_images:
-            yield f"{self._renamed_images:,} of the images have new names in images/, which is one flat folder."
+            yield f"Images with a new name in images/, which is one flat folder: {self._renamed_images:,}."
         if self._converted_images:
             yield f"{self._converted_images:,} of the images were saved again, upright and as JPEG or PNG."
 

@@ -14,10 +14,9 @@ from typer import Option
 from data_pipelines.errors import InputError
 from data_pipelines.files import user_path
 from data_pipelines.outputs import FileKind, local_path, picture_mark, picture_pattern, writing_file
-from data_pipelines.progress import console, one_line
+from data_pipelines.progress import console, counted, one_line
 from vlp.cli.inputs import aligned, distinct_texts, image_files, refuse_unread, skipping_unread
 from vlp.cli.options import AsJson, ImageNames, ModelName
-from vlp.notes import counted
 
 if TYPE_CHECKING:
     from data_pipelines.prelabels.writer import PrelabelWriter

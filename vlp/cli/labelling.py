@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from data_pipelines.errors import InputError, NoAnnotations
-from data_pipelines.progress import console, one_line
+from data_pipelines.progress import console, counted, one_line
 from data_pipelines.sample import Dataset
 from data_pipelines.storage.urls import shown
 from vlp.cli.data import Out, ShardSize, print_report, shard_folder
 from vlp.cli.inputs import distinct_texts
 from vlp.cli.options import Data, Images, ModelName, Precision, Split
-from vlp.notes import counted
 
 if TYPE_CHECKING:
     from vlp.labelling import PseudoLabeller

@@ -15,13 +15,13 @@ from pydantic import (
     model_validator,
 )
 
+from data_pipelines.progress import counted
 from data_pipelines.settings import Fraction, Settings
 from data_pipelines.sources.record import Options
 from data_pipelines.transforms.augment import Augment
 from vlp.config.aliases import with_current_names
 from vlp.config.evaluation import EvalSettings
 from vlp.config.model import LossSettings, ModelSettings, parse_loss, parse_model
-from vlp.notes import counted
 
 
 class WeightedSource(Settings):

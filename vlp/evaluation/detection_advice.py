@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from data_pipelines.progress import counted
 from vlp.evaluation.result import Result
-from vlp.notes import counted
 
 USEFUL_F1 = 0.1
 """Below it, the model is at fault and not its threshold."""

@@ -10,6 +10,7 @@ from accelerate import Accelerator
 
 from data_pipelines.dataset.held_out import TrainingPart
 from data_pipelines.errors import InputError
+from data_pipelines.progress import counted
 from data_pipelines.sample import Dataset, bad_boxes_of
 from data_pipelines.streaming.iterable_stream import IterableStream
 from data_pipelines.streaming.loader import Loader
@@ -33,7 +34,6 @@ from vlp.hub.starting_weights import fresh_module
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
 from vlp.modeling.objectives import add_objectives
-from vlp.notes import counted
 from vlp.train import launch
 from vlp.train.checkpoints.checkpoint import restore_adapters, restore_objectives
 from vlp.train.engines.engine import Engine

@@ -3,6 +3,7 @@
 import math
 
 from data_pipelines.errors import InputError
+from data_pipelines.progress import counted
 from vlp.config.former_values import started_with
 from vlp.config.model import ModelSettings
 from vlp.config.recipe import left_to_the_data
@@ -10,7 +11,6 @@ from vlp.config.schema import Recipe
 from vlp.config.validation import checked
 from vlp.hub import normalisation
 from vlp.modeling.family import family_of
-from vlp.notes import counted
 from vlp.train.checkpoints.resuming import started_identity
 from vlp.train.logs.reporting import say
 

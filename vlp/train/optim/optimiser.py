@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch.optim import AdamW, Optimizer
 
+from data_pipelines.progress import counted
 from vlp.config.schema import OptimSettings, Recipe
-from vlp.notes import counted
 from vlp.train.optim.freezing import LAYER, freeze_weights
 from vlp.train.optim.muon import step_matrices
 
