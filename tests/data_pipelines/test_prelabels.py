@@ -55,7 +55,8 @@ def labelled_images(draw):
         for label in draw(st.lists(st.integers(0, len(CLASSES) - 2), min_size=not number, max_size=3, unique=True)):
             left, top = (draw(st.floats(0, side - 2)) for side in size)
             right, bottom = draw(st.floats(left + 1.5, size[0])), draw(st.floats(top + 1.5, size[1]))
-            boxes.append(Prelabel(label, draw(st.floats(0.01, 1)), (left, top, right, bottom)))
+            if (xyxy := (left, top, right, bottom)) not in [box.xyxy for box in boxes]:  # A box keeps one class.
+                boxes.append(Prelabel(label, draw(st.floats(0.01, 1)), xyxy))
         images[name] = size, draw(st.integers(1, 8)), boxes
     return images
 
