@@ -13,7 +13,7 @@ from torch import Tensor
 from data_pipelines.errors import InputError
 from data_pipelines.sample import Sample
 from grounding.prompts import Prompt
-from vlp.modeling.predictions import Detection, Prediction, ScoredBoxes
+from vlp.modeling.predictions import Detection, Prediction, ScoredBoxes, ScoredMasks
 
 A = TypeVar("A", bound="Ability")
 Ranking = list[Prediction]
@@ -196,6 +196,36 @@ class GroundsExamples(Ability, Protocol):
         """As `Grounds.ground`, with the name of a query as each detection's phrase."""
 
 
+@runtime_checkable
+class Segments(Ability, Protocol):
+    """Finds the masks that phrases name. Images are upright RGB at their own size, as SAM needs them."""
+
+    @property
+    def threshold(self) -> float: ...
+
+    def split(self, phrases: Sequence[str]) -> list[Prompt]:
+        """As `Grounds.split`."""
+
+    def score_masks(
+        self, images: Sequence[Image.Image], prompts: Sequence[Sequence[Prompt]]
+    ) -> Iterator[list[ScoredMasks]]:
+        """For each image, all candidate masks for each of its prompts, with no threshold and no NMS.
+
+        The caller has finished with an image's masks before it takes the next image's.
+        """
+
+
+@runtime_checkable
+class LabelsPixels(Ability, Protocol):
+    """Semantic segmentation: gives every pixel one class."""
+
+    def label_maps(self, images: Sequence[Image.Image], classes: Sequence[str]) -> Iterator[Tensor]:
+        """For each upright RGB image, (H, W) int64 indices into `classes`, at its own size and on the CPU.
+
+        Raises InputError, even with no image, for class names that it cannot predict.
+        """
+
+
 _VERBS: dict[type, str] = {
     Classifies: "classify images",
     EmbedsImages: "embed images",
@@ -208,6 +238,8 @@ _VERBS: dict[type, str] = {
     ClassifiesPairs: "judge pairs of images",
     Grounds: "find boxes",
     GroundsExamples: "find boxes from example crops",
+    Segments: "find masks",
+    LabelsPixels: "label pixels",
 }
 
 
@@ -229,4 +261,6 @@ def first_ability(predictor: Ability, abilities: Sequence[type]) -> type:
         sentences.append("One that finds boxes is google/owlvit-base-patch32.")
     if GroundsExamples in abilities:
         sentences.append("One that takes example crops is google/owlvit-base-patch32.")
+    if Segments in abilities and predictor.can(Grounds):
+        sentences.append("To turn its boxes into masks, add --mask-model facebook/sam-vit-base.")
     raise InputError(" ".join(filter(None, sentences)))

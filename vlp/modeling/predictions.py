@@ -1,13 +1,17 @@
-"""What predictors give: labels or answers with their scores, and boxes."""
+"""What predictors give: labels or answers with their scores, boxes and masks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from data_pipelines.errors import InputError
+
+_VALUES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Detection:
     score: float
     box: tuple[float, float, float, float]
     """(x0, y0, x1, y1), in pixels of the image as a viewer shows it."""
+    mask: np.ndarray | None = field(default=None, compare=False, repr=False)
+    """(H, W) bool, over that whole image. None from a model that gives only boxes."""
 
 
 class ScoredBoxes(NamedTuple):
@@ -67,3 +73,41 @@ def box_phrase_pairs(answers: Sequence[ScoredBoxes]) -> tuple[Tensor, Tensor, Te
     xyxy = torch.cat([boxes.repeat(scores.shape[1], 1) for boxes, scores in answers])
     counts = torch.tensor([len(scores) for _, scores in answers for _ in range(scores.shape[1])])
     return xyxy, torch.cat([scores.T.flatten() for _, scores in answers]), torch.repeat_interleave(counts)
+
+
+class ScoredMasks(NamedTuple):
+    """A model's Q candidate masks for one image, scored against the P phrases of one prompt."""
+
+    scores: Tensor
+    """(Q, P) on the CPU, from 0 to 1. All 0 for a phrase that the token limit cuts."""
+    logits: Callable[[Tensor], Tensor]
+    """From (K,) candidate indices on the CPU to their (K, h, w) mask logits, of any size and on any device.
+
+    They cover exactly the image, with no padding. It is a function so that only the wanted masks are computed.
+    """
+
+    def at_size(self, candidates: Tensor, size: tuple[int, int]) -> Iterator[tuple[Tensor, Tensor]]:
+        """A few of the (K,) candidates at a time, with their (k, H, W) logits at the image's (width, height)."""
+        for part in bounded_parts(candidates, size):
+            yield part, resized_logits(self.logits(part), size)
+
+
+def bounded_parts(indices: Tensor, size: tuple[int, int]) -> tuple[Tensor, ...]:
+    """Splits (K,) indices so that a part's fp32 maps of this (width, height) take at most 16 MiB, or one map."""
+    return indices.split(max(1, _VALUES_AT_ONCE // (size[0] * size[1]))) if len(indices) else ()
+
+
+def resized_logits(logits: Tensor, size: tuple[int, int]) -> Tensor:
+    """(K, h, w) to (K, H, W) in fp32, bilinearly, for a (width, height)."""
+    return F.interpolate(finite(logits)[:, None].float(), size[::-1], mode="bilinear")[:, 0]
+
+
+def label_map(logits: Tensor, size: tuple[int, int]) -> Tensor:
+    """(C, h, w) class logits to each pixel's best class: (H, W) int64 on the CPU. Memory does not grow with C."""
+    best = torch.full(size[::-1], -torch.inf, device=logits.device)
+    labels = torch.zeros_like(best, dtype=torch.int64)
+    for classes in bounded_parts(torch.arange(len(logits)), size):
+        for label, values in zip(classes.tolist(), resized_logits(logits[classes], size), strict=True):
+            labels.masked_fill_(values > best, label)
+            best = best.maximum(values)
+    return labels.cpu()
