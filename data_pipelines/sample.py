@@ -10,8 +10,9 @@ from data_pipelines.errors import UnusableSample
 
 if TYPE_CHECKING:
     from data_pipelines.fields.base import FieldType
+    from data_pipelines.transforms.geometric import GeometricTransform
 
-Field = Literal["captions", "generated_captions", "label", "boxes", "questions", "statements"]
+Field = Literal["captions", "generated_captions", "label", "boxes", "masks", "questions", "statements"]
 CaptionKinds = Literal["own and generated", "only own", "only generated", "none"]
 
 DEFAULT_TEMPLATE = "a photo of a {}."
@@ -25,6 +26,14 @@ class Span(NamedTuple):
     caption: int
     start: int
     end: int
+
+
+class Mask(NamedTuple):
+    """A binary mask of the upright image's size, as COCO's compressed run lengths. See `fields/masks/`."""
+
+    height: int
+    width: int
+    counts: str
 
 
 class Box(NamedTuple):
@@ -42,6 +51,9 @@ class Box(NamedTuple):
     """LVIS's group for its class: `r` (rare), `c` (common) or `f` (frequent)."""
     score: float | None = None
     """The confidence of the model that drew it."""
+    mask: Mask | None = None
+    stuff: bool = False
+    """All the pixels of its class, such as sky or one class of a label map, and not one object. A crop may cut it."""
 
 
 class Query(NamedTuple):
@@ -92,6 +104,14 @@ class Sample:
     """Of federated data such as LVIS: the only classes known to be absent. None where every class was looked for."""
     not_exhaustive_labels: tuple[int, ...] = ()
     """Of federated data: the classes of which the image may hold more objects than have a box."""
+    labels_every_pixel: bool = False
+    """Of label maps and panoptic data: the masks do not overlap, and a pixel in none is void, not background."""
+    mask_transform: "GeometricTransform | None" = None
+    """After augmentation: the transform that the image had, which `mask_tensors` applies to the masks."""
+
+    @property
+    def has_any_mask(self) -> bool:
+        return any(box.mask for box in self.boxes or ())
 
     @property
     def main_field(self) -> Field:

@@ -149,7 +149,18 @@ def require_field(dataset: Dataset, field: Field, purpose: str) -> None:
             " If you have boxes, name or pack the file that holds them, such as COCO's instances.json."
             " If not, `vlp label` makes boxes from captions or from a list of classes."
         )
-    first_usable(dataset, lambda sample: sample.require(field), refusal)
+    if field == "masks":
+        refusal += (
+            " Name a file with polygons or run lengths, or a folder of label maps such as Pascal VOC's"
+            " SegmentationClass. Shards that were packed without their masks must be packed again."
+        )
+
+    def require(sample: Sample) -> None:
+        sample.require(field)
+        if field == "masks" and not sample.has_any_mask:  # Data with only boxes has empty images too.
+            raise UnusableSample("no masks")
+
+    first_usable(dataset, require, refusal)
 
 
 def first_usable(dataset: Dataset, use: Callable[[Sample], T], refusal: str) -> T:

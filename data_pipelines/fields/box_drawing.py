@@ -6,9 +6,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from data_pipelines.fields.label_layout import LabelLayout, Rectangle
+from data_pipelines.fields.masks.drawing import draw_masks
 from data_pipelines.progress import one_line
 
 PAGE_SIDE = 480
@@ -32,6 +35,10 @@ class LabelledBox(NamedTuple):
     colour: str | None = None
     """A light CSS colour, in the place of the phrase's own."""
     dashed: bool = False
+    mask: NDArray[np.bool_] | None = None
+    """(H, W) of any size, spanning the whole image. It is filled in the box's colour."""
+    framed: bool = True
+    """If not, only its mask and its label are drawn."""
 
 
 def true_box(phrase: str, xyxy: Sequence[float]) -> LabelledBox:
@@ -72,19 +79,23 @@ def draw_boxes(
     never cover each other, so the last boxes of a crowded picture get none.
     """
     # Captions repeat each other.
-    boxes = list({(box.phrase.lower(), box.colour, *box.xyxy): box for box in boxes}.values())
+    boxes = list({(box.phrase.lower(), box.colour, id(box.mask), *box.xyxy): box for box in boxes}.values())
     zoom = math.ceil(least_side / max(image.size))
     canvas = image.convert("RGB").resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
-    pen = ImageDraw.Draw(canvas)
     size = font_size or max(_MIN_FONT_SIZE, min(max(canvas.size) // 45, canvas.height // 4))
     numbers = {phrase: n for n, phrase in enumerate(dict.fromkeys([*phrases, *(box.phrase for box in boxes)]))}
     # Light enough for black text, and far in hue from the phrases before.
     colours = [box.colour or f"hsl({(50 + numbers[box.phrase] * _GOLDEN_ANGLE) % 360},100%,72%)" for box in boxes]
+    if masks := [(box.mask, colour) for box, colour in zip(boxes, colours, strict=True) if box.mask is not None]:
+        canvas = draw_masks(canvas, reversed(masks))
+    pen = ImageDraw.Draw(canvas)
     frames = [_frame(box.xyxy, zoom, canvas) for box in boxes]
     margin = size // 6
     # Dashed frames come last, so that two boxes in one place can both be seen.
     for index in sorted(range(len(boxes)), key=lambda index: (boxes[index].dashed, -index)):
-        for left, top, right, bottom in _strokes(frames[index], margin, boxes[index].dashed):
+        for left, top, right, bottom in (
+            _strokes(frames[index], margin, boxes[index].dashed) if boxes[index].framed else ()
+        ):
             pen.rectangle((left, top, right - 1, bottom - 1), colours[index])
 
     labels = list(_labels(boxes, frames, canvas.size, size))

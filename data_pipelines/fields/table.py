@@ -7,6 +7,7 @@ from data_pipelines.fields.generated_captions import GeneratedCaptionsField
 from data_pipelines.fields.image import ImageField
 from data_pipelines.fields.image_pair import ImagePairField
 from data_pipelines.fields.label import LabelField
+from data_pipelines.fields.masks.field import MasksField
 from data_pipelines.fields.questions import QuestionsField
 from data_pipelines.fields.regions import RegionsField
 
@@ -20,4 +21,5 @@ FIELD_TYPES: dict[str, FieldType] = {
     "questions": QuestionsField(),
     "statements": ImagePairField(),
     "generated_captions": GeneratedCaptionsField(),
+    "masks": MasksField(),
 }

@@ -77,3 +77,5 @@ class Options:
     """What the four numbers of a table's boxes are: `xyxy`, `xywh` or `cxcywh`."""
     prefers_labels: bool = False
     """For a consumer that has no use for boxes: a table with both, as Stanford Cars has, is read for its labels."""
+    masks: bool = False
+    """Whether to read the masks of unpacked data. They cost time, and become part of its fingerprint."""

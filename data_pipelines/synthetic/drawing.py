@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 SIDE = 64
-_OVERSAMPLING = 3
+OVERSAMPLING = 3
 COLOURS = {
     "red": (225, 45, 45),
     "green": (45, 190, 65),
@@ -81,14 +81,16 @@ def arrange(kinds: Sequence[tuple[str, str]], random: Random) -> list[Thing]:
     return things
 
 
-def draw(things: Sequence[Thing], random: Random) -> Image.Image:
-    grey = random.uniform(20, 80)
-    background = tuple(round(grey + random.uniform(-12, 12)) for _ in "rgb")
-    canvas = Image.new("RGB", (SIDE * _OVERSAMPLING, SIDE * _OVERSAMPLING), background)
+def draw(things: Sequence[Thing], random: Random, canvas: Image.Image | None = None) -> Image.Image:
+    """`canvas` is an oversampled background to draw on, in the place of a plain one."""
+    if canvas is None:
+        grey = random.uniform(20, 80)
+        background = tuple(round(grey + random.uniform(-12, 12)) for _ in "rgb")
+        canvas = Image.new("RGB", (SIDE * OVERSAMPLING, SIDE * OVERSAMPLING), background)
     pen = ImageDraw.Draw(canvas)
     for thing in things:
         fill = tuple(min(255, round(level + random.uniform(-15, 15))) for level in COLOURS[thing.colour])
-        pen.polygon([(x * _OVERSAMPLING, y * _OVERSAMPLING) for x, y in thing.outline], fill)
+        pen.polygon([(x * OVERSAMPLING, y * OVERSAMPLING) for x, y in thing.outline], fill)
     noise = np.frombuffer(random.randbytes(SIDE * SIDE * 3), np.int8).reshape(SIDE, SIDE, 3) // 6
-    pixels = np.asarray(canvas.reduce(_OVERSAMPLING)).astype(np.int16) + noise
+    pixels = np.asarray(canvas.reduce(OVERSAMPLING)).astype(np.int16) + noise
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

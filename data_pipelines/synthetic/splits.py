@@ -9,18 +9,20 @@ from random import Random
 from typing import Literal, NamedTuple
 
 from filelock import FileLock
+from PIL import Image
 
 from data_pipelines.errors import InputError
 from data_pipelines.files import atomic, cache_folder
 from data_pipelines.hashing import stable_hash
 from data_pipelines.progress import track
-from data_pipelines.sample import Sample
+from data_pipelines.sample import Box, Sample, label_captions
 from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest, ShardEntry
 from data_pipelines.shards.writer import write_manifest, write_shard
 from data_pipelines.streaming.workers import available_cores, map_in_workers
 from data_pipelines.synthetic.captions import describe
 from data_pipelines.synthetic.drawing import COLOURS, SHAPES, Thing, arrange, draw
+from data_pipelines.synthetic.occlusion import PANOPTIC_CLASSES, arrange_overlapping, landscape, with_mask
 from data_pipelines.synthetic.questions import ask, state
 from data_pipelines.synthetic.references import refer
 from data_pipelines.synthetic.regions import regions_of
@@ -45,6 +47,14 @@ class Split(NamedTuple):
     referring: bool = False
     queries: Literal["questions", "statements"] | None = None
     """Such scenes also have regions."""
+    masks: bool = False
+    """Things overlap. Unless the scenes are `referring`, they are panoptic: shapes are classes, on a ground of stuff."""
+
+    @property
+    def classes(self) -> list[str]:
+        if self.masks and not self.referring:
+            return PANOPTIC_CLASSES
+        return [" ".join(kind) for kind in KINDS] if self.labelled else []
 
 
 SPLITS = {
@@ -59,6 +69,12 @@ SPLITS = {
     "vqa-test": Split(500, _TRAINING_KINDS, queries="questions"),
     "pairs": Split(10_000, _TRAINING_KINDS, queries="statements"),
     "pairs-test": Split(500, _TRAINING_KINDS, queries="statements"),
+    "masks": Split(20_000, KINDS, things=(1, 2, 2, 3, 3, 3, 4, 4, 4), referring=True, masks=True),
+    "masks-val": Split(500, KINDS, things=(2, 3, 4), referring=True, masks=True),
+    "masks-test": Split(500, KINDS, things=(2, 3, 4), referring=True, masks=True),
+    "panoptic": Split(10_000, KINDS, things=(1, 2, 2, 3, 3, 4, 4), masks=True),
+    "panoptic-val": Split(500, KINDS, things=(2, 3, 4), masks=True),
+    "panoptic-test": Split(500, KINDS, things=(2, 3, 4), masks=True),
 }
 
 
@@ -66,6 +82,8 @@ def scene(split_name: str, number: int) -> Sample:
     split = SPLITS[split_name]
     random = Random(stable_hash("scene", split_name, number))
     key = f"{split_name}-{number}"
+    if split.masks:
+        return (_referring_scene if split.referring else _panoptic_scene)(key, _kinds(split, number, random), random)
     things, drawn = _drawn(split, number, random)
     if split.queries == "statements":
         right, second = _drawn(split, number, random)
@@ -76,18 +94,48 @@ def scene(split_name: str, number: int) -> Sample:
     return replace(drawn, key=key, captions=captions, label=label, boxes=boxes, absent=absent, queries=queries)
 
 
-def _drawn(split: Split, number: int, random: Random) -> tuple[list[Thing], Sample]:
+def _referring_scene(key: str, kinds: list[tuple[str, str]], random: Random) -> Sample:
+    things, visible = arrange_overlapping(kinds, random)
+    image = _jpeg(draw(things, random))
+    captions, boxes, absent = refer(things, random)
+    return Sample(key, image, captions, boxes=tuple(map(with_mask, boxes, visible)), absent=absent)
+
+
+def _panoptic_scene(key: str, kinds: list[tuple[str, str]], random: Random) -> Sample:
+    things, visible = arrange_overlapping(kinds, random)
+    canvas, stuff = landscape(random)
+    names = [*(thing.shape for thing in things), *stuff]
+    masks = [*visible, *(pixels & ~visible.any(0) for pixels in stuff.values())]
+    boxes = tuple(
+        with_mask(Box((), label=PANOPTIC_CLASSES.index(name), stuff=name in stuff), pixels)
+        for name, pixels in zip(names, masks, strict=True)
+    )
+    labels = tuple(sorted(set(map(PANOPTIC_CLASSES.index, names))))
+    captions = label_captions(None, labels, PANOPTIC_CLASSES)
+    image = _jpeg(draw(things, random, canvas))
+    return Sample(key, image, captions, boxes=boxes, labels=labels, classes=PANOPTIC_CLASSES, labels_every_pixel=True)
+
+
+def _kinds(split: Split, number: int, random: Random) -> list[tuple[str, str]]:
     if split.labelled:
         kinds = [split.kinds[number % len(split.kinds)]]
     else:
         kinds = random.choices(split.kinds, k=random.choice(split.things))
     if split.referring and random.random() < 0.3:  # Twins, which only their places tell apart.
         kinds[-1] = kinds[0]
-    things = arrange(kinds, random)
+    return kinds
+
+
+def _drawn(split: Split, number: int, random: Random) -> tuple[list[Thing], Sample]:
+    things = arrange(_kinds(split, number, random), random)
     image = draw(things, random)
+    return things, Sample("", _jpeg(image), regions=regions_of(things, image).to_bytes() if split.queries else None)
+
+
+def _jpeg(image: Image.Image) -> bytes:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=90, subsampling=0)
-    return things, Sample("", file.getvalue(), regions=regions_of(things, image).to_bytes() if split.queries else None)
+    return file.getvalue()
 
 
 def scene_shards(name: str) -> Path:
@@ -113,7 +161,7 @@ def _write(folder: Path, split: str, size: int) -> None:
         partial(_write_shard, folder, split, size), numbers, available_cores() if size > _SHARD_SIZE else 0
     )
     shards = list(track(written, f"Drawing {SCENES_PREFIX}{split}", len(numbers)))
-    write_manifest(folder, Manifest(shards, [" ".join(kind) for kind in KINDS] if SPLITS[split].labelled else []))
+    write_manifest(folder, Manifest(shards, SPLITS[split].classes))
 
 
 def _write_shard(folder: Path, split: str, size: int, number: int) -> ShardEntry:

@@ -14,6 +14,7 @@ from PIL import Image
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.fields.boxes import scaled
+from data_pipelines.fields.masks.run_lengths import resized
 from data_pipelines.fields.table import FIELD_TYPES
 from data_pipelines.hashing import stable_hash
 from data_pipelines.images.decoding import as_viewed, open_image, upright_size
@@ -127,6 +128,7 @@ class Packer:
             size = round(width * scale), round(height * scale)
             as_viewed(image, 2 * scale).resize(size, Image.Resampling.LANCZOS).save(encoded, "JPEG", quality=95)
             boxes = sample.boxes and scaled(sample.boxes, size[0] / width, size[1] / height)
+            boxes = boxes and tuple(box._replace(mask=box.mask and resized(box.mask, *size)) for box in boxes)
             return replace(sample, image=encoded.getvalue(), boxes=boxes), "jpg"
         if extension is None:
             as_viewed(image).save(encoded, "PNG", icc_profile=None)

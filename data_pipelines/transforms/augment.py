@@ -112,12 +112,12 @@ class Augment(Settings):
     ) -> tuple[Tensor, Sample]:
         """The sample's opened image as (size, size, 3) uint8, and its other fields under the same crop and flip.
 
-        The crop grows so that it cuts no box. RandAugment's and a policy's warps move the image alone.
+        The crop grows so that it cuts no box but those of stuff. RandAugment's and a policy's warps move the image alone.
         Under `resize: keep_ratio` the image is (H, W, 3), with no padding.
         """
         random = self._of_view(random, image.size)
         left, top, width, height = self._crop(*upright_size(image), preprocess, random)
-        boxes = [box.xyxy for box in sample.boxes or ()]
+        boxes = [box.xyxy for box in sample.boxes or () if not box.stuff]
         lefts, tops, rights, bottoms = zip((left, top, left + width, top + height), *boxes, strict=True)
         crop = min(lefts), min(tops), max(rights) - min(lefts), max(bottoms) - min(tops)
         scaled = preprocess.scaled(random.uniform(self.min_scale, 1)) if self.min_scale < 1 else preprocess

@@ -87,6 +87,7 @@ def pack(
         box_format=box_format,
         class_names=class_names,
         bare_images=bare_images,
+        masks=True,
     )
 
     def open_source() -> Dataset:
@@ -131,6 +132,7 @@ def inspect(
         caption_columns=caption_column or (),
         class_names=class_names,
         bare_images=bare_images,
+        masks=True,
     )
     dataset = open_dataset(data, options)
     if sheet:

@@ -77,6 +77,10 @@ class Family:
     def build(self, settings: Any, tokenizer: Tokenizer | None, fresh: bool) -> TrainingModule:
         return self.module(settings, tokenizer, fresh)
 
+    def trains_on_masks(self, settings: Any) -> bool:
+        """If not, the masks of unpacked data are not read."""
+        return "masks" in self.module.needs
+
     def method_name(self, settings: Any) -> str:
         """What `init` goes on training, where a family has several methods that cannot continue each other."""
         return settings.family

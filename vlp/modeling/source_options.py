@@ -10,4 +10,5 @@ from vlp.modeling.family import family_of
 def source_options(recipe: Recipe, source: WeightedSource) -> Options:
     family = family_of(recipe.model)
     options = source.options(bare_images=not family.needs_annotations)
-    return replace(options, prefers_labels="boxes" not in family.module.needs)
+    masks = family.trains_on_masks(recipe.model)
+    return replace(options, prefers_labels="boxes" not in family.module.needs, masks=masks)

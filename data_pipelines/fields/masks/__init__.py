@@ -1,0 +1,1 @@
+"""The masks field: run lengths, their storage and geometry, and how they are drawn."""
