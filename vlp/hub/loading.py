@@ -33,7 +33,7 @@ def load_module(name: str) -> TrainingModule:
     if file and not path.exists() and user_path(file).is_file():
         return _read_file(name, user_path(file), key)
     if not path.exists() and name.startswith("timm:"):
-        return _read_image_encoder(None, name)
+        return read_as_image_encoder(None, name)
     if not path.exists() and ":" in plain:
         return open_clip_files.read_named(*plain.split(":", 1))
     if not path.exists():
@@ -52,7 +52,7 @@ def load_module(name: str) -> TrainingModule:
     if (path / open_clip_files.CONFIG_NAME).exists() and (only_open_clip or not is_transformers(path)):
         return open_clip_files.read_folder(path)
     if is_image_encoder(path) and not is_transformers(path):
-        return _read_image_encoder(path, plain)
+        return read_as_image_encoder(path, plain)
     if (path / files.CONFIG_NAME).exists():
         return reading.read(path, name)
     names = f"{CONFIG_NAME}, {files.CONFIG_NAME} or {open_clip_files.CONFIG_NAME}"
@@ -70,7 +70,7 @@ def _read_file(name: str, file: Path, key: str | None) -> TrainingModule:
     )
 
 
-def _read_image_encoder(folder: Path | None, name: str) -> TrainingModule:
+def read_as_image_encoder(folder: Path | None, name: str) -> TrainingModule:
     reader = next(filter(None, (family.image_encoder_reader for family in FAMILIES.all().values())))
     return reader(folder, name)
 

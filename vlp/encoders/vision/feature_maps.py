@@ -15,9 +15,16 @@ def as_feature_map(features: Tensor) -> Tensor:
 
 
 def nearest_stages(reductions: Sequence[float], strides: Sequence[int]) -> list[int]:
-    """For each stride, the deepest stage whose own is nearest."""
-    deepest_first = range(len(reductions))[::-1]
-    return [min(deepest_first, key=lambda n: abs(math.log(reductions[n] / stride))) for stride in strides]
+    """For each stride, the deepest stage whose own is nearest.
+
+    A stride that repeats takes evenly spaced stages of that resolution, such as every third layer of a ViT.
+    """
+    stages = []
+    for index, stride in enumerate(strides):
+        nearest = min(reversed(reductions), key=lambda reduction: abs(math.log(reduction / stride)))
+        alike = [stage for stage, reduction in enumerate(reductions) if reduction == nearest]
+        stages.append(alike[-1 - len(alike) // strides.count(stride) * strides[index + 1 :].count(stride)])
+    return stages
 
 
 def at_stride(plane: Tensor, image_size: Sequence[int], stride: int) -> Tensor:

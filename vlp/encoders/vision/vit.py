@@ -12,7 +12,7 @@ from vlp.encoders.attention import Grid, Layout
 from vlp.encoders.settings import VitSettings
 from vlp.encoders.tower import MapTower
 from vlp.encoders.transformer import Block, FeedForward, QueryKeyValue, StackTower, Transformer
-from vlp.encoders.vision.feature_maps import at_stride
+from vlp.encoders.vision.feature_maps import at_stride, nearest_stages
 from vlp.encoders.vision.grid_blocks import GridBlock
 from vlp.encoders.vision.patches import PatchEmbedding, ShapedPatchEmbedding
 
@@ -124,20 +124,34 @@ def _is_on_host(images: Tensor) -> bool:
 
 
 class VitMaps(VisionTransformer, MapTower):
-    """A ViT as a backbone: the last layer's patch tokens, resampled to a feature map for each stride."""
+    """A ViT as a backbone: the last layer's patch tokens, resampled to a feature map for each stride.
+
+    A stride that repeats takes earlier layers too.
+    """
 
     def __init__(self, settings: VitSettings, preprocess: Preprocess, strides: Sequence[int], owl: bool) -> None:
         """For `owl`, each patch is multiplied by the class token."""
         super().__init__(settings, preprocess)
         self.pool = None
         self.strides = strides
+        self.stages = nearest_stages([settings.patch_size] * settings.layers, strides)
         self.owl = owl
         self.channels = [self.width] * len(strides)
 
     def forward(self, images: Tensor) -> list[Tensor]:  # type: ignore[override]
+        last = self.settings.layers - 1
+        if set(self.stages) == {last}:
+            by_stage = {last: self.tokens(images)}
+        else:
+            layers = self.layers(images)
+            by_stage = dict(enumerate(layers)) | {last: self.stack.norm(layers[last])}
+        planes = {stage: self._plane(by_stage[stage]) for stage in dict.fromkeys(self.stages)}
+        wanted = zip(self.stages, self.strides, strict=True)
+        return [at_stride(planes[stage], images.shape[1:3], stride) for stage, stride in wanted]
+
+    def _plane(self, tokens: Tensor) -> Tensor:
         side = self.embed.side
-        tokens = self.tokens(images)
         patches = tokens[:, -side * side :]
         if self.owl:
             patches = patches * tokens[:, :1]
-        return [at_stride(patches.unflatten(1, (side, side)), images.shape[1:3], stride) for stride in self.strides]
+        return patches.unflatten(1, (side, side))

@@ -36,7 +36,8 @@ def read(folder: Path, name: str) -> TrainingModule:
             f"{name} is a {config.model_type} model{quantised}. Of transformers' models, vlp loads image "
             f"encoders and: {', '.join(known)}. A text encoder goes into a recipe, as model.text=NAME."
         )
-    if not any((folder / file).exists() for file in _TOKENIZER_FILES):
+    reads_text = hasattr(config, "text_config") or hasattr(config, "vocab_size")
+    if reads_text and not any((folder / file).exists() for file in _TOKENIZER_FILES):
         raise InputError(f"{name} has no tokenizer. Save the processor there too, with its `save_pretrained`.")
     return known[config.model_type](folder, name, config)
 

@@ -1,0 +1,85 @@
+"""Semantic segmentation with a class for every pixel: SETR, SegFormer, Segmenter and TransUNet."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from data_pipelines.dataset.opening import require_field, spot_checks
+from data_pipelines.errors import InputError
+from data_pipelines.sample import Dataset, Sample
+from vlp.config.model import ModelSettings
+from vlp.config.schema import Recipe
+from vlp.families.per_pixel import segformer_layout
+from vlp.families.per_pixel.collator import BACKGROUND
+from vlp.families.per_pixel.model import PerPixelModel
+from vlp.families.per_pixel.panels import label_map_panels
+from vlp.families.per_pixel.predictor import PerPixelPredictor
+from vlp.families.per_pixel.settings import PerPixelLoss, PerPixelSettings
+from vlp.modeling.abilities import LabelsPixels
+from vlp.modeling.family import Family, register_family
+from vlp.modeling.module import TrainingModule
+from vlp.modeling.panels import PanelSource
+from vlp.notes import note
+
+
+@register_family("per_pixel")
+class PerPixelFamily(Family):
+    """A backbone under a head that classifies every pixel, trained on masks with class names."""
+
+    description = "A semantic segmentation model"
+    settings = PerPixelSettings
+    loss_settings = PerPixelLoss
+    module = PerPixelModel
+    predictor = PerPixelPredictor
+    placeholder_data = "scenes:panoptic:64"
+    fitted_keys = {"classes": True}
+    panels = (PanelSource(label_map_panels, LabelsPixels, "masks"),)
+    exporters = {"transformers": segformer_layout.write}
+    transformers_readers = {"segformer": segformer_layout.read}
+
+    def fit_to_data(self, recipe: Recipe, settings: Any, datasets: Callable[[], Sequence[Dataset]]) -> ModelSettings:
+        """The classes are those of all the sources, by name."""
+        classes = list(dict.fromkeys(name for dataset in datasets() for name in _classes_of(dataset)))
+        if len(classes) < 2:
+            raise InputError(
+                f"The data's only class is {classes[0]!r}, and a per-pixel model needs two or more. Give the other "
+                "pixels a class too, such as background."
+            )
+        return settings.model_copy(update={"classes": classes})
+
+    def adapt(self, start: Any, settings: Any) -> TrainingModule:
+        """A class that the model knows keeps its weights, and the others start at random."""
+        if settings.classes == start.settings.classes:
+            return start
+        module = PerPixelModel(settings, start.tokenizer, fresh=False)
+        weights, columns = start.state_dict(), start.columns
+        known = {row: columns[name] for row, name in enumerate(settings.classes) if name in columns}
+        for name, rows in module.state_dict().items():
+            if name.startswith(module.data_ordered_weights):
+                rows[list(known)] = weights[name][list(known.values())]
+                weights[name] = rows
+        module.load_state_dict(weights)
+        if not settings.text:
+            note(f"The model has weights for {len(known):,} of the data's {len(settings.classes):,} classes.")
+        return module
+
+    def held_out_task(self, settings: Any, dataset: Dataset) -> str:
+        return "semantic-segmentation"
+
+    def chance_loss(self, recipe: Recipe) -> tuple[float, str] | None:
+        classes = getattr(recipe.model, "classes", None)
+        if not classes or getattr(recipe.loss, "dice", 0):
+            return None
+        return math.log(len(classes)), "the logarithm of the number of classes"
+
+
+def _classes_of(dataset: Dataset) -> list[str]:
+    require_field(dataset, "masks", "a per-pixel model")
+    samples = [entry for _, entry in spot_checks(dataset) if isinstance(entry, Sample)]
+    if not (dataset.classes and any(sample.classes for sample in samples)):
+        raise InputError(
+            f"The masks of {dataset.name} have no classes, which a per-pixel model needs. For masks that phrases name, "
+            "start from `vlp train demo-masks`."
+        )
+    marks_only_objects = not all(sample.labels_every_pixel for sample in samples)
+    return [*dataset.classes, BACKGROUND] if marks_only_objects else list(dataset.classes)
