@@ -64,6 +64,7 @@ class Catalog:
         except sqlite3.OperationalError as error:
             raise InputError(f"Cannot list {name} in {scratch or tempfile.gettempdir()}: {error}.") from error
         self._has_labels = source.has_labels
+        self.is_named = source.is_named
         self.classes: Sequence[str] = source.classes if source.has_labels else []
         self.fingerprint = stable_hash(self.fingerprint, source.classes)
 
@@ -130,6 +131,8 @@ class Catalog:
         text = json.dumps([notes, generated])
         marks = key, notes.captions, record.label, record.labels, _content_mark(record.image)
         more = [notes.for_fingerprint(), record.second and _content_mark(record.second)]
+        if record.label_map:
+            more.append(_content_mark(Path(record.label_map.path)))
         self.fingerprint = stable_hash(
             self.fingerprint, *marks, *more * (record.boxes is not None or bool(record.queries)), *generated
         )

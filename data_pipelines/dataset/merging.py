@@ -3,11 +3,14 @@
 from collections import defaultdict, namedtuple
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from data_pipelines.fields.box_frames import Frame
 from data_pipelines.fields.boxes import box_names
-from data_pipelines.sample import Box, Query, Sample, Span, label_captions
+from data_pipelines.fields.masks.label_maps import LabelMapFile
+from data_pipelines.fields.masks.polygons import Polygons
+from data_pipelines.sample import Box, Mask, Query, Sample, Span, label_captions
 from data_pipelines.sources.boxes.phrase_spans import comparable
 from data_pipelines.sources.record import Record
 
@@ -29,6 +32,8 @@ class Notes(NamedTuple):
     boxes_by_model: str | None
     negative_labels: Sequence[int] | None
     not_exhaustive_labels: Sequence[int]
+    masks: Sequence[Mask | Polygons | None]
+    label_map: LabelMapFile | None
 
     @staticmethod
     def of(record: Record) -> "Notes":
@@ -55,6 +60,8 @@ class Notes(NamedTuple):
             record.boxes_by_model,
             record.negative_labels,
             record.not_exhaustive_labels,
+            record.masks,
+            record.label_map,
         )
 
     def for_fingerprint(self) -> str:
@@ -62,15 +69,28 @@ class Notes(NamedTuple):
         boxes: Any = self.boxes and [_HashedBox._make(box[:4]) for box in self.boxes]
         hashed = _HashedNotes._make(self._replace(boxes=boxes, second=None)[:10])
         federated = "" if self.negative_labels is None else repr((self.negative_labels, self.not_exhaustive_labels))
-        return repr(hashed) + federated
+        masks = repr(self.masks) if self.masks else ""
+        return repr(hashed) + federated + masks + (repr(self.label_map[1:]) if self.label_map else "")
 
     @staticmethod
     def from_json(values: list[Any]) -> "Notes":
-        captions, label, labels, boxes, absent, size, in_fractions, joins, queries, *others = values
+        captions, label, labels, boxes, absent, size, in_fractions, joins, queries, *others, masks, label_map = values
         if boxes is not None:
             boxes = [Box(tuple(xyxy), tuple(Span(*span) for span in spans), *kind) for xyxy, spans, *kind in boxes]
         queries = [Query(text, tuple(answers), group) for text, answers, group in queries]
+        masks = [Mask(*mask) if mask and isinstance(mask[-1], str) else mask for mask in masks]
+        others += [masks, label_map and LabelMapFile.from_json(label_map)]
         return Notes(captions, label, labels, boxes, absent, size, in_fractions, joins, queries, *others)
+
+    def fitted_boxes(self, frame: Frame) -> list[Box]:
+        """With their masks, in pixels of the upright image."""
+        if self.label_map:
+            return self.label_map.boxes(frame)
+        boxes = frame.fit(self.boxes or (), self.stated_size, self.in_fractions)
+        for index, written in enumerate(self.masks):
+            if written:
+                boxes[index] = boxes[index]._replace(mask=frame.fit_mask(written, self.stated_size, self.in_fractions))
+        return boxes
 
 
 _HashedBox: Any = namedtuple("Box", Box._fields[:4])  # type: ignore[misc,name-match]
@@ -82,7 +102,8 @@ def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str])
     captions = list[str]()
     first_places = dict[tuple[str, ...], int]()
     spans = defaultdict[Box, set[Span]](set)
-    frame = Frame.of(image) if any(row.boxes for row in rows) else None
+    has_label_map = any(row.label_map for row in rows)
+    frame = Frame.of(image) if has_label_map or any(row.boxes for row in rows) else None
     for row in rows:
         numbers = []
         for caption in row.captions:
@@ -91,9 +112,11 @@ def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str])
             if number == len(captions):
                 captions.append(caption)
             numbers.append(number)
-        for box in frame.fit(row.boxes, row.stated_size, row.in_fractions) if frame and row.boxes else ():
+        for box in row.fitted_boxes(frame) if frame else ():
             spans[box._replace(spans=())].update(span._replace(caption=numbers[span.caption]) for span in box.spans)
     label, labels = _labels(rows)
+    if has_label_map:
+        labels = tuple(sorted({box.label for box in spans if box.label is not None}))
     texts = tuple(captions) or label_captions(label, labels, classes)
     if all(row.boxes is None for row in rows):
         return Sample(key, image, texts, label, labels=labels, queries=tuple(q for row in rows for q in row.queries))
@@ -103,6 +126,7 @@ def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str])
     return replace(
         sample,
         absent=_absent(sample, rows),
+        labels_every_pixel=has_label_map,
         boxes_by_model=next((row.boxes_by_model for row in rows if row.boxes_by_model), None),
         negative_labels=tuple(sorted(set[int]().union(*negatives))) if negatives else None,
         not_exhaustive_labels=tuple(sorted({label for row in rows for label in row.not_exhaustive_labels})),
@@ -111,7 +135,8 @@ def merge(key: str, image: bytes, rows: Sequence[Notes], classes: Sequence[str])
 
 def repeated_boxes(rows: Sequence[Notes]) -> int:
     """How many of an image's boxes of classes are exact copies, which `merge` drops."""
-    boxes = [box for row in rows for box in row.boxes or () if box.label is not None]
+    pairs = (pair for row in rows for pair in zip_longest(row.boxes or (), map(repr, row.masks)))
+    boxes = [(box, mask) for box, mask in pairs if box.label is not None]
     return len(boxes) - len(set(boxes))
 
 

@@ -64,6 +64,8 @@ def open_dataset(
                 f"{dataset.name} has no generated captions in {options.generated_caption_columns[0]!r}. They are read "
                 "from a table's columns, or from shards' members or JSON keys."
             )
+        if dataset.is_named:
+            options = replace(options, class_names=None)
     elif options.split:
         raise InputError(f"{shown(data)} is shards, which have no splits for --split to choose from.")
     else:

@@ -1,12 +1,17 @@
-"""Moves boxes from the frame in which they were written to the pixels of the upright image."""
+"""Moves boxes and masks from the frame in which they were written to the pixels of the upright image."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.fields.boxes import clipped, scaled
+from data_pipelines.fields.masks.polygons import Polygons, rasterised
+from data_pipelines.fields.masks.run_lengths import decode, encode, resampled
 from data_pipelines.images.decoding import open_image, orientation, upright_size
-from data_pipelines.sample import Box
+from data_pipelines.sample import Box, Mask
 
 
 class Frame(NamedTuple):
@@ -38,6 +43,30 @@ class Frame(NamedTuple):
             box._replace(xyxy=tuple(round(float(edge), 6) for edge in edges))
             for box, edges in zip(boxes, xyxy, strict=True)
         ]
+
+    def fit_mask(self, written: Mask | Polygons, stated_size: Sequence[float] | None, in_fractions: bool) -> Mask:
+        """Polygons are moved as boxes are, and only then rasterised. Run lengths state their own size."""
+        if isinstance(written, Mask):
+            is_upright = (written.width, written.height) == (self.width, self.height)
+            return written if is_upright else encode(self.fit_pixels(decode(written)))
+        parts = [np.reshape(part, (-1, 2)) for part in written]
+        width, height = (1, 1) if in_fractions else stated_size or (self.width, self.height)
+        if not in_fractions and self._is_stored_frame(width, height):
+            for part in parts:
+                # A point is a box of no size.
+                part[:] = [self._turned((x, y, x, y), width, height)[:2] for x, y in part.tolist()]
+            width, height = height, width
+        return rasterised([part * (self.width / width, self.height / height) for part in parts], *self[:2])
+
+    def fit_pixels(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """An (H, W) mask or label map, turned and resized to the upright image."""
+        try:
+            is_stored_frame = self._is_stored_frame(*pixels.shape[::-1])
+        except UnusableSample as error:
+            raise UnusableSample("mask of another image size", error.detail) from error
+        if is_stored_frame:
+            pixels = pixels[:: -1 if self.orientation in (6, 7) else 1, :: -1 if self.orientation in (7, 8) else 1].T
+        return resampled(pixels, self.width, self.height)
 
     def _require_inside(self, boxes: Sequence[Box]) -> None:
         """With no size to go by, such a box says that all were drawn on a larger copy, so none can be trusted."""

@@ -30,6 +30,7 @@ _SUFFIXES_BY_FORMAT = {
 }
 _IMAGE_NAME = re.compile(rb"\.(%b)\b" % "|".join(IMAGE_EXTENSIONS).encode(), re.IGNORECASE)
 _JSON_KEYS = re.compile(rb'"(image_id|question_id|identifier|instance_count)"\s*:')
+_COCO_KINDS = ("captions_", "instances_", "person_keypoints_", "panoptic_")
 _MAX_IN_A_FOLDER = 40  # More are one for each image.
 
 
@@ -104,10 +105,10 @@ def choose(folder: Path, files: Sequence[Path], options: Options) -> tuple[Path,
         chosen = choose_split(folder, sorted(set(filter(None, splits.values()))), options)
         files = [path for path in files if splits[path] == chosen]
         options = within_split(options)
-    # COCO's own folder has three kinds for each split.
+    # COCO's own folder has several kinds for each split.
     for kind in ("captions_", "instances_"):
         of_kind = [path for path in files if path.name.startswith(kind)]
-        if of_kind and all(path.name.startswith(("captions_", "instances_", "person_keypoints_")) for path in files):
+        if of_kind and all(path.name.startswith(_COCO_KINDS) for path in files):
             files = of_kind
     if len(files) > 1:
         names = ", ".join(str(path.relative_to(folder)) for path in files[:6])

@@ -25,6 +25,7 @@ from data_pipelines.sources.folders import caption_files, class_folders
 from data_pipelines.sources.folders.listing import is_image
 from data_pipelines.sources.folders.tree import opening
 from data_pipelines.sources.json_files import StoredList, in_memory, read_annotations
+from data_pipelines.sources.masks import coco_panoptic, label_maps
 from data_pipelines.sources.questions import nlvr2, vqa
 from data_pipelines.sources.record import Options, Source
 from data_pipelines.sources.splits import in_other_splits, refuse_split
@@ -35,6 +36,7 @@ FOLDER_READERS = {
     "class-folders": class_folders.read,
     "caption-files": caption_files.read,
     "flickr-entities": flickr_entities.read,
+    "label-maps": label_maps.read,
 }
 PER_IMAGE_READERS = {"voc": voc.read, "labelme": labelme.read}
 """Of formats with a file for each image. They take a folder, or one such file."""
@@ -114,6 +116,8 @@ def _open_json(path: Path, content: Any, options: Options) -> Source:
     )
     if layout == "vqa":
         refuse_split(path, options)
+    if layout == "coco" and coco_panoptic.is_layout(content):
+        return coco_panoptic.read(path, content, options)
     if layout == "coco" and coco_instances.is_layout(content):
         return coco_instances.read(path, content, options)
     return _JSON_READERS[layout](path, content, options)

@@ -12,6 +12,7 @@ from data_pipelines.sources.file_layouts import FOLDER_READERS, PER_IMAGE_READER
 from data_pipelines.sources.folders import caption_files, class_folders
 from data_pipelines.sources.folders.listing import split_folder, visible
 from data_pipelines.sources.folders.tree import Contents, folder_tree
+from data_pipelines.sources.masks import label_maps
 from data_pipelines.sources.record import Options, Source
 from data_pipelines.sources.splits import named_alike, refuse_split, split_word
 from data_pipelines.sources.tables import parquet
@@ -32,6 +33,9 @@ def open_folder(folder: Path, options: Options, above: Path | None = None) -> So
         if len(listings) > 1:
             raise InputError(f"{folder} holds both {listings[0].name} and {listings[1].name}. Name the file to read.")
         return _open_listing(folder, listings[0], options)
+    may_be_maps = options.masks and not (options.format or options.bare_images or above)
+    if options.format == "label-maps" or (may_be_maps and label_maps.is_layout(folder, options)):
+        return label_maps.read(folder, options)
     if split := split_folder(folder, options):
         return open_folder(split, replace(options, split=None, split_is_chosen=True), folder)
     if options.format in PER_IMAGE_READERS:

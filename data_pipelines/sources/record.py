@@ -3,8 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from data_pipelines.sample import BadSample, Box, Query
+from data_pipelines.sample import BadSample, Box, Mask, Query
+
+if TYPE_CHECKING:
+    from data_pipelines.fields.masks.label_maps import LabelMapFile
+    from data_pipelines.fields.masks.polygons import Polygons
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
@@ -35,6 +40,10 @@ class Record:
     boxes_by_model: str | None = None
     negative_labels: tuple[int, ...] | None = None
     not_exhaustive_labels: tuple[int, ...] = ()
+    masks: "tuple[Mask | Polygons | None, ...]" = ()
+    """One for each box, or none at all. Polygons are in the boxes' units."""
+    label_map: "LabelMapFile | None" = None
+    """Gives the boxes and their masks, when the sample is read."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,8 @@ class Source:
     """A reader may add to them as it goes."""
     has_labels: bool = True
     """False where the labels only number folders that are no classes. Stored fingerprints include them."""
+    is_named: bool = False
+    """Whether the reader has applied `Options.class_names` itself."""
 
 
 @dataclass(frozen=True)
@@ -79,3 +90,5 @@ class Options:
     """For a consumer that has no use for boxes: a table with both, as Stanford Cars has, is read for its labels."""
     masks: bool = False
     """Whether to read the masks of unpacked data. They cost time, and become part of its fingerprint."""
+    prefers_boxes: bool = False
+    """For a consumer that takes masks and does not need them: Pascal VOC's folder is read for its boxes."""

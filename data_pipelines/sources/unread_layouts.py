@@ -23,7 +23,6 @@ _SIGNATURES: list[tuple[str, tuple[str, ...], list[bytes]]] = [
     ("Supervisely", (".json",), [rb'"classTitle"\s*:']),
     ("Datumaro", (".json",), [rb'"items"\s*:', rb'"label_id"\s*:']),
     ("Cityscapes", (".json",), [rb'"imgHeight"\s*:', rb'"polygon"\s*:']),
-    ("COCO panoptic", (".json",), [rb'"segments_info"\s*:']),
     ("TFRecord", (".tfrecord", ".tfrecords", ".record", ".tfrec"), []),
     ("CSV of boxes with no header (RetinaNet, Keras)", _TEXT, [rb"\A[^\n,]+\.\w{3,4}[, ](%b,){4}" % _NUMBER]),
     ("CSV with a 0/1 column for each class", (".csv",), [rb"\A[^\n]+\n([^\n,]+(, ?[01](\.0)?){2,}\r?(\n|\Z)){2}"]),
@@ -50,6 +49,11 @@ class UnreadLayout(NamedTuple):
             error_type = NoAnnotations
             advice = "Name the folder of images alone, with --bare-images or with a table of captions"
             advice += ". If the folders are classes, pack them with --format class-folders"
+            if self.name.startswith("folders"):
+                return NoAnnotations(
+                    f"{source} has {self.name}{evidence}. They are read where masks are of use, if they are PNG label "
+                    f"maps with their images' names. {advice}."
+                )
         elif "text files" in self.name:
             advice += ". If the files are captions, pack them with --format caption-files"
         return error_type(f"{source} is in a layout that vlp cannot read yet: {self.name}{evidence}. {advice}.")

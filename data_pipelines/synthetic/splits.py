@@ -48,7 +48,7 @@ class Split(NamedTuple):
     queries: Literal["questions", "statements"] | None = None
     """Such scenes also have regions."""
     masks: bool = False
-    """Things overlap. Unless the scenes are `referring`, they are panoptic: shapes are classes, on a ground of stuff."""
+    """Things overlap. Scenes that are not `referring` are panoptic: shapes are classes, on a ground of stuff."""
 
     @property
     def classes(self) -> list[str]:

@@ -47,6 +47,9 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False, brief: bo
                 boxes_by_class.update(dataset.classes[n] for n in labels if 0 <= n < len(dataset.classes))
                 by_model = int(bool(sample.boxes_by_model))
                 extras.update(boxes=len(sample.boxes), absent_phrases=len(sample.absent), model_labelled=by_model)
+            if sample.has_any_mask:
+                masks = sum(bool(box.mask) for box in sample.boxes or ())
+                extras.update(masks=masks, boxes_without_a_mask=len(sample.boxes or ()) - masks)
             if sample.queries:
                 extras["statements" if sample.second else "questions"] += len(sample.queries)
             if sample.regions is not None:
@@ -74,7 +77,7 @@ def inspect(dataset: Dataset, workers: int, bare_images: bool = False, brief: bo
         "image_width": _spread(widths),
         "image_height": _spread(heights),
     }
-    omitted = [key for key in ("absent_phrases", "model_labelled") if not extras[key]]
+    omitted = [key for key in ("absent_phrases", "model_labelled", "boxes_without_a_mask") if not extras[key]]
     if boxes_by_class and not has_own_captions:  # Its captions are only made of its class names.
         omitted += ["captions", "duplicate_captions", "caption_words", "caption_characters"]
     return {key: value for key, value in report.items() if not (brief and key in omitted)}

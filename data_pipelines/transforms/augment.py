@@ -112,7 +112,7 @@ class Augment(Settings):
     ) -> tuple[Tensor, Sample]:
         """The sample's opened image as (size, size, 3) uint8, and its other fields under the same crop and flip.
 
-        The crop grows so that it cuts no box but those of stuff. RandAugment's and a policy's warps move the image alone.
+        The crop grows so that it cuts no box, stuff aside. RandAugment's and a policy's warps move the image alone.
         Under `resize: keep_ratio` the image is (H, W, 3), with no padding.
         """
         random = self._of_view(random, image.size)

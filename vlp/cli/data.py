@@ -33,7 +33,8 @@ def pack(
             metavar="SOURCE",
             help="One of: class folders; images with .txt captions; a table (CSV, TSV, JSON Lines, Parquet, Excel); "
             "a COCO, Karpathy or Flickr captions file; boxes (COCO, LVIS, YOLO, Pascal VOC, CVAT, Label Studio, "
-            "LabelMe, MDETR, ODVG, RefCOCO, Flickr30k Entities, phrases); VQA or NLVR2 files; shards; datasets:NAME.",
+            "LabelMe, MDETR, ODVG, RefCOCO, Flickr30k Entities, phrases), with any masks; COCO panoptic; folders of "
+            "PNG label maps; VQA or NLVR2 files; shards; datasets:NAME.",
         ),
     ],
     out: Out,
@@ -88,6 +89,7 @@ def pack(
         class_names=class_names,
         bare_images=bare_images,
         masks=True,
+        prefers_boxes=True,
     )
 
     def open_source() -> Dataset:
@@ -133,6 +135,7 @@ def inspect(
         class_names=class_names,
         bare_images=bare_images,
         masks=True,
+        prefers_boxes=True,
     )
     dataset = open_dataset(data, options)
     if sheet:

@@ -65,12 +65,16 @@ def bounding_box(mask: Mask) -> tuple[float, ...]:
 
 
 def resized(mask: Mask, width: int, height: int) -> Mask:
-    """Each new pixel takes the value under its centre, so masks that do not overlap stay so."""
-    if (mask.width, mask.height) == (width, height):
-        return mask
-    rows = ((np.arange(height) + 0.5) * mask.height / height).astype(int)
-    columns = ((np.arange(width) + 0.5) * mask.width / width).astype(int)
-    return encode(decode(mask).T[columns][:, rows].T)
+    return mask if (mask.width, mask.height) == (width, height) else encode(resampled(decode(mask), width, height))
+
+
+def resampled(pixels: NDArray[Any], width: int, height: int) -> NDArray[Any]:
+    """(H, W) to (height, width). A pixel takes the value under its centre, so masks that do not overlap stay so."""
+    if pixels.shape == (height, width):
+        return pixels
+    rows = ((np.arange(height) + 0.5) * pixels.shape[0] / height).astype(int)
+    columns = ((np.arange(width) + 0.5) * pixels.shape[1] / width).astype(int)
+    return pixels.T[columns][:, rows].T
 
 
 def to_coco(mask: Mask) -> dict[str, Any]:

@@ -1,14 +1,16 @@
 """Builds a record from one image's box annotations. A box that cannot be used is left out, and reported."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.fields.boxes import clipped
-from data_pipelines.sample import BadBox, BadSample, Box, Span
+from data_pipelines.fields.masks.polygons import Polygons, checked_polygons
+from data_pipelines.fields.masks.run_lengths import from_coco, run_lengths
+from data_pipelines.sample import BadBox, BadSample, Box, Mask, Span
 from data_pipelines.sources.boxes.phrase_spans import find_phrases
 from data_pipelines.sources.faults import MALFORMED, malformed
 from data_pipelines.sources.record import Record
@@ -23,6 +25,10 @@ _REPEATED_PHRASE = (
     "where a caption repeats a phrase, the phrase's boxes go with every mention. To tell the mentions apart, reword "
     "them, or give ODVG's `tokens_positive`."
 )
+_BAD_MASK = (
+    "a mask is damaged, or of another size than its image. Its box is kept without it, and the image is left out "
+    "wherever masks are needed."
+)
 
 
 class AnnotatedImage:
@@ -35,6 +41,7 @@ class AnnotatedImage:
         self._layout = layout
         self._captions = list(record.captions)
         self._boxes = list[Box]()
+        self._masks = dict[int, Mask | Polygons]()
         self._problems = list[BadSample]()
         self._classes = set[int]()
 
@@ -74,6 +81,17 @@ class AnnotatedImage:
                 spans.append(span)
         self.add_with_spans(numbers, spans, crowd)
 
+    def add_mask(self, segmentation: Callable[[], Any]) -> None:
+        """Gives the last box a mask, from COCO's polygons or run lengths. One past a limit takes the box with it."""
+        try:
+            if written := segmentation():
+                self._masks[len(self._boxes) - 1] = self._checked_mask(written)
+        except (UnusableSample, *MALFORMED) as error:
+            if isinstance(error, UnusableSample) and error.cause.endswith("too large"):
+                self._boxes.pop()
+                raise
+            self._record = replace(self._record, warning=_BAD_MASK)
+
     def add_phrases(self, boxes: Sequence[tuple[str, Any, Any]]) -> None:
         """Each is (place, phrase, numbers). A phrase that no caption holds becomes a caption itself."""
         phrase_spans = find_phrases(self._captions, [phrase for _, phrase, _ in boxes if isinstance(phrase, str)])
@@ -97,7 +115,10 @@ class AnnotatedImage:
             yield BadSample(first.where, "no usable box", str(UnusableSample(first.cause, first.detail)))
             return
         labels = None if self._record.labels is None else present
-        yield replace(self._record, captions=tuple(self._captions), boxes=tuple(self._boxes), labels=labels)
+        masks = tuple(map(self._masks.get, range(len(self._boxes)))) if self._masks else ()
+        yield replace(
+            self._record, captions=tuple(self._captions), boxes=tuple(self._boxes), labels=labels, masks=masks
+        )
         yield from (BadBox(*problem) for problem in self._problems)
 
     def _checked_xyxy(self, written: Any) -> tuple[float, ...]:
@@ -120,6 +141,19 @@ class AnnotatedImage:
             if min(right - left, bottom - top) < _MIN_SIDE:
                 raise UnusableSample("box outside the image", f"{numbers} in {size[0]:g} x {size[1]:g}")
         return left, top, right, bottom
+
+    def _checked_mask(self, written: Any) -> Mask | Polygons:
+        if not isinstance(written, dict):
+            polygons = checked_polygons(written)
+            if not self._record.in_fractions and max(map(max, polygons)) <= 1 < min(self._boxes[-1].xyxy[2:]) - 1:
+                raise UnusableSample("bad mask", "its points are fractions")
+            return polygons
+        mask = from_coco(written)
+        run_lengths(mask)
+        width, height = self._record.stated_size or (mask.width, mask.height)
+        if abs(mask.width * height - mask.height * width) > max(width, height, mask.width, mask.height):
+            raise UnusableSample("mask of another image size")
+        return mask
 
     def _checked_span(self, number: int, start: int, end: int) -> Span:
         caption = self._captions[number]

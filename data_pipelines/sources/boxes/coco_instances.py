@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,8 @@ def read(path: Path, content: Any, options: Options) -> Source:
                     image.add_of_class(
                         entry["bbox"], label, is_crowd(entry), **notes, score=score_of(entry.get("score"))
                     )
+                    if options.masks:
+                        image.add_mask(partial(entry.get, "segmentation"))
             yield from image.entries()
         yield from index.unlisted()
 

@@ -1,6 +1,7 @@
 """RefCOCO, RefCOCO+ and RefCOCOg: a pickled list of expressions, beside the `instances.json` that has their boxes."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,6 +65,8 @@ def read(path: Path, options: Options) -> Source:
                 image = AnnotatedImage(where, record, "corner and size")
                 with image.reading(f"sentence {position}"):
                     image.add_with_spans(annotation["bbox"], [(0, 0, len(sentence))])
+                    if options.masks:
+                        image.add_mask(partial(annotation.get, "segmentation"))
                 yield from image.entries()
 
     return Source(records())

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -127,6 +128,8 @@ def _entries(file: Path, labels: Path | None, layout: YoloLayout, options: Optio
                     if not 0 <= score <= 1:
                         raise UnusableSample("unreadable box", f"its confidence is {score:g}")
                 image.add_of_class(_box(numbers, layout.has_keypoints), layout.classes.number(label), score=score)
+                if options.masks and len(numbers) > 4 and not layout.has_keypoints:
+                    image.add_mask(partial(list, [numbers]))
     yield from image.entries()
 
 

@@ -17,10 +17,13 @@ _FLAG = re.compile(r"\s+(-1|0|1)$")
 
 
 def of_split(
-    root: Path, annotations: Sequence[Path], files: Sequence[Path], options: Options
+    root: Path, annotations: Sequence[Path], files: Sequence[Path], options: Options, task: str = "main"
 ) -> list[Path | BadSample]:
-    """The annotation files to read, and the listed images that have none. `files` are all those under `root`."""
-    lists = _lists(root, files, options)
+    """The annotation files to read, and the listed images that have none.
+
+    `files` are all those under `root`, and `task` is the folder of ImageSets whose lists count.
+    """
+    lists = _lists(root, files, options, task)
     if not lists:
         names = {path: path.relative_to(root).as_posix() for path in annotations}
         wanted = choose_images(root, ((None, name) for name in names.values()), options)
@@ -48,10 +51,10 @@ def of_split(
     return list(entries)
 
 
-def _lists(root: Path, files: Sequence[Path], options: Options) -> dict[str, tuple[Path, list[str]]]:
+def _lists(root: Path, files: Sequence[Path], options: Options, task: str) -> dict[str, tuple[Path, list[str]]]:
     """By split, each list and its lines."""
     texts = [path for path in files if path.suffix.lower() == ".txt"]
-    in_main = [path for path in texts if [part.lower() for part in path.parts[-3:-1]] == ["imagesets", "main"]]
+    in_main = [path for path in texts if [part.lower() for part in path.parts[-3:-1]] == ["imagesets", task]]
     chosen = in_main or [path for path in texts if path.parent.name.lower() == "imagesets"]
     if len(folders := sorted({path.parent for path in chosen})) > 1:
         first, second = (folder.parents[bool(in_main)] for folder in folders[:2])

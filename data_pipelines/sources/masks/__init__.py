@@ -1,0 +1,1 @@
+"""Readers of label maps and of COCO panoptic."""
