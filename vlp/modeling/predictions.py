@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from data_pipelines.errors import InputError
+from data_pipelines.fields.masks.run_lengths import decode
+from data_pipelines.sample import Mask
 
 _VALUES_AT_ONCE = 1 << 22
 
@@ -45,8 +47,13 @@ class Detection:
     score: float
     box: tuple[float, float, float, float]
     """(x0, y0, x1, y1), in pixels of the image as a viewer shows it."""
-    mask: np.ndarray | None = field(default=None, compare=False, repr=False)
-    """(H, W) bool, over that whole image. None from a model that gives only boxes."""
+    rle: Mask | None = field(default=None, compare=False, repr=False)
+    """The mask as COCO's compressed run lengths. A hundred arrays of a large photo would take gigabytes."""
+
+    @property
+    def mask(self) -> np.ndarray | None:
+        """(H, W) bool over the whole image, decoded on each access. None from a model that gives only boxes."""
+        return None if self.rle is None else decode(self.rle)
 
 
 class ScoredBoxes(NamedTuple):
