@@ -9,7 +9,9 @@ from PIL import Image
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.fields.base import FieldType, SampleMembers, StoredSample, as_int32, as_texts
-from data_pipelines.fields.box_drawing import LabelledBox, draw_boxes
+from data_pipelines.fields.box_drawing import PAGE_SIDE, LabelledBox, draw_boxes
+from data_pipelines.fields.masks.drawing import innermost_point
+from data_pipelines.fields.masks.moving import moved_masks
 from data_pipelines.sample import Box, Sample, Span
 from data_pipelines.transforms.geometric import GeometricTransform
 
@@ -59,7 +61,25 @@ class BoxesField(FieldType):
     def draw(self, sample: Sample, picture: Image.Image) -> Image.Image:
         boxes = scaled(sample.boxes or (), *picture.size)
         labelled = [LabelledBox(", ".join(box_names(sample, box)), box.xyxy) for box in boxes]
-        return draw_boxes(picture, labelled, least_side=1)
+        labelled = with_masks(labelled, boxes, sample.mask_transform, picture.size)
+        return draw_boxes(picture, labelled, sample.classes, least_side=1)
+
+
+def with_masks(
+    labelled: Sequence[LabelledBox], boxes: Sequence[Box], transform: GeometricTransform | None, size: tuple[int, int]
+) -> list[LabelledBox]:
+    """Adds the masks of `boxes`, for a picture of this size. Stuff gets no frame, and its label lies on its mask."""
+    zoom = min(1, PAGE_SIDE / max(size))
+    width, height = (max(1, round(side * zoom)) for side in size)
+    results = []
+    masks = moved_masks([box.mask for box in boxes], transform, height, width)
+    for drawn, box, pixels in zip(labelled, boxes, masks, strict=True):
+        if not (box.mask and box.stuff):
+            results.append(drawn._replace(mask=pixels) if box.mask else drawn)
+        elif pixels.any():
+            x, y = (place / zoom for place in innermost_point(pixels))
+            results.append(drawn._replace(xyxy=(x, y, x + 1, y + 1), mask=pixels, framed=False))
+    return results
 
 
 def moved(xyxy: Sequence[float], transform: GeometricTransform) -> tuple[float, ...]:

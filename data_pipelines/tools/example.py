@@ -53,6 +53,7 @@ def _described(sample: Sample, classes: Sequence[str]) -> str:
 def _box(sample: Sample, box: Box, classes: Sequence[str]) -> str:
     words = " ".join(sample.captions[span.caption][span.start : span.end] for span in box.spans[:1])
     name = _quoted(words) if box.label is None else _class_name(box.label, classes)
+    name += ", with a mask," if box.mask else ""
     return f"{name} at (x0, y0, x1, y1) = ({', '.join(f'{edge:.0f}' for edge in box.xyxy)})"
 
 

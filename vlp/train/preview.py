@@ -4,7 +4,12 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-from data_pipelines.dataset.opening import has_field
+from PIL import ImageOps
+
+from data_pipelines.dataset.opening import has_field, require_field
+from data_pipelines.fields.box_drawing import PAGE_SIDE
+from data_pipelines.fields.table import FIELD_TYPES
+from data_pipelines.images.decoding import open_image, upright_size
 from data_pipelines.sample import Dataset, Field, Sample
 from data_pipelines.streaming.batch import random_caption
 from data_pipelines.streaming.stream import Stream
@@ -30,6 +35,10 @@ def draw_preview(path: Path, dataset: Dataset, recipe_name: str | None) -> None:
         if preview := family.preview(recipe if recipe_name else None, dataset):
             draw, side = preview
             return write_sheet(path, stream.read(1, range(count), draw)[0], side, title)
+    if recipe_name and family_of(recipe.model).trains_on_masks(recipe.model):
+        require_field(dataset, "masks", "this recipe")
+        draw = partial(_with_masks, recipe.model.preprocess, recipe.data.augment)
+        return write_sheet(path, stream.read(1, range(count), draw)[0], PAGE_SIDE, title)
     shows_text = recipe.model.tokenizer_settings if recipe_name else any(has_field(dataset, field) for field in _TEXTS)
     draw = partial(_with_caption if shows_text else _with_key, recipe.model.preprocess, recipe.data.augment)
     write_sheet(path, stream.read(1, range(count), draw)[0], title=title)
@@ -37,6 +46,15 @@ def draw_preview(path: Path, dataset: Dataset, recipe_name: str | None) -> None:
 
 def _with_key(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:
     return preprocess.to_image(augment(sample.image, preprocess, random)), sample.key
+
+
+def _with_masks(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:
+    sample.require("masks")
+    image = open_image(sample.image)
+    FIELD_TYPES["masks"].check(sample, *upright_size(image))
+    pixels, moved = augment.with_fields(image, sample, preprocess, random)
+    picture = ImageOps.contain(preprocess.to_image(pixels), (PAGE_SIDE, PAGE_SIDE))
+    return FIELD_TYPES["boxes"].draw(moved, picture), sample.key
 
 
 def _with_caption(preprocess: Preprocess, augment: Augment, sample: Sample, random: Random) -> Captioned:

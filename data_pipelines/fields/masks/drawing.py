@@ -22,3 +22,11 @@ def draw_masks(
         interior = padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
         canvas[inside & ~interior] = rgb
     return Image.fromarray(canvas)
+
+
+def innermost_point(mask: NDArray[np.bool_]) -> tuple[int, int]:
+    """The (x, y) that is furthest from the edge of an (H, W) mask."""
+    from scipy.ndimage import distance_transform_cdt
+
+    y, x = divmod(int(distance_transform_cdt(np.pad(mask, 1))[1:-1, 1:-1].argmax()), mask.shape[1])
+    return x, y

@@ -30,7 +30,7 @@ def decode(mask: Mask) -> NDArray[np.bool_]:
 def run_lengths(mask: Mask) -> NDArray[np.int64]:
     """The lengths of the runs down each column in turn, the first being background. They are checked."""
     check_mask_size(mask.width, mask.height)
-    _check_length(mask.counts)
+    check_run_count(mask.counts)
     codes = np.frombuffer(mask.counts.encode(errors="replace"), np.uint8).astype(np.int64) - ord("0")
     if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
         raise UnusableSample("bad mask", f"{mask.counts[:40]!r} is not COCO's compressed run lengths")
@@ -44,7 +44,7 @@ def run_lengths(mask: Mask) -> NDArray[np.int64]:
     runs -= (codes[lasts] >> 4) << 5 * digits  # The highest bit is the sign.
     for start in (1, 2):  # From the fourth on, each is written as its difference from the last but one.
         runs[start::2] = runs[start::2].cumsum()
-    return _checked(runs, mask.width, mask.height)
+    return checked_runs(runs, mask.width, mask.height)
 
 
 def area(mask: Mask) -> int:
@@ -86,12 +86,12 @@ def from_coco(written: Any) -> Mask:
     """From `size`, and `counts` as text or as a list. `run_lengths` checks the text."""
     height, width = map(int, written["size"])
     check_mask_size(width, height)
-    _check_length(counts := written["counts"])
+    check_run_count(counts := written["counts"])
     if isinstance(counts, str):
         return Mask(height, width, counts)
     from pycocotools import mask as coco_masks
 
-    runs = _checked(np.array(counts, np.int64), width, height)
+    runs = checked_runs(np.array(counts, np.int64), width, height)
     return _from_pycocotools(coco_masks.frPyObjects({"size": [height, width], "counts": runs}, height, width))
 
 
@@ -102,12 +102,12 @@ def check_mask_size(width: int, height: int) -> None:
         raise UnusableSample("mask too large", f"{width} x {height}; the limit is {MAX_MASK_PIXELS:,} pixels")
 
 
-def _check_length(counts: Any) -> None:
+def check_run_count(counts: Any) -> None:
     if len(counts) > MAX_RUN_CHARACTERS:
         raise UnusableSample("mask too large", f"`counts` is {len(counts):,} long; the limit is {MAX_RUN_CHARACTERS:,}")
 
 
-def _checked(runs: NDArray[np.int64], width: int, height: int) -> NDArray[np.int64]:
+def checked_runs(runs: NDArray[np.int64], width: int, height: int) -> NDArray[np.int64]:
     pixels = width * height
     if runs.ndim != 1 or runs.sum() != pixels or runs.min() < 0 or runs.max() > pixels:
         raise UnusableSample("bad mask", f"its run lengths do not add up to {width} x {height} pixels")

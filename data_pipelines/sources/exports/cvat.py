@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 from data_pipelines.errors import InputError
 from data_pipelines.sample import BadSample
 from data_pipelines.sources.boxes.annotated import stated_size
+from data_pipelines.sources.exports import bitmaps
 from data_pipelines.sources.exports.shapes import (
     Shape,
     ShapeReader,
@@ -19,6 +20,8 @@ from data_pipelines.sources.exports.shapes import (
     around_points,
     around_rectangle,
     boxed_names,
+    ellipse_polygon,
+    polygon,
 )
 from data_pipelines.sources.exports.xml_files import read_xml, text_in
 from data_pipelines.sources.faults import MALFORMED, malformed
@@ -52,8 +55,10 @@ def read(path: Path, options: Options) -> Source:
     only_unboxed = {shape.name for shape in shapes} - boxed
     labels = [label for label in root.iterfind("meta/*/labels/label") if label.find("parent") is None]
     for_boxes = (label for label in labels if text_in(label, "type") in ("", "any", "rectangle", *_WITH_AREA))
-    reader = ShapeReader(path, boxed | {text_in(label, "name") for label in for_boxes} - only_unboxed)
+    reader = ShapeReader(path, boxed | {text_in(label, "name") for label in for_boxes} - only_unboxed, options.masks)
     reader.unread["attribute"] = sum(1 for tag in ("image", "track") for _ in root.iterfind(f"{tag}/*/attribute"))
+    if options.masks:
+        reader.unread["group"] = sum(1 for tag in ("polygon", "mask") for _ in root.iterfind(f"image/{tag}[@group_id]"))
 
     has_subsets = len({image.subset for image in images}) > 1 or (options.split and any(i.subset for i in images))
     rows = [(image.subset if has_subsets else None, image.name) for image in images]
@@ -120,7 +125,16 @@ def _frames(path: Path, root: Element, options: Options) -> list[_Image]:
 
 def _shape(place: str, element: Element, name: str) -> Shape:
     xyxy = partial(_xyxy, element.tag, element.attrib) if element.tag in _WITH_AREA else None
-    return Shape(place, element.tag, name.strip(), xyxy)
+    mask = partial(_mask, element.tag, element.attrib) if xyxy and element.tag != "box" else None
+    return Shape(place, element.tag, name.strip(), xyxy, mask=mask)
+
+
+def _mask(kind: str, attributes: Mapping[str, str], size: bitmaps.Size) -> Any:
+    if kind == "mask":
+        return bitmaps.of_cvat(attributes, size)
+    if kind == "ellipse":
+        return ellipse_polygon(*(float(attributes.get(key) or 0) for key in ("cx", "cy", "rx", "ry", "rotation")))
+    return polygon(point.split(",") for point in attributes["points"].split(";"))
 
 
 def _xyxy(kind: str, attributes: Mapping[str, str]) -> list[float]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from data_pipelines.sources.boxes.annotated import stated_size
-from data_pipelines.sources.exports import per_image
-from data_pipelines.sources.exports.shapes import Shape, around_ellipse, around_points
+from data_pipelines.sources.exports import bitmaps, per_image
+from data_pipelines.sources.exports.shapes import Shape, around_ellipse, around_points, ellipse_polygon, polygon
 from data_pipelines.sources.faults import as_text
 from data_pipelines.sources.record import Options, Source
 from data_pipelines.sources.text_files import read_json
@@ -32,7 +32,10 @@ def _parse(path: Path, options: Options) -> per_image.ImageAnnotation | None:
             shapes.append(Shape(f"shape {number}", name, ""))
         else:
             xyxy = partial(_xyxy, kind, shape) if kind in _WITH_AREA else None
-            shapes.append(Shape(f"shape {number}", kind, name, xyxy))
+            mask = partial(_mask, kind, shape) if kind in ("polygon", "circle", "mask") else None
+            shapes.append(Shape(f"shape {number}", kind, name, xyxy, mask=mask))
+            if options.masks and mask and shape.get("group_id") is not None:
+                shapes.append(Shape(f"shape {number}", "group", ""))
     shapes += [Shape("flags", "flag", "") for is_set in (content.get("flags") or {}).values() if is_set]
     size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
     return per_image.ImageAnnotation(as_text(content.get("imagePath") or ""), size, shapes, content.get("imageData"))
@@ -41,6 +44,17 @@ def _parse(path: Path, options: Options) -> per_image.ImageAnnotation | None:
 def _xyxy(kind: str, shape: dict[str, Any]) -> list[float]:
     if kind != "circle":
         return around_points(shape["points"])
+    return around_ellipse(*_circle(shape))
+
+
+def _mask(kind: str, shape: dict[str, Any], size: bitmaps.Size) -> Any:
+    if kind == "mask":
+        return bitmaps.of_labelme(shape, size)
+    return ellipse_polygon(*_circle(shape)) if kind == "circle" else polygon(shape["points"])
+
+
+def _circle(shape: dict[str, Any]) -> tuple[float, float, float, float]:
+    """Its centre, and its radius twice."""
     centre, on_rim = ((float(x), float(y)) for x, y in shape["points"])
     radius = math.dist(centre, on_rim)
-    return around_ellipse(*centre, radius, radius)
+    return *centre, radius, radius

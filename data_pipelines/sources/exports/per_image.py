@@ -66,7 +66,7 @@ def read(path: Path, options: Options, suffix: str, parse: Parser) -> Source:
         )
     if others := sorted(set(candidates) - set(annotations)):
         console.print(one_line(f"{root}: {len(others):,} {suffix} files, such as {others[0]}, are of another kind."))
-    reader = ShapeReader(path, names)
+    reader = ShapeReader(path, names, options.masks)
     images = _Images(root, files, annotations, options)
     chosen = image_sets.of_split(root, annotations, files if path.is_dir() else [], options)
 

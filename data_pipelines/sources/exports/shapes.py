@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from data_pipelines.sample import BadSample
 from data_pipelines.sources.boxes.annotated import AnnotatedImage
 from data_pipelines.sources.class_names import ClassNames
 from data_pipelines.sources.record import Record
+
+_ELLIPSE_POINTS = 128
 
 
 class Shape(NamedTuple):
@@ -26,6 +29,8 @@ class Shape(NamedTuple):
     """Computes the box around it, and raises if its numbers are bad. None for a point, a line or a tag."""
     crowd: bool = False
     score: float | None = None
+    mask: Callable[[tuple[float, float] | None], Any] | None = None
+    """From the image's stated size, computes its polygons or run lengths in COCO's form. None for a rectangle."""
 
 
 def boxed_names(shapes: Iterable[Shape]) -> set[str]:
@@ -35,9 +40,10 @@ def boxed_names(shapes: Iterable[Shape]) -> set[str]:
 class ShapeReader:
     """Makes records of images' shapes, and counts the shapes that give no box."""
 
-    def __init__(self, source: Path, names: Iterable[str]) -> None:
+    def __init__(self, source: Path, names: Iterable[str], masks: bool = False) -> None:
         """`names` are the classes of all splits."""
         self._source = source
+        self._masks = masks
         self.classes = ClassNames.of_names(names)
         self.unread = Counter[str]()
         if not self.classes.names:
@@ -61,12 +67,27 @@ class ShapeReader:
                 if not shape.xyxy:  # The image would teach that its class is not there.
                     raise UnusableSample("shape without a box", f"{shape.name!r} is only a {shape.kind}")
                 image.add_of_class(shape.xyxy(), label, shape.crowd, score=shape.score)
+                if self._masks and shape.mask:
+                    image.add_mask(partial(shape.mask, record.stated_size))
         yield from image.entries()
 
     def report(self) -> None:
         if unread := +self.unread:
             counts = ", ".join(f"{kind} ({count:,})" for kind, count in unread.most_common())
             console.print(one_line(f"{self._source}: only boxes are read, and not: {counts:.400}."))
+
+
+def polygon(points: Iterable[Sequence[Any]]) -> list[list[float]]:
+    """(x, y) pairs in COCO's form."""
+    return [[float(number) for x, y in points for number in (x, y)]]
+
+
+def ellipse_polygon(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> list[list[float]]:
+    """Of an ellipse that is turned clockwise about its centre."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    angles = (math.tau * number / _ELLIPSE_POINTS for number in range(_ELLIPSE_POINTS))
+    offsets = ((radius_x * math.cos(angle), radius_y * math.sin(angle)) for angle in angles)
+    return polygon((x + across * cos - down * sin, y + across * sin + down * cos) for across, down in offsets)
 
 
 def around_points(points: Iterable[Sequence[Any]]) -> list[float]:
