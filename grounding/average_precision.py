@@ -36,8 +36,9 @@ class MatchedImage(NamedTuple):
     """(M, areas)"""
 
     @staticmethod
-    def of(detections: ImageDetections, targets: TrueBoxes) -> "MatchedImage":
-        outcomes, counted, _ = match_detections(detections, targets, list(AREA_RANGES.values()), IOU_THRESHOLDS)
+    def of(detections: ImageDetections, targets: TrueBoxes, mask_ious: np.ndarray | None = None) -> "MatchedImage":
+        ranges = list(AREA_RANGES.values())
+        outcomes, counted, _ = match_detections(detections, targets, ranges, IOU_THRESHOLDS, mask_ious)
         labels = detections.labels.astype(np.int32)
         return MatchedImage(detections.scores, labels, outcomes.transpose(2, 0, 1), targets.labels, counted.T)
 

@@ -55,12 +55,17 @@ class Matching(NamedTuple):
 
 
 def match_detections(
-    detections: ImageDetections, targets: TrueBoxes, area_ranges: Sequence[tuple[float, float]], min_ious: np.ndarray
+    detections: ImageDetections,
+    targets: TrueBoxes,
+    area_ranges: Sequence[tuple[float, float]],
+    min_ious: np.ndarray,
+    mask_ious: np.ndarray | None = None,
 ) -> Matching:
     """Each detection, best first, takes the free true box of its class that it overlaps most.
 
     It is ignored if it can take only a crowd or a box outside the range. One that takes nothing is ignored if it is
-    outside the range itself, or if its class is not exhaustively labelled.
+    outside the range itself, or if its class is not exhaustively labelled. (N, M) `mask_ious` take the place of the
+    boxes' own, but the ranges of area still go by the boxes.
     """
     low, high = np.array(area_ranges).T[..., None]
     counted = (low <= targets.areas) & (targets.areas <= high) & ~targets.is_crowd
@@ -70,7 +75,10 @@ def match_detections(
     matched_by = np.full((len(area_ranges), len(min_ious), len(targets.labels)), -1)
     for label in np.intersect1d(targets.labels, detections.labels):
         rows, columns = np.flatnonzero(detections.labels == label), np.flatnonzero(targets.labels == label)
-        ious = box_ious(detections.xyxy[rows], targets.xyxy[columns], targets.is_crowd[columns])
+        if mask_ious is not None:
+            ious = mask_ious[np.ix_(rows, columns)]
+        else:
+            ious = box_ious(detections.xyxy[rows], targets.xyxy[columns], targets.is_crowd[columns])
         for row in np.flatnonzero(ious.max(1) >= min_ious.min()):
             order = ious[row].argsort(kind="stable")[::-1]  # Of equals, pycocotools takes the last.
             order = order[ious[row, order] >= min_ious.min()]

@@ -18,7 +18,19 @@ if TYPE_CHECKING:
     from vlp.evaluation.comparison import ModelScores
     from vlp.evaluation.watching import Watcher
 
-_COUNTED = ("images", "captions", "classes", "choices", "phrases", "boxes", "pairs", "words", "questions", "statements")
+_COUNTED = (
+    "images",
+    "captions",
+    "classes",
+    "choices",
+    "phrases",
+    "boxes",
+    "masks",
+    "pairs",
+    "words",
+    "questions",
+    "statements",
+)
 _MAX_CLASSES_PRINTED = 20
 
 
@@ -29,7 +41,8 @@ def eval(
         Argument(
             metavar="TASK",
             help="classification, retrieval, linear-probe, knn, few-shot, caption-choice, robustness, refexp, "
-            "phrases, detection, itm, mlm, vqa, nlvr2, captioning, suite, or a plugin's task.",
+            "phrases, detection, referring-segmentation, semantic-segmentation, instance-segmentation, "
+            "panoptic-segmentation, itm, mlm, vqa, nlvr2, captioning, suite, or a plugin's task.",
         ),
     ],
     data: Annotated[
@@ -54,7 +67,7 @@ def eval(
         bool, Option("--shuffle-images", help="Give each sample another's image, to see the score that needs none.")
     ] = False,
     threshold: Annotated[
-        float | None, Option(help="For detection's precision, recall and F1. [default: the model's own]")
+        float | None, Option(help="For detection's precision, recall and F1, and for PQ. [default: the model's own]")
     ] = None,
     compare: Annotated[list[str] | None, Option(help="Another model for the table; repeat it for each.")] = None,
     report: Annotated[
@@ -167,13 +180,15 @@ def _show(scored: "list[ModelScores]", as_json: bool, report: Path | None) -> No
 
 
 def _show_classes(scores: "ModelScores") -> None:
-    from vlp.evaluation.comparison import class_table
+    from vlp.evaluation.comparison import class_table, mask_class_table
     from vlp.evaluation.detection_advice import threshold_summary
 
     print()
-    print(one_line(f"{scores.model}: {threshold_summary(scores.result)}"))
-    heading, *rows = class_table(scores.result)
+    summary = threshold_summary(scores.result)
+    print(one_line(f"{scores.model}: {summary or 'each class, the lowest score first.'}"))
+    heading, *rows = (class_table if summary else mask_class_table)(scores.result)
     if len(rows) > _MAX_CLASSES_PRINTED:
-        print(f"--report and --json give the scores of each of the {len(rows):,} classes with boxes.")
+        classes = "classes with boxes" if summary else "classes"
+        print(f"--report and --json give the scores of each of the {len(rows):,} {classes}.")
     else:
         print_table([heading, *rows])

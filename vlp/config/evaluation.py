@@ -35,7 +35,7 @@ class EvalSettings(Settings):
     shortlist: PositiveInt | None = None
     shuffle_images: bool = False
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The least score of a box, for precision, recall and F1. By default, the model's own."""
+    """The least score of a box or a mask, for precision, recall, F1 and PQ. By default, the model's own."""
 
     @property
     def task_name(self) -> str:

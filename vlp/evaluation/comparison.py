@@ -73,6 +73,22 @@ def class_table(result: Result) -> Iterator[list[str]]:
             yield [name, f"{scores['boxes']:,}", *(shown_score(metric, scores[metric]) for metric in metrics)]
 
 
+def mask_class_table(result: Result) -> Iterator[list[str]]:
+    """A row for each class that has a score, the lowest first, under a heading row."""
+    columns = list(next(iter(result.per_class.values())))
+    main = columns[0]
+    yield ["", *columns]
+    scored = [(name, scores) for name, scores in result.per_class.items() if scores[main] is not None]
+    for name, scores in sorted(scored, key=lambda entry: entry[1][main]):
+        yield [name, *(_class_cell(scores[key]) for key in columns)]
+
+
+def _class_cell(value: float | str | None) -> str:
+    if isinstance(value, float):
+        return f"{value:.1%}"
+    return f"{value:,}" if isinstance(value, int) else value or "-"
+
+
 def _cell(metric: str, estimate: Estimate) -> str:
     return f"{shown_score(metric, estimate.value)} ({shown_interval(metric, estimate.low, estimate.high)})"
 

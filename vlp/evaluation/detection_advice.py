@@ -17,9 +17,10 @@ def detection_warnings(result: Result) -> Iterator[str]:
             "low: give --class-names the file that the model was trained with."
         )
     if count := result.protocol.get("model_labelled_images"):
+        shapes = "masks" if {"miou", "mask_ap", "pq"} & set(result.metrics) else "boxes"
         yield (
-            f"The true boxes of {counted(count, 'image')} are model-labelled, so the scores measure agreement with "
-            "the model that drew them, and not accuracy. Score on boxes that a person has checked."
+            f"The true {shapes} of {counted(count, 'image')} are model-labelled, so the scores measure agreement with "
+            f"the model that drew them, and not accuracy. Score on {shapes} that a person has checked."
         )
     if warning := threshold_warning(result):
         yield warning

@@ -37,7 +37,8 @@ class Evaluation:
             caption_columns=settings.caption_columns or (),
             class_names=settings.class_names,
             bare_images=self._task.needs is None,
-            prefers_labels=self._task.needs != "boxes",
+            prefers_labels=self._task.needs not in ("boxes", "masks"),
+            masks=self._task.needs == "masks",
         )
         self._data = self._task.open(settings, options) if self._task.open else self._open(options, dataset)
         self.dataset = self._shuffled_if_asked(self._data.dataset)

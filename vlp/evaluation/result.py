@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from data_pipelines.fields.box_drawing import LabelledBox
+from data_pipelines.sample import Mask
 from grounding.precision_recall import ThresholdCurves
 from vlp.config.aliases import with_released_metrics
 from vlp.config.metrics import higher_is_better
@@ -23,6 +24,8 @@ class Mistake(NamedTuple):
     boxes: Sequence[LabelledBox] = ()
     """The true and predicted boxes that show it."""
     heading: str = "The worst mistakes"
+    masks: tuple[Mask | None, Mask | None] | None = None
+    """The true and the predicted mask that show it."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Result:
     chance: dict[str, float] = field(default_factory=dict)
     """The expected score of random guessing, for each metric that has one."""
     per_class: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Of detection: each class's metrics and counts, by its name."""
+    """Of detection and segmentation: each class's metrics and counts, by its name."""
     curves: ThresholdCurves | None = None
     box_confusion: BoxConfusion | None = None
     unknown_classes_note: str | None = None

@@ -14,6 +14,9 @@ _MEANINGS = {
     "acc50": "the fraction of expressions whose best box has an IoU of at least 0.5",
     "any_box_r1": "the fraction of phrases whose best box has an IoU of at least 0.5",
     "ap": "COCO's average precision, over IoU thresholds from 0.5 to 0.95",
+    "miou": "the mean over the classes of the IoU between their predicted and true pixels",
+    "mask_ap": "COCO's average precision of masks, over IoU thresholds from 0.5 to 0.95",
+    "pq": "panoptic quality: the mean IoU of the matched segments times their F1, averaged over the classes",
     "bleu1": "the fraction of the written words that a true caption also has, less a penalty for brevity",
 }
 _NAMES_LISTED = 3
@@ -26,6 +29,8 @@ def meaning(result: Result) -> str:
         return f"the mean over {len(result.protocol['mean_of'])} data sets"
     if result.protocol.get("ap_protocol") == "LVIS":
         return "average precision by LVIS's rules, which judge a class only in the images that were checked for it"
+    if "oiou" in result.metrics and metric == "miou":
+        return "the mean IoU of each expression's best mask with its true one"
     direction = "higher is better" if higher_is_better(metric) else "lower is better"
     return _MEANINGS.get(metric.rpartition("/")[2], direction)
 

@@ -22,8 +22,8 @@ _NEARBY_IOU = 0.1
 class WorstMistakes:
     """Keeps only the worst few mistakes of each heading, however large the data set is."""
 
-    def __init__(self) -> None:
-        self._worst: dict[str, list[tuple[float, Mistake]]] = {WRONG: [], MISSED: [], FALSE: []}
+    def __init__(self, headings: Sequence[str] = (WRONG, MISSED, FALSE)) -> None:
+        self._worst: dict[str, list[tuple[float, Mistake]]] = {heading: [] for heading in headings}
 
     def add(self, severity: float, mistake: Mistake) -> None:
         self._worst[mistake.heading] = _worst_of([*self._worst[mistake.heading], (severity, mistake)])

@@ -170,7 +170,7 @@ def _no_classes(dataset: Dataset) -> InputError:
     return InputError(f"{dataset.name} has no boxes with classes. For phrases, the task is refexp or phrases.")
 
 
-def _ap_by_class(ap: AveragePrecision) -> dict[str, np.ndarray]:
+def ap_by_class(ap: AveragePrecision) -> dict[str, np.ndarray]:
     """Each metric's (classes, 1 + resamples)."""
     by_size = {f"ap_{size}": ap.by_area[:, area] for area, size in enumerate(AREA_RANGES) if area}
     return {"ap": ap.by_area[:, 0], "ap50": ap.by_iou[:, _AP50], "ap75": ap.by_iou[:, _AP75], **by_size}
@@ -178,7 +178,7 @@ def _ap_by_class(ap: AveragePrecision) -> dict[str, np.ndarray]:
 
 def _ap_estimates(ap: AveragePrecision, frequencies: dict[int, str]) -> dict[str, Estimate]:
     """Means over the classes that have a box. A size or a frequency that has none is left out."""
-    by_class = _ap_by_class(ap)
+    by_class = ap_by_class(ap)
     for group, name in _FREQUENCIES.items():
         by_class[f"ap_{name}"] = ap.by_area[sorted(label for label in frequencies if frequencies[label] == group), 0]
     return {
@@ -207,7 +207,7 @@ def _per_class(
 ) -> dict[str, dict[str, Any]]:
     """A class with no true box has no scores, but may have false positives."""
     metrics = {
-        **{metric: values[:, 0] for metric, values in _ap_by_class(ap).items()},
+        **{metric: values[:, 0] for metric, values in ap_by_class(ap).items()},
         **{metric: np.where(counts.boxes, getattr(counts, metric), np.nan)[:, column] for metric in _AT_THRESHOLD},
     }
     totals = {

@@ -38,17 +38,17 @@ class _ScoredImage(NamedTuple):
     counts: PhraseCounts | None
 
 
+def expression_prompts(sample: Sample) -> list[LabelledPrompt]:
+    """Each caption that names one box, whole and alone."""
+    expressions = []
+    for (text, _), phrase_boxes in caption_prompts(sample):
+        named = {number for numbers in phrase_boxes for number in numbers}
+        if len(named) == 1:
+            expressions.append(LabelledPrompt(Prompt.of([text]), [list(named)]))
+    return expressions
+
+
 def referring_expressions(predictor: Grounds, data: TaskData, workers: int) -> Result:
-    """Each caption that names one box is asked whole, and alone."""
-
-    def labelled_prompts(sample: Sample) -> list[LabelledPrompt]:
-        expressions = []
-        for (text, _), phrase_boxes in caption_prompts(sample):
-            named = {number for numbers in phrase_boxes for number in numbers}
-            if len(named) == 1:
-                expressions.append(LabelledPrompt(Prompt.of([text]), [list(named)]))
-        return expressions
-
     def hits(ranked: Tensor, targets: Tensor) -> dict[str, bool]:
         overlaps = {"acc50": iou, "acc50_giou": generalised_iou}
         return {name: bool((overlap(ranked[:1], targets) >= MIN_IOU).any()) for name, overlap in overlaps.items()}
@@ -56,7 +56,7 @@ def referring_expressions(predictor: Grounds, data: TaskData, workers: int) -> R
     return _evaluate(
         GroundingEvaluator(predictor, workers),
         data.dataset,
-        labelled_prompts,
+        expression_prompts,
         hits,
         "no caption that names exactly one box",
     )
