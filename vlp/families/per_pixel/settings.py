@@ -1,8 +1,9 @@
 """The `model` section and the `loss` section of a per-pixel recipe."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_serializer, model_validator
 
 from data_pipelines.settings import Fraction, Settings
 from data_pipelines.transforms.preprocess import Preprocess
@@ -112,6 +113,11 @@ class PerPixelSettings(ModelSettings):
     @property
     def tokenizer_settings(self) -> Any:
         return self.tokenizer if self.text else None
+
+    @model_serializer(mode="wrap")
+    def _without_an_unused_tokenizer(self, serialise: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """A saved model that has the key must have a tokenizer's files too."""
+        return {key: value for key, value in serialise(self).items() if key != "tokenizer" or self.text}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
