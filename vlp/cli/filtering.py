@@ -85,7 +85,7 @@ def filter(
 
     _join_ranks()
     rules = Rules(min_side, max_aspect, min_characters, max_characters, unique, min_score, keep_top, near_duplicates)
-    options = Options(images=images, split=split)
+    options = Options(images=images, split=split, masks=True, prefers_boxes=True)
 
     def measure_all(scratch: Path | None) -> "tuple[Dataset, Measurements, list[Excluded]]":
         with ranks.failing_together():
@@ -100,7 +100,7 @@ def filter(
                 from vlp.scoring import ClipScorer, StoredEmbeddings
 
                 loaded = load(model, precision=precision)
-                bare = replace(options, bare_images=True)
+                bare = replace(options, bare_images=True, masks=False)
                 stored = None
                 if embeddings:
                     stored = StoredEmbeddings(embeddings, loaded, dataset, lambda: open_dataset(data, bare))

@@ -1,6 +1,5 @@
 """A sample's masks as tensors, under the crop, flip and resize that its image had."""
 
-
 import numpy as np
 import torch
 from torch import Tensor

@@ -57,8 +57,6 @@ def read(path: Path, options: Options) -> Source:
     for_boxes = (label for label in labels if text_in(label, "type") in ("", "any", "rectangle", *_WITH_AREA))
     reader = ShapeReader(path, boxed | {text_in(label, "name") for label in for_boxes} - only_unboxed, options.masks)
     reader.unread["attribute"] = sum(1 for tag in ("image", "track") for _ in root.iterfind(f"{tag}/*/attribute"))
-    if options.masks:
-        reader.unread["group"] = sum(1 for tag in ("polygon", "mask") for _ in root.iterfind(f"image/{tag}[@group_id]"))
 
     has_subsets = len({image.subset for image in images}) > 1 or (options.split and any(i.subset for i in images))
     rows = [(image.subset if has_subsets else None, image.name) for image in images]
@@ -126,7 +124,10 @@ def _frames(path: Path, root: Element, options: Options) -> list[_Image]:
 def _shape(place: str, element: Element, name: str) -> Shape:
     xyxy = partial(_xyxy, element.tag, element.attrib) if element.tag in _WITH_AREA else None
     mask = partial(_mask, element.tag, element.attrib) if xyxy and element.tag != "box" else None
-    return Shape(place, element.tag, name.strip(), xyxy, mask=mask)
+    is_grouped = element.tag in ("polygon", "ellipse") and element.get("group_id", "0") != "0"
+    return Shape(
+        place, element.tag, name.strip(), xyxy, mask=mask, group=element.get("group_id") if is_grouped else None
+    )
 
 
 def _mask(kind: str, attributes: Mapping[str, str], size: bitmaps.Size) -> Any:

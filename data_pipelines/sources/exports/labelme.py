@@ -33,9 +33,9 @@ def _parse(path: Path, options: Options) -> per_image.ImageAnnotation | None:
         else:
             xyxy = partial(_xyxy, kind, shape) if kind in _WITH_AREA else None
             mask = partial(_mask, kind, shape) if kind in ("polygon", "circle", "mask") else None
-            shapes.append(Shape(f"shape {number}", kind, name, xyxy, mask=mask))
-            if options.masks and mask and shape.get("group_id") is not None:
-                shapes.append(Shape(f"shape {number}", "group", ""))
+            is_grouped = kind in ("polygon", "circle") and shape.get("group_id") is not None
+            group = str(shape["group_id"]) if is_grouped else None
+            shapes.append(Shape(f"shape {number}", kind, name, xyxy, mask=mask, group=group))
     shapes += [Shape("flags", "flag", "") for is_set in (content.get("flags") or {}).values() if is_set]
     size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
     return per_image.ImageAnnotation(as_text(content.get("imagePath") or ""), size, shapes, content.get("imageData"))

@@ -31,6 +31,8 @@ class Shape(NamedTuple):
     score: float | None = None
     mask: Callable[[tuple[float, float] | None], Any] | None = None
     """From the image's stated size, computes its polygons or run lengths in COCO's form. None for a rectangle."""
+    group: str | None = None
+    """Of an outline: those of one class and group are the parts of one object."""
 
 
 def boxed_names(shapes: Iterable[Shape]) -> set[str]:
@@ -46,6 +48,7 @@ class ShapeReader:
         self._masks = masks
         self.classes = ClassNames.of_names(names)
         self.unread = Counter[str]()
+        self._joined_parts = 0
         if not self.classes.names:
             raise InputError(
                 f"{source} has no boxes or polygons with a class. To take the images alone, name their folder with "
@@ -54,7 +57,7 @@ class ShapeReader:
 
     def entries(self, where: str, record: Record, shapes: Iterable[Shape]) -> Iterator[Record | BadSample]:
         image = AnnotatedImage(where, record)
-        shapes = list(shapes)
+        shapes = self._with_groups_joined(shapes) if self._masks else list(shapes)
         boxed = boxed_names(shapes)
         for shape in shapes:
             if not shape.xyxy and (shape.name in boxed or shape.name not in self.classes):
@@ -71,10 +74,31 @@ class ShapeReader:
                     image.add_mask(partial(shape.mask, record.stated_size))
         yield from image.entries()
 
+    def _with_groups_joined(self, shapes: Iterable[Shape]) -> list[Shape]:
+        objects = dict[object, list[Shape]]()
+        for number, shape in enumerate(shapes):
+            objects.setdefault(number if shape.group is None else (shape.name, shape.group), []).append(shape)
+        self._joined_parts += sum(len(parts) - 1 for parts in objects.values())
+        return [_joined(parts) if parts[1:] else parts[0] for parts in objects.values()]
+
     def report(self) -> None:
+        if self._joined_parts:
+            console.print(one_line(f"{self._source}: {self._joined_parts:,} polygons join others of their group."))
         if unread := +self.unread:
             counts = ", ".join(f"{kind} ({count:,})" for kind, count in unread.most_common())
-            console.print(one_line(f"{self._source}: only boxes are read, and not: {counts:.400}."))
+            kinds = "boxes and masks" if self._masks else "boxes"
+            console.print(one_line(f"{self._source}: only {kinds} are read, and not: {counts:.400}."))
+
+
+def _joined(parts: Sequence[Shape]) -> Shape:
+    def xyxy() -> list[float]:
+        boxes = [part.xyxy() for part in parts if part.xyxy]
+        return around_points(corner for box in boxes for corner in (box[:2], box[2:]))
+
+    def mask(size: tuple[float, float] | None) -> list[list[float]]:
+        return [outline for part in parts if part.mask for outline in part.mask(size)]
+
+    return parts[0]._replace(xyxy=xyxy, mask=mask)
 
 
 def polygon(points: Iterable[Sequence[Any]]) -> list[list[float]]:
