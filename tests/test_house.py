@@ -46,6 +46,7 @@ ORDER = [
     {"evaluation"},
     {"search", "search_index", "labelling", "recaptioning", "scoring"},
     {"model", "inference", "tiling"},
+    {"segmenting"},
     {"families"},
     {"hub"},
     {"modeling"},

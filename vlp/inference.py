@@ -6,10 +6,12 @@ Each function checks its arguments before an image is read. An image that cannot
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from torch import Tensor
 
 from data_pipelines.errors import InputError
+from data_pipelines.fields.masks.run_lengths import to_coco
 from data_pipelines.images.input_batches import Size, each_image, for_each, for_each_prepared
 from data_pipelines.images.inputs import ImageInput, to_rgb
 from vlp.config.evaluation import MAX_BEAMS
@@ -17,7 +19,9 @@ from vlp.modeling.abilities import Answers, Captions, Classifies, Grounds, Groun
 from vlp.modeling.predictions import Detection, Prediction
 from vlp.modeling.predictor import Predictor
 from vlp.modeling.prompts import checked_texts
-from vlp.tiling import check_tile, search_in_tiles
+from vlp.segmenting.finders import LabelMapFinder, MaskFinder, MaskModelFinder, mask_finder
+from vlp.segmenting.sam.predictor import GroundedSam
+from vlp.tiling import Search, check_tile, search_in_tiles
 
 MAX_EXAMPLES = 100
 Examples = Mapping[str, ImageInput | Iterable[ImageInput]]
@@ -71,30 +75,72 @@ def ground_each(
         raise InputError(f"The threshold is from 0 to 1, not {threshold}.")
     if tile is not None:
         check_tile(tile)
-    if examples is None:
-        ground = _phrase_search(require(predictor, Grounds), phrases, threshold)
-    elif phrases:
-        raise InputError("Phrases and example crops score on different scales. Search for them one after the other.")
-    else:
+    finder = mask_finder(predictor)
+    if tile is not None and isinstance(finder, LabelMapFinder):
+        raise InputError("Tiles are for finding objects, and this model labels pixels. Leave the tile size out.")
+    search: Search
+    if examples is not None:
+        if phrases:
+            raise InputError(
+                "Phrases and example crops score on different scales. Search for them one after the other."
+            )
         ground = _example_search(require(predictor, GroundsExamples), examples, threshold)
-    search = partial(for_each, preprocess=predictor.module.preprocess, work=ground)
-    return search(images) if tile is None else search_in_tiles(images, tile, search)
+        search = partial(for_each, preprocess=predictor.module.preprocess, work=ground)
+    elif not isinstance(finder, LabelMapFinder):
+        ground = _phrase_search(require(predictor, Grounds), phrases, threshold)
+        search = partial(for_each, preprocess=predictor.module.preprocess, work=ground)
+    else:
+        finder.check(distinct := _distinct_phrases(finder, phrases))
+        search = partial(_one_at_a_time, lambda image: finder.find(to_rgb(image), distinct, threshold))
+    if tile is not None:
+        search = partial(search_in_tiles, tile=tile, search=search)
+    if isinstance(finder, MaskModelFinder):  # After the tiles are merged, so that an image is embedded once.
+        return _one_at_a_time(partial(_boxes_then_masks, search, finder.predictor), images)
+    return search(images)
 
 
-def own_classes(grounder: Grounds, remedy: str) -> list[str]:
+def as_json_object(detection: Detection) -> dict[str, Any]:
+    """As `--json` and the server give it. Only a detection with a mask has that key."""
+    fields = {"phrase": detection.phrase, "score": detection.score, "box": detection.box}
+    return fields | {"mask": to_coco(detection.rle)} if detection.rle else fields
+
+
+def own_classes(grounder: Grounds | MaskFinder, remedy: str) -> list[str]:
     """The phrases to look for where the user gives none. `remedy` says how to give some."""
     if not grounder.classes:
         raise InputError(f"{remedy} This model remembers no class names: only one trained on classes does.")
     return list(dict.fromkeys(grounder.classes))
 
 
-def _phrase_search(grounder: Grounds, phrases: Sequence[str] | None, threshold: float | None) -> _BatchSearch:
+def _one_at_a_time(
+    find: Callable[[ImageInput], list[Detection]], images: Iterable[ImageInput]
+) -> Iterator[list[Detection] | InputError]:
+    """Masks need an image at its full size."""
+    for image in images:
+        try:
+            yield find(image)
+        except InputError as error:
+            yield error
+
+
+def _boxes_then_masks(search: Search, predictor: GroundedSam, image: ImageInput) -> list[Detection]:
+    (detections,) = search([image])
+    if isinstance(detections, InputError):
+        raise detections
+    return predictor.with_masks(to_rgb(image), detections) if detections else []
+
+
+def _distinct_phrases(grounder: Grounds | MaskFinder, phrases: Sequence[str] | None) -> list[str]:
     if phrases is None:
         phrases = own_classes(grounder, 'Give phrases, as in model.ground(image, ["a cat"]).')
     distinct = list(dict.fromkeys(checked_texts([phrases] if isinstance(phrases, str) else list(phrases))))
     if not distinct:
         raise InputError("Give at least one phrase.")
-    grounder.split(distinct)
+    return distinct
+
+
+def _phrase_search(grounder: Grounds, phrases: Sequence[str] | None, threshold: float | None) -> _BatchSearch:
+    grounder.split(distinct := _distinct_phrases(grounder, phrases))
     return lambda pixels, sizes: grounder.ground(pixels, sizes, [distinct] * len(sizes), threshold)
 
 

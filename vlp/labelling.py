@@ -1,26 +1,35 @@
-"""Pseudo-labels for `vlp label`: a model finds boxes for captions or classes while samples are packed."""
+"""Pseudo-labels for `vlp label`: a model finds boxes and masks for captions or classes while samples are packed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from threading import Lock
+from typing import Any
 
 import torch
 from PIL import Image
 
 from data_pipelines.dataset.mapped import MappedDataset
 from data_pipelines.errors import UnusableSample
+from data_pipelines.fields.masks.run_lengths import area
 from data_pipelines.files import user_path
 from data_pipelines.hashing import stable_hash
 from data_pipelines.images.decoding import decode
 from data_pipelines.progress import track
-from data_pipelines.sample import Dataset, Sample, label_captions
+from data_pipelines.sample import Box, Dataset, Sample, label_captions
 from grounding.labelling.absent_phrases import ABSENT_BELOW, PhrasePool
-from grounding.labelling.pseudo_labels import phrases_to_ask, with_class_boxes, with_pseudo_labels, without_boxes
+from grounding.labelling.pseudo_labels import (
+    phrases_to_ask,
+    with_class_boxes,
+    with_class_regions,
+    with_pseudo_labels,
+    without_boxes,
+)
 from vlp.encoders.tower import weight_peaks
-from vlp.modeling.abilities import Grounds
+from vlp.modeling.abilities import Ability
 from vlp.modeling.predictions import Detection
+from vlp.segmenting.finders import LabelMapFinder, MaskModelFinder, finder_of, mask_finder
 
 _POOL_SAMPLES = 1000
 _RULES = 3  # Raise it when the same input gets other labels, so that a stopped command never mixes the two.
@@ -33,6 +42,7 @@ class LabelCounts:
     images: int = 0
     empty_images: int = 0
     absent_phrases: int = 0
+    empty_masks: int = 0
     boxes: Counter[int | None] = field(default_factory=Counter)
     """By class. None stands for a caption's phrase."""
 
@@ -42,13 +52,15 @@ class PseudoLabeller:
 
     fingerprint: int
 
-    def __init__(self, grounder: Grounds, model_name: str, threshold: float | None, precision: str) -> None:
-        self._grounder, self._precision = grounder, precision
-        self._teacher = shareable_name(model_name)
+    def __init__(self, predictor: Ability, teacher: str, threshold: float | None, precision: str) -> None:
+        """`teacher` is the name that the samples bear."""
+        self._grounder: Any = predictor
+        self._teacher, self._precision = teacher, precision
+        self._own_threshold, self.mask_finder = finder_of(predictor).threshold, mask_finder(predictor)
         self._lock = Lock()
         self._pool = PhrasePool(())
         self._compose = self._keep_empty = False
-        self.threshold = self._least_score = grounder.threshold if threshold is None else threshold
+        self.threshold = self._least_score = self._own_threshold if threshold is None else threshold
         self.classes: Sequence[str] = ()
         self.counts = LabelCounts()
 
@@ -59,18 +71,23 @@ class PseudoLabeller:
         self._pool = PhrasePool(text for entry in entries if isinstance(entry, Sample) for text in entry.captions)
         self._compose = compose
         # A high --threshold makes boxes surer. It must not make absences less sure.
-        self._least_score = ABSENT_BELOW * min(self.threshold, self._grounder.threshold)
+        self._least_score = ABSENT_BELOW * min(self.threshold, self._own_threshold)
         self._set_fingerprint()
         return dataset
 
     def for_classes(self, dataset: Dataset, classes: Sequence[str], keep_empty: bool) -> Dataset:
-        self._grounder.split(classes)  # Refuses a name that is too long.
+        if self.mask_finder:
+            self.mask_finder.check(classes)
+        else:
+            self._grounder.split(classes)  # Refuses a name that is too long.
         self.classes, self._keep_empty = classes, keep_empty
         self._set_fingerprint()
         return _WithNewClasses(dataset, classes)
 
     def _set_fingerprint(self) -> None:
-        teacher = self._teacher, weight_peaks(self._grounder.module), self._precision
+        teacher: tuple[Any, ...] = self._teacher, weight_peaks(self._grounder.module), self._precision
+        if isinstance(self.mask_finder, MaskModelFinder):
+            teacher += (weight_peaks(self._grounder.sam.module),)
         options = self.threshold, self._least_score, self._compose, self._keep_empty, list(self.classes)
         self.fingerprint = stable_hash(_RULES, *teacher, *options)
 
@@ -78,17 +95,26 @@ class PseudoLabeller:
         """Many threads decode at once, and one at a time uses the model."""
         prepared = list(map(self._prepared, samples))
         usable = [item for item in prepared if isinstance(item, _Prepared)]
-        pixels = [self._grounder.module.preprocess(item.image) for item in usable]
-        predictions = []
-        if usable:
-            with self._lock:
-                if not self.classes:
-                    for item in usable:
-                        item.phrases = self._grounder.fitting(item.phrases)
-                sizes, phrases = [item.image.size for item in usable], [item.phrases for item in usable]
-                predictions = self._grounder.ground(torch.stack(pixels), sizes, phrases, self._least_score)
-        labelled = map(self._labelled, usable, predictions)
+        labelled = map(self._labelled, usable, self._detections(usable) if usable else [])
         return [next(labelled) if isinstance(item, _Prepared) else item for item in prepared]
+
+    def _detections(self, items: "list[_Prepared]") -> list[list[Detection]]:
+        """A mask model's masks come later, for the boxes that are kept."""
+        if isinstance(self.mask_finder, LabelMapFinder):
+            with self._lock:
+                return [self.mask_finder.find(item.image, item.phrases, None) for item in items]
+        pixels = torch.stack([self._grounder.module.preprocess(item.image) for item in items])
+        with self._lock:
+            if not self.classes:
+                for item in items:
+                    item.phrases = self._grounder.fitting(item.phrases)
+            sizes, phrases = [item.image.size for item in items], [item.phrases for item in items]
+            return self._grounder.ground(pixels, sizes, phrases, self._least_score)
+
+    def _with_masks(self, boxes: Sequence[Box], image: Image.Image) -> tuple[Box, ...]:
+        with self._lock:
+            masks = self._grounder.masks_of(image, [box.xyxy for box in boxes])
+        return tuple(box._replace(mask=mask) for box, mask in zip(boxes, masks, strict=True))
 
     def _prepared(self, sample: Sample) -> "_Prepared | UnusableSample":
         try:
@@ -107,8 +133,11 @@ class PseudoLabeller:
         for detection in detections:
             left, top, right, bottom = detection.box
             if detection.score >= self.threshold and min(right - left, bottom - top) >= 1:
-                boxes_by_phrase[detection.phrase].append((detection.score, detection.box))
-        if self.classes:
+                boxes_by_phrase[detection.phrase].append((detection.score, detection.box, detection.rle))
+        if isinstance(self.mask_finder, LabelMapFinder):
+            is_complete = self.mask_finder.labels_every_pixel(self.classes)
+            sample = with_class_regions(item.sample, boxes_by_phrase, self.classes, self._teacher, is_complete)
+        elif self.classes:
             sample = with_class_boxes(item.sample, boxes_by_phrase, self.classes, self._teacher)
         else:
             image = item.image if self._compose else None
@@ -117,7 +146,10 @@ class PseudoLabeller:
             sample = replace(sample, absent=tuple(phrase for phrase in item.unmentioned if phrase in not_found))
         if not (sample.boxes or self._keep_empty):
             return UnusableSample("no box found", f"none scores {self.threshold:g} or more; try a lower --threshold")
+        if isinstance(self.mask_finder, MaskModelFinder):
+            sample = replace(sample, boxes=self._with_masks(sample.boxes or (), item.image))
         with self._lock:
+            self.counts.empty_masks += sum(not area(box.mask) for box in sample.boxes or () if box.mask)
             self.counts.images += 1
             self.counts.empty_images += not sample.boxes
             self.counts.absent_phrases += len(sample.absent)
@@ -145,6 +177,11 @@ class _WithNewClasses(MappedDataset):
     def _map(self, sample: Sample, part: int, place: int) -> Sample:
         from_labels = sample.captions == label_captions(sample.label, sample.labels, self._dataset.classes)
         return replace(without_boxes(sample), label=None, captions=() if from_labels else sample.captions)
+
+
+def teacher_name(model: str, mask_model: str | None) -> str:
+    """What model-labelled data says that it was labelled by."""
+    return " + ".join(shareable_name(name) for name in (model, mask_model) if name)
 
 
 def shareable_name(model_name: str) -> str:

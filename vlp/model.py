@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 import torch
 from torch import Tensor
@@ -18,12 +18,14 @@ from vlp.hub.exporting import Format, export
 from vlp.hub.folder import MODEL_FOLDER, write_model
 from vlp.hub.push import push
 from vlp.inference import Examples, answer_each, caption_each, classify_each, ground_each
-from vlp.modeling.abilities import EmbedsImages, EmbedsTexts, require
+from vlp.modeling.abilities import EmbedsImages, EmbedsTexts, Grounds, require
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
 from vlp.modeling.predictions import Detection, Prediction
 from vlp.modeling.predictor import Predictor
 from vlp.modeling.prompts import checked_texts
+from vlp.segmenting.sam.loading import load_sam
+from vlp.segmenting.sam.predictor import GroundedSam
 
 T = TypeVar("T")
 
@@ -31,8 +33,11 @@ T = TypeVar("T")
 class Model:
     """Get one from `vlp.load`. An image is a path, a file's bytes, a PIL image or an array."""
 
-    def __init__(self, module: TrainingModule, precision: str = "fp32") -> None:
+    def __init__(self, module: TrainingModule, precision: str = "fp32", mask_model: str | None = None) -> None:
         self._predictor = family_of(module.settings).predictor(module.eval(), precision)
+        if mask_model is not None:
+            grounder = require(self._predictor, Grounds)
+            self._predictor = cast(Predictor, GroundedSam(grounder, load_sam(mask_model, self.device, precision)))
 
     @property
     def module(self) -> Any:
@@ -164,6 +169,7 @@ class Model:
         A box must score `threshold`, which is by default the model's own. A model that was trained on classes needs
         no phrases. `examples` takes their place with crops, as in {"mug": ["a.jpg", "b.jpg"]}. With `tile`, each
         image is also searched in overlapping squares of that many pixels a side, which finds smaller objects.
+        Each detection has a `mask` if the model gives masks, or was loaded with a `mask_model`.
         """
         return _results(images, ground_each(self._predictor, each_image(images), phrases, threshold, examples, tile))
 

@@ -2,7 +2,7 @@
 
 A *view* is a tile or the whole image. Unlike SAHI, two boxes are merged only if they agree in the part of the image
 that both their views show. That joins the pieces of an object that tile edges cut, and keeps a small object that
-lies inside a larger one's box.
+lies inside a larger one's box. A mask goes with its box: it is one view's, or the union of the pieces.
 """
 
 import math
@@ -12,11 +12,15 @@ from dataclasses import replace
 from itertools import combinations
 from numbers import Integral
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from data_pipelines.errors import InputError
+from data_pipelines.fields.masks.run_lengths import encode
 from data_pipelines.images.inputs import ImageInput, to_rgb
+from data_pipelines.sample import Mask
 from vlp.modeling.predictions import Detection
 
 MIN_TILE, MAX_TILES, MAX_BOXES = 32, 1024, 200_000
@@ -54,7 +58,10 @@ def tile_views(width: int, height: int, tile: int) -> list[View]:
 
 
 def merge_views(views: Sequence[View], detections: Sequence[Sequence[Detection]]) -> list[Detection]:
-    """One detection for each object, best first. Takes those of each of `tile_views`, in the image's pixels."""
+    """One detection for each object, best first. Takes those of each of `tile_views`.
+
+    Their boxes are in the image's pixels, and their masks span their own views.
+    """
     by_phrase = defaultdict[str, list[tuple[int, Detection]]](list)
     for view, of_view in enumerate(detections):
         for detection in of_view:
@@ -78,13 +85,19 @@ def _search_image(image: ImageInput, tile: int, search: Search) -> list[Detectio
     if len(views) - 1 > MAX_TILES:
         raise InputError(f"{name} makes {len(views) - 1:,} tiles, and the limit is {MAX_TILES:,}. Use larger tiles.")
     detections, count = [], 0
-    for (left, top, _, _), result in zip(views, search(map(rgb.crop, views)), strict=True):
+    for (left, top, _, _), result in zip(views, search(_crop(rgb, view) for view in views), strict=True):
         if isinstance(result, InputError):
             raise result
         if (count := count + len(result)) > MAX_BOXES:
             raise InputError(f"{name} has more than {MAX_BOXES:,} boxes in its tiles. Raise the threshold.")
         detections.append([_shifted(detection, left, top) for detection in result])
     return merge_views(views, detections)
+
+
+def _crop(upright: Image.Image, view: View) -> Image.Image:
+    crop = upright.crop(view)
+    crop.info.clear()  # With the photo's EXIF orientation, it would be turned a second time.
+    return crop
 
 
 def _starts(length: int, tile: int) -> list[int]:
@@ -143,12 +156,24 @@ def _merged(group: Sequence[tuple[int, Detection]], views: Sequence[View]) -> De
     """The best score, with the best box that no tile edge cuts. If all are cut, with the box around the pieces."""
     ranked = sorted(group, key=lambda pair: -pair[1].score)
     best = ranked[0][1]
-    confident = [(view, one.box) for view, one in ranked if one.score >= _CONFIDENT_FRACTION * best.score]
-    for view, box in sorted(confident, key=lambda pair: pair[0] == 0):  # A tile's boxes are the more exact.
-        if not _is_cut(box, views[view], views[0]):
-            return replace(best, box=box)
-    lefts, tops, rights, bottoms = zip(*(box for _, box in confident), strict=True)
-    return replace(best, box=(min(lefts), min(tops), max(rights), max(bottoms)))
+    confident = [(view, one) for view, one in ranked if one.score >= _CONFIDENT_FRACTION * best.score]
+    for view, one in sorted(confident, key=lambda pair: pair[0] == 0):  # A tile's boxes are the more exact.
+        if not _is_cut(one.box, views[view], views[0]):
+            return replace(best, box=one.box, rle=_joined_mask([(view, one)], views))
+    lefts, tops, rights, bottoms = zip(*(one.box for _, one in confident), strict=True)
+    return replace(best, box=(min(lefts), min(tops), max(rights), max(bottoms)), rle=_joined_mask(confident, views))
+
+
+def _joined_mask(pieces: Sequence[tuple[int, Detection]], views: Sequence[View]) -> Mask | None:
+    """The union of the (view, detection) pairs' masks, over the whole image."""
+    if pieces[0][1].rle is None:
+        return None
+    _, _, width, height = views[0]
+    joined = np.zeros((height, width), bool, order="F")
+    for view, detection in pieces:
+        left, top, right, bottom = views[view]
+        joined[top:bottom, left:right] |= detection.mask  # type: ignore[arg-type]
+    return encode(joined)
 
 
 def _is_cut(box: Sequence[float], view: View, image: View) -> bool:

@@ -1,1 +1,1 @@
-"""Writes a model's boxes as pre-labels, in the formats that annotation tools import. Knows no model."""
+"""Writes a model's boxes and masks as pre-labels, in the formats that annotation tools import. Knows no model."""

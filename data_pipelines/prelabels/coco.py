@@ -1,4 +1,4 @@
-"""Pre-labels as a COCO instances file, with a `score` on each annotation."""
+"""Pre-labels as a COCO instances file, with a `score` on each annotation. Masks are compressed run lengths."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
+from data_pipelines.fields.masks.run_lengths import area, to_coco
 from data_pipelines.outputs import writing_file
 from data_pipelines.prelabels.checksum import BLANK, fill_checksum, unedited_file
 from data_pipelines.prelabels.writer import Prelabel, PrelabelledImage, PrelabelWriter
@@ -65,8 +66,8 @@ def _annotation(annotation_id: int, image_id: int, box: Prelabel) -> dict[str, A
         "image_id": image_id,
         "category_id": box.label + 1,
         "bbox": [left, top, width, height],
-        "area": round(width * height, 3),
+        "area": area(box.mask) if box.mask else round(width * height, 3),
         "iscrowd": 0,
-        "segmentation": [],
+        "segmentation": to_coco(box.mask) if box.mask else [],
         "score": round(box.score, 6),
     }

@@ -35,6 +35,8 @@ class LabelStudioWriter(PrelabelWriter):
         yield f"  LOCAL_FILES_SERVING_ENABLED=true LOCAL_FILES_DOCUMENT_ROOT={root} label-studio"
         yield f"Paste {self._config} into a new project's labelling setup."
         yield f"Add {self.root} as a Local files source storage, without syncing it. Then import {self.out}."
+        if self.masks:
+            yield f"This format has only the boxes. Masks left out: {self.masks:,}. --format coco keeps them."
         if self._unviewable_images:
             yield f"Most browsers cannot show {self._unviewable_images:,} of the images. Convert them to JPEG or PNG."
 

@@ -12,6 +12,7 @@ from data_pipelines.fields.box_frames import Frame
 from data_pipelines.fields.boxes import clipped
 from data_pipelines.files import user_path
 from data_pipelines.outputs import FileKind, FolderKind, check_not_input, check_replaceable, local_path
+from data_pipelines.sample import Mask
 
 
 class Prelabel(NamedTuple):
@@ -22,6 +23,7 @@ class Prelabel(NamedTuple):
     score: float
     xyxy: Sequence[float]
     """In pixels of the upright image."""
+    mask: Mask | None = None
 
 
 class PrelabelledImage(NamedTuple):
@@ -46,7 +48,7 @@ class PrelabelWriter(ABC):
         folders = (path if path.is_dir() else path.parent for path in map(_absolute, inputs))
         self.root = Path(os.path.commonpath([folder for folder in folders if folder.is_dir()] or [Path.cwd()]))
         """The deepest folder that holds all the inputs."""
-        self.images = self.boxes = self.empty_images = self.repeated_files = self.second_classes = 0
+        self.images = self.boxes = self.masks = self.empty_images = self.repeated_files = self.second_classes = 0
         if isinstance(self.kind, FileKind) and self.out.suffix.lower() != ".json":
             raise InputError(f"This format is one JSON file. Name it, as in --out {self.out / 'boxes.json'}.")
         check_not_input(self.out, inputs)
@@ -86,6 +88,7 @@ class PrelabelWriter(ABC):
             inside = [box._replace(xyxy=clipped(box.xyxy, frame.width, frame.height)) for box in distinct]
             self.images += 1
             self.boxes += len(inside)
+            self.masks += sum(box.mask is not None for box in inside)
             if not inside:
                 self.empty_images += 1
             yield PrelabelledImage(file, file.relative_to(self.root).as_posix(), frame, inside)
@@ -96,11 +99,11 @@ def check_unedited(path: Path, kind: FileKind | FolderKind) -> None:
 
 
 def _one_class_a_box(boxes: Sequence[Prelabel]) -> list[Prelabel]:
-    """In an annotation tool, a box hides any other with the same corners. The class with the best score stays."""
-    best_labels: dict[tuple[float, ...], int] = {}
+    """In an annotation tool, a box hides any other with the same corners and mask. The best class stays."""
+    best_labels: dict[tuple[object, ...], int] = {}
     for box in sorted(boxes, key=lambda box: -box.score):
-        best_labels.setdefault(tuple(box.xyxy), box.label)
-    return [box for box in boxes if box.label == best_labels[tuple(box.xyxy)]]
+        best_labels.setdefault((*box.xyxy, box.mask), box.label)
+    return [box for box in boxes if box.label == best_labels[(*box.xyxy, box.mask)]]
 
 
 def _absolute(name: str) -> Path:

@@ -6,13 +6,13 @@ from dataclasses import replace
 import torch
 from PIL import Image
 
-from data_pipelines.sample import Box, Sample, Span
+from data_pipelines.sample import Box, Mask, Sample, Span
 from grounding.boxes import iou
 from grounding.labelling.candidate_phrases import candidate_groups
 from grounding.labelling.composing import composed_phrases
 
-PhraseDetections = Mapping[str, Sequence[tuple[float, tuple[float, ...]]]]
-"""Each phrase's (score, xyxy), best first."""
+PhraseDetections = Mapping[str, Sequence[tuple[float, tuple[float, ...], Mask | None]]]
+"""Each phrase's (score, xyxy, mask), best first."""
 
 _SAME_OBJECT = 0.7  # The IoU from which two boxes count as one.
 _OF_THE_BEST = 0.5  # A phrase keeps the boxes with at least this fraction of its best score.
@@ -40,10 +40,10 @@ def with_pseudo_labels(sample: Sample, detections: PhraseDetections, teacher: st
             ]:
                 best, start, end = max(scored)
                 phrase = text[start:end].lower()
-                kept = [(score, xyxy) for score, xyxy in detections[phrase] if score >= _OF_THE_BEST * best]
-                named[phrase] = sorted({_index_of(xyxy, score, boxes) for score, xyxy in kept})
+                kept = [hit for hit in detections[phrase] if hit[0] >= _OF_THE_BEST * best]
+                named[phrase] = sorted({_index_of(*hit, boxes) for hit in kept})
                 _add_span(boxes, named[phrase], Span(index, start, end))
-    people = [xyxy for _, xyxy in detections.get(_PERSON, ())]
+    people = [xyxy for _, xyxy, _ in detections.get(_PERSON, ())]
     if image:
         for name, indices in named.items():
             named_boxes = [boxes[n].xyxy for n in indices]
@@ -57,13 +57,29 @@ def with_pseudo_labels(sample: Sample, detections: PhraseDetections, teacher: st
 
 def with_class_boxes(sample: Sample, detections: PhraseDetections, classes: Sequence[str], teacher: str) -> Sample:
     """Detection data. An object that several classes find takes the one with the best score."""
-    hits = [(score, label, xyxy) for label, name in enumerate(classes) for score, xyxy in detections.get(name, ())]
+    hits = [(label, hit) for label, name in enumerate(classes) for hit in detections.get(name, ())]
     from torchvision.ops import nms  # Slow to import.
 
-    all_xyxy = torch.tensor([xyxy for _, _, xyxy in hits], dtype=torch.float32).view(-1, 4)
-    kept = nms(all_xyxy, torch.tensor([score for score, _, _ in hits]), _SAME_OBJECT).tolist()
-    boxes = tuple(_box(xyxy, score)._replace(label=label) for score, label, xyxy in map(hits.__getitem__, kept))
-    labels = tuple(sorted({hits[index][1] for index in kept}))
+    all_xyxy = torch.tensor([xyxy for _, (_, xyxy, _) in hits], dtype=torch.float32).view(-1, 4)
+    kept = nms(all_xyxy, torch.tensor([score for _, (score, _, _) in hits]), _SAME_OBJECT).tolist()
+    boxes = tuple(_box(*hit)._replace(label=label) for label, hit in map(hits.__getitem__, kept))
+    return _with_classes(sample, boxes, classes, teacher)
+
+
+def with_class_regions(
+    sample: Sample, detections: PhraseDetections, classes: Sequence[str], teacher: str, labels_every_pixel: bool
+) -> Sample:
+    """A label map: each class that the image shows is one region of stuff, which has no score."""
+    boxes = tuple(
+        Box(xyxy, label=label, mask=mask, stuff=True)
+        for label, name in enumerate(classes)
+        for _, xyxy, mask in detections.get(name, ())
+    )
+    return replace(_with_classes(sample, boxes, classes, teacher), labels_every_pixel=labels_every_pixel)
+
+
+def _with_classes(sample: Sample, boxes: tuple[Box, ...], classes: Sequence[str], teacher: str) -> Sample:
+    labels = tuple(sorted({box.label for box in boxes if box.label is not None}))
     return replace(
         without_boxes(sample), boxes=boxes, label=None, labels=labels, classes=classes, boxes_by_model=teacher
     )
@@ -72,24 +88,31 @@ def with_class_boxes(sample: Sample, detections: PhraseDetections, classes: Sequ
 def without_boxes(sample: Sample) -> Sample:
     """And without all that says which objects are in the image, or are not."""
     return replace(
-        sample, boxes=None, labels=None, classes=(), absent=(), negative_labels=None, not_exhaustive_labels=()
+        sample,
+        boxes=None,
+        labels=None,
+        classes=(),
+        absent=(),
+        negative_labels=None,
+        not_exhaustive_labels=(),
+        labels_every_pixel=False,
     )
 
 
-def _box(xyxy: Sequence[float], score: float) -> Box:
-    return Box(tuple(round(edge, 2) for edge in xyxy), score=round(score, 4))
+def _box(score: float, xyxy: Sequence[float], mask: Mask | None) -> Box:
+    return Box(tuple(round(edge, 2) for edge in xyxy), score=round(score, 4), mask=mask)
 
 
 def _overlaps(xyxy: Sequence[float], others: Sequence[Sequence[float]], min_iou: float = _SAME_OBJECT) -> bool:
     return bool((iou(torch.tensor(xyxy), torch.tensor(others).view(-1, 4)) >= min_iou).any())
 
 
-def _index_of(xyxy: tuple[float, ...], score: float, boxes: list[Box]) -> int:
+def _index_of(score: float, xyxy: tuple[float, ...], mask: Mask | None, boxes: list[Box]) -> int:
     """Adds the box, unless another phrase has found it."""
     overlaps = iou(torch.tensor(xyxy), torch.tensor([box.xyxy for box in boxes]).view(-1, 4))
     if boxes and overlaps.max() >= _SAME_OBJECT:
         return int(overlaps.argmax())
-    boxes.append(_box(xyxy, score))
+    boxes.append(_box(score, xyxy, mask))
     return len(boxes) - 1
 
 

@@ -23,9 +23,9 @@ def test_function_words_and_marks_end_a_candidate():
 def test_the_best_stretch_names_the_boxes_and_captions_share_them():
     sample = Sample("a", b"", ("Two red cups on a table", "A mug."))
     found = {
-        "red": [(0.2, LARGE)],
-        "red cups": [(0.8, LEFT), (0.5, RIGHT), (0.3, LARGE)],
-        "mug": [(0.3, (1, 40, 20, 60))],
+        "red": [(0.2, LARGE, None)],
+        "red cups": [(0.8, LEFT, None), (0.5, RIGHT, None), (0.3, LARGE, None)],
+        "mug": [(0.3, (1, 40, 20, 60), None)],
     }
     labelled = with_pseudo_labels(sample, found, "teacher", None)
     names = {box.xyxy: box_names(labelled, box) for box in labelled.boxes}
@@ -49,20 +49,23 @@ def test_a_composed_phrase_fits_one_box_alone():
 
 def test_neighbouring_words_name_their_own_things_but_not_one_thing_twice():
     sample = Sample("a", b"", ("a tall man throwing frisbee",))
-    found = {"man": [(0.8, LARGE)], "tall": [(0.3, LARGE)], "frisbee": [(0.4, LEFT)]}
+    found = {"man": [(0.8, LARGE, None)], "tall": [(0.3, LARGE, None)], "frisbee": [(0.4, LEFT, None)]}
     labelled = with_pseudo_labels(sample, found, "teacher", None)
     assert [box_names(labelled, box) for box in labelled.boxes] == [["man"], ["frisbee"]]
 
 
 def test_what_the_teacher_takes_for_a_person_gets_no_colour():
-    sample, found = Sample("a", b"", ("an officer",)), {"officer": [(0.5, LEFT)]}
+    sample, found = Sample("a", b"", ("an officer",)), {"officer": [(0.5, LEFT, None)]}
     assert phrases_to_ask(sample, True) == ["officer", "person"]
     assert len(with_pseudo_labels(sample, found, "teacher", painted("blue")).captions) == 2
-    assert len(with_pseudo_labels(sample, found | {"person": [(0.1, LEFT)]}, "teacher", painted("blue")).captions) == 1
+    assert (
+        len(with_pseudo_labels(sample, found | {"person": [(0.1, LEFT, None)]}, "teacher", painted("blue")).captions)
+        == 1
+    )
 
 
 def test_nothing_is_composed_on_an_adjective_or_on_a_part():
-    sample, found = Sample("a", b"", ("some healthy vegetables",)), {"healthy": [(0.5, LEFT), (0.5, RIGHT)]}
+    sample, found = Sample("a", b"", ("some healthy vegetables",)), {"healthy": [(0.5, LEFT, None), (0.5, RIGHT, None)]}
     labelled = with_pseudo_labels(sample, found, "teacher", painted())
     assert (labelled.captions, labelled.boxes) == (sample.captions, ())
     assert not list(composed_phrases("toilet", [LARGE, (35, 55, 50, 74)], painted(), False))
@@ -70,7 +73,7 @@ def test_nothing_is_composed_on_an_adjective_or_on_a_part():
 
 def test_an_object_takes_its_best_class_and_old_annotations_go():
     sample = Sample("a", b"", labels=(7,), absent=("cat",), negative_labels=(5,), not_exhaustive_labels=(7,))
-    found = {"cat": [(0.3, (1, 40, 20, 60))], "dog": [(0.6, LEFT), (0.2, RIGHT)]}
+    found = {"cat": [(0.3, (1, 40, 20, 60), None)], "dog": [(0.6, LEFT, None), (0.2, RIGHT, None)]}
     labelled = with_class_boxes(sample, found, ["cat", "dog", "cow"], "teacher")
     assert [(box.xyxy, box.label, box.score) for box in labelled.boxes] == [(LEFT, 1, 0.6), (RIGHT, 1, 0.2)]
     assert (labelled.labels, labelled.absent_labels, labelled.absent) == ((1,), [0, 2], ())

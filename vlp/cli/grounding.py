@@ -4,10 +4,9 @@ import json
 import os
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -16,7 +15,7 @@ from data_pipelines.files import user_path
 from data_pipelines.outputs import FileKind, local_path, picture_mark, picture_pattern, writing_file
 from data_pipelines.progress import console, counted, one_line
 from vlp.cli.inputs import aligned, distinct_texts, image_files, refuse_unread, skipping_unread
-from vlp.cli.options import AsJson, ImageNames, ModelName
+from vlp.cli.options import AsJson, ImageNames, MaskModel, ModelName
 
 if TYPE_CHECKING:
     from data_pipelines.prelabels.writer import PrelabelWriter
@@ -47,24 +46,25 @@ def ground(
     tile: Annotated[
         int | None, Option(metavar="PIXELS", help="Also search overlapping tiles of this side, for small objects.")
     ] = None,
+    mask_model: MaskModel = None,
     draw: Annotated[
-        Path | None, Option(metavar="DIR", help="Draw each image with its boxes to DIR/NAME.boxes.jpg.")
+        Path | None, Option(metavar="DIR", help="Draw each image with its boxes and masks to DIR/NAME.boxes.jpg.")
     ] = None,
     out_format: Annotated[
-        Literal["coco", "yolo", "label-studio"] | None,
-        Option("--format", help="Write the boxes to --out, as pre-labels for an annotation tool."),
+        Literal["coco", "yolo", "png", "label-studio"] | None,
+        Option("--format", help="Write the results to --out, as pre-labels for an annotation tool."),
     ] = None,
-    out: Annotated[Path | None, Option(help="A .json file, or a folder for yolo.")] = None,
+    out: Annotated[Path | None, Option(help="A .json file, or a folder for yolo and png.")] = None,
     class_names: Annotated[
         Path | None,
         Option(metavar="FILE", help="The map of names that training took. --format writes the data's names."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the boxes that phrases name in images.
+    """Find the boxes that phrases name in images, and their masks.
 
-    A model that was trained on classes needs no phrases. The command skips files that it cannot read, names them, and
-    then exits with status 2.
+    Masks come from --mask-model, or from a segmentation model. A model that was trained on classes needs no phrases.
+    The command skips files that it cannot read, names them, and then exits with status 2.
     """
     names = distinct_texts(phrase, phrases)
     if not names and (phrase or phrases):
@@ -80,27 +80,33 @@ def ground(
     if draw and out and draw.resolve().is_relative_to(local_path(out).resolve()):
         raise InputError(f"--draw {draw} lies in --out {out}. Choose a folder beside it.")
     from data_pipelines.prelabels.data_names import DataNames
+    from data_pipelines.prelabels.png import LabelMapWriter
     from data_pipelines.prelabels.table import WRITERS
     from data_pipelines.prelabels.writer import Prelabel
     from grounding.class_names import nearest_class, unknown_classes, unknown_classes_note
     from vlp import load
-    from vlp.inference import ground_each, own_classes
-    from vlp.labelling import shareable_name
-    from vlp.modeling.abilities import Grounds, GroundsExamples, require
+    from vlp.inference import as_json_object, ground_each, own_classes
+    from vlp.labelling import teacher_name
+    from vlp.modeling.abilities import GroundsExamples, Segments, require
+    from vlp.segmenting.finders import LabelMapFinder, MaskFinder, finder_of
 
     files = list(image_files(images))
     writer = WRITERS[out_format](out, images, files) if out_format and out else None
     data_names = DataNames(class_names) if class_names else None
-    predictor = load(model).predictor
+    predictor = load(model, mask_model=mask_model).predictor
     if not names and not examples:
-        names = own_classes(require(predictor, Grounds), _GIVE_PHRASES)
+        names = own_classes(finder_of(predictor), _GIVE_PHRASES)
     results = ground_each(predictor, files, names, threshold, examples, tile)
+    finder = finder_of(predictor)
+    if isinstance(writer, LabelMapWriter):
+        if not isinstance(finder, MaskFinder):
+            require(predictor, Segments)
+        writer.has_background = not (isinstance(finder, LabelMapFinder) and finder.labels_every_pixel(names))
     misspelt = set[str]()
     if examples:
         names, default_threshold = list(examples), require(predictor, GroundsExamples).example_threshold
     else:
-        grounder = require(predictor, Grounds)
-        default_threshold, classes = grounder.threshold, grounder.classes
+        default_threshold, classes = finder.threshold, finder.classes
         if unknown := unknown_classes_note(names, classes):
             console.print(one_line(unknown))
             misspelt = {name for name in unknown_classes(names, classes) if nearest_class(name, classes)}
@@ -114,16 +120,18 @@ def ground(
         for number, result in skipping_unread(files, results, "Finding boxes", unread, prints_boxes):
             found_names.update(detection.phrase for detection in result)
             if as_json:
-                print(json.dumps({"image": files[number], "boxes": [asdict(detection) for detection in result]}))
+                print(json.dumps({"image": files[number], "boxes": list(map(as_json_object, result))}))
             elif prints_boxes:
                 for row in list(map(_row, result)) or ["nothing found"]:
                     print(one_line(f"{padded_names[number]}  {row}"))
             if draw:
-                _draw(drawing_paths[number], files[number], result, names)
-            yield number, [Prelabel(labels[found.phrase], found.score, found.box) for found in result]
+                _draw(
+                    drawing_paths[number], files[number], result, names, framed=not isinstance(finder, LabelMapFinder)
+                )
+            yield number, [Prelabel(labels[found.phrase], found.score, found.box, found.rle) for found in result]
 
     if writer:
-        writer.write(reported(), data_names.of(names) if data_names else names, shareable_name(model))
+        writer.write(reported(), data_names.of(names) if data_names else names, teacher_name(model, mask_model))
         _report_written(writer)
     else:
         deque(reported(), maxlen=0)
@@ -147,7 +155,8 @@ def _examples(arguments: list[str]) -> dict[str, list[str]]:
 def _report_written(writer: "PrelabelWriter") -> None:
     if not writer.images:
         return
-    lines = [f"Wrote {writer.out}. Images: {writer.images:,}. Model-labelled boxes: {writer.boxes:,}."]
+    shapes = "boxes with masks" if writer.masks else "boxes"
+    lines = [f"Wrote {writer.out}. Images: {writer.images:,}. Model-labelled {shapes}: {writer.boxes:,}."]
     if writer.empty_images:
         lines.append(f"It includes {counted(writer.empty_images, 'image')} with no box.")
     if writer.second_classes:
@@ -166,7 +175,11 @@ def _report_missing(phrases: list[str], threshold: float) -> None:
 
 
 def _row(detection: "Detection") -> str:
-    return f"{detection.score:.3f}  [{' '.join(f'{edge:4.0f}' for edge in detection.box)}]  {detection.phrase}"
+    from data_pipelines.fields.masks.run_lengths import area
+
+    box = " ".join(f"{edge:4.0f}" for edge in detection.box)
+    mask = f"  mask {area(detection.rle):9,} px" if detection.rle else ""
+    return f"{detection.score:.3f}  [{box}]{mask}  {detection.phrase}"
 
 
 def _drawing_paths(folder: Path, files: list[str]) -> list[Path]:
@@ -186,11 +199,25 @@ def _drawing_paths(folder: Path, files: list[str]) -> list[Path]:
     return paths
 
 
-def _draw(path: Path, file: str, detections: "list[Detection]", phrases: list[str]) -> None:
+class _DecodedOnUse:
+    """A detection's mask as numpy takes it, so that a drawing holds only one at its full size."""
+
+    def __init__(self, detection: "Detection") -> None:
+        self._detection = detection
+
+    def __array__(self, *_: object, **_options: object) -> object:
+        return self._detection.mask
+
+
+def _draw(path: Path, file: str, detections: "list[Detection]", phrases: list[str], framed: bool) -> None:
     from data_pipelines.fields.box_drawing import LabelledBox, draw_boxes
     from data_pipelines.images.inputs import to_rgb
 
-    boxes = [LabelledBox(detection.phrase, detection.box, detection.score) for detection in detections]
+    boxes = []
+    for detection in detections:
+        mask: Any = detection.rle and _DecodedOnUse(detection)
+        score = detection.score if framed else None
+        boxes.append(LabelledBox(detection.phrase, detection.box, score, mask=mask, framed=framed))
     drawing = draw_boxes(to_rgb(file), boxes, phrases)
     drawing.thumbnail((_LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE))
     with writing_file(path, _DRAWING) as scratch:

@@ -13,7 +13,7 @@ from data_pipelines.sample import Dataset
 from data_pipelines.storage.urls import shown
 from vlp.cli.data import Out, ShardSize, print_report, shard_folder
 from vlp.cli.inputs import distinct_texts
-from vlp.cli.options import Data, Images, ModelName, Precision, Split
+from vlp.cli.options import Data, Images, MaskModel, ModelName, Precision, Split
 
 if TYPE_CHECKING:
     from vlp.labelling import PseudoLabeller
@@ -41,6 +41,7 @@ def label(
     compose: Annotated[
         bool, Option("--compose", help="Add phrases of position, size and colour, such as 'the leftmost cup'.")
     ] = False,
+    mask_model: MaskModel = None,
     precision: Precision = "fp32",
     shard_size: ShardSize = 5000,
 ) -> None:
@@ -48,6 +49,7 @@ def label(
 
     MODEL is a grounding model. Without --phrase, it looks for the objects that each caption names; where the data has
     no captions, for the classes that it was fine-tuned on. The result is shards to train grounding on.
+    With --mask-model, or from a segmentation model, each box has a mask.
     If it is interrupted, the same command continues it.
     """
     folder = shard_folder(out, data, images)
@@ -60,25 +62,28 @@ def label(
     from data_pipelines.tools.pack import Packer, scratch_folder
     from grounding.class_names import unknown_classes_note
     from vlp import load
-    from vlp.labelling import PseudoLabeller
-    from vlp.modeling.abilities import Grounds, require
+    from vlp.labelling import PseudoLabeller, teacher_name
+    from vlp.segmenting.finders import LabelMapFinder, finder_of
 
-    teacher = require(load(model, precision=precision).predictor, Grounds)
+    predictor = load(model, precision=precision, mask_model=mask_model).predictor
+    teacher = finder_of(predictor)
     if unknown := unknown_classes_note(given, teacher.classes):
         console.print(one_line(unknown))
-    labeller = PseudoLabeller(teacher, model, threshold, precision)
+    labeller = PseudoLabeller(predictor, teacher_name(model, mask_model), threshold, precision)
 
     def open_data(bare_images: bool) -> Dataset:
         options = Options(images=images, split=split, bare_images=bare_images)
         return open_dataset(data, options, scratch=scratch_folder(folder))
 
     def open_to_label() -> Dataset:
-        if not given and (captioned := _with_captions(open_data, labels_will_do=not teacher.classes)):
+        reads_captions = not given and not isinstance(teacher, LabelMapFinder)
+        if reads_captions and (captioned := _with_captions(open_data, labels_will_do=not teacher.classes)):
             if keep_empty:
                 raise InputError(f"--keep-empty is for classes, and {captioned.name} has captions. {_GIVE_CLASSES}")
             return labeller.for_captions(captioned, compose)
         if not (classes := given or teacher.classes):
-            raise InputError(f"{shown(data)} has no captions, and the model remembers no classes. {_GIVE_CLASSES}")
+            no_captions = f"{shown(data)} has no captions" if reads_captions else "A label map needs classes"
+            raise InputError(f"{no_captions}, and the model remembers no classes. {_GIVE_CLASSES}")
         if compose:
             raise InputError("--compose adds to captions' phrases, and does not apply to classes. Leave it out.")
         if not given:
@@ -91,7 +96,8 @@ def label(
     if labeller.classes and report.skipped["no box found"]:
         print("If the images with no box show none of the classes, --keep-empty keeps them as background.")
     command = f"vlp inspect {quote(shown(str(folder)))} --sheet boxes.png"
-    print(f"The boxes are model-labelled. Look at some before you train: {command}")
+    shapes = "boxes and masks" if labeller.mask_finder else "boxes"
+    print(f"The {shapes} are model-labelled. Look at some before you train: {command}")
 
 
 def _with_captions(open_data: Callable[[bool], Dataset], labels_will_do: bool) -> Dataset | None:
@@ -127,6 +133,8 @@ def _print_counts(labeller: "PseudoLabeller", samples: int) -> None:
     if not counts.images:  # An earlier launch did all the work.
         return
     scope = "" if counts.images == samples else f" in the {counts.images:,} images of this launch"
+    if counts.empty_masks:
+        print(f"Boxes whose mask is empty{scope}: {counts.empty_masks:,}.")
     found = f"{counts.boxes.total():,} boxes score {labeller.threshold:g} or more{scope}"
     if not classes:
         print(f"{found}. Added {counts.absent_phrases:,} absent phrases.")

@@ -16,7 +16,7 @@ from data_pipelines.progress import console, one_line
 from data_pipelines.sample import DEFAULT_TEMPLATE
 from vlp.cli.data import print_report, shard_folder
 from vlp.cli.inputs import aligned, distinct_texts, image_files, readable
-from vlp.cli.options import AsJson, Data, ImageNames, Images, ModelName, Precision, Split, Templates
+from vlp.cli.options import AsJson, Data, ImageNames, Images, MaskModel, ModelName, Precision, Split, Templates
 
 if TYPE_CHECKING:
     from vlp import Prediction
@@ -225,13 +225,14 @@ def serve(
     precision: Precision = "fp32",
     index: Annotated[Path | None, Option(help="A file that `vlp embed` wrote with this model, to search.")] = None,
     exact: Exact = False,
+    mask_model: MaskModel = None,
 ) -> None:
     """Serve a model over HTTP, with a page to try it on."""
     if exact and not index:
         raise InputError("--exact needs --index.")
     from vlp.serve.server import run
 
-    run(model, precision, host, port, api_key, max_queue, index, exact)
+    run(model, precision, host, port, api_key, max_queue, index, exact, mask_model)
 
 
 def _print_predictions(files: list[str], results: "Iterable[tuple[int, list[Prediction]]]", as_json: bool) -> None:

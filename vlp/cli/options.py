@@ -29,6 +29,12 @@ Templates = Annotated[
         help="A prompt with {} for the label. Repeat it to average several. `imagenet` means CLIP's 80 templates.",
     ),
 ]
+MaskModel = Annotated[
+    str | None,
+    Option(
+        "--mask-model", metavar="MODEL", help="Turn the boxes into masks with a SAM, such as facebook/sam-vit-base."
+    ),
+]
 Precision = Annotated[
     Literal["fp32", "bf16", "int8"],
     Option(help="bf16 is faster and less exact, on a GPU or a recent CPU. int8 is more so, on an x86 CPU with VNNI."),

@@ -68,6 +68,13 @@ def download_model(name: str, only_open_clip: bool) -> Path:
     return local
 
 
+def download_transformers_weights(name: str, local: Path) -> None:
+    """Adds one copy of the weights to `local`, the folder that `download_files` gave."""
+    for pattern in _TRANSFORMERS_WEIGHTS:
+        if any(download_files(name, [pattern, *_TEXT_FILES], commit=local.name).glob(pattern)):
+            break
+
+
 def is_transformers(local: Path) -> bool:
     """Some repositories hold both layouts, and some of open_clip's have timm's config.json."""
     try:

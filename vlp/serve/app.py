@@ -10,13 +10,14 @@ from fastapi.security import HTTPBearer
 
 from data_pipelines.errors import InputError
 from vlp.model import Model
-from vlp.modeling.abilities import EmbedsTexts, Grounds
+from vlp.modeling.abilities import EmbedsTexts
 from vlp.search import Embeddings
+from vlp.segmenting.finders import LabelMapFinder, MaskFinder, can_ground, finder_of
 from vlp.serve.forms import MAX_IMAGES, MAX_PIXELS
 from vlp.serve.gate import MAX_BODY_BYTES, Gate
 from vlp.serve.openapi import field_examples, mend_request_bodies
 from vlp.serve.pages import page_router
-from vlp.serve.routes import LIMITS, MAX_BOXES, PATHS, Routes
+from vlp.serve.routes import LIMITS, MAX_BOXES, MAX_BOXES_WITH_MASKS, PATHS, Routes
 from vlp.serve.schemas import Health, Refusal
 from vlp.serve.search_route import SearchRoute
 
@@ -36,7 +37,8 @@ def create_app(
 ) -> FastAPI:
     """`name` is the model's, for the pages. With an `index` that this model made, /search is served too."""
     predictor: Any = model.predictor
-    served = [path for path, ability in PATHS.items() if predictor.can(ability)]
+    finder = finder_of(predictor) if can_ground(predictor) else None
+    served = [path for path, ability in PATHS.items() if predictor.can(ability) or (path == "/ground" and finder)]
     if not served:
         raise InputError("This model has nothing to serve: it does not classify, embed, ground, caption or answer.")
     routes = Routes(predictor)
@@ -47,7 +49,7 @@ def create_app(
     state = Health(
         abilities=list(dict.fromkeys(path.split("/")[1] for path in served)),
         score=getattr(predictor, "score_function", None),
-        threshold=predictor.threshold if predictor.can(Grounds) else None,
+        threshold=finder.threshold if finder else None,
     )
     app = FastAPI(title="vlp", description=_DESCRIPTION, docs_url=None, redoc_url=None, responses=_REFUSALS)
     app.add_middleware(Gate, api_key=api_key, max_queue=max_queue)
@@ -69,9 +71,10 @@ def create_app(
         "readsText": predictor.can(EmbedsTexts),
         "indexSize": None if index is None else len(index),
         "examples": field_examples(predictor),
-        "classes": predictor.classes if predictor.can(Grounds) else [],
+        "classes": finder.classes if finder else [],
         "maxBytes": MAX_BODY_BYTES,
-        "maxBoxes": MAX_BOXES,
+        "maxBoxes": MAX_BOXES_WITH_MASKS if isinstance(finder, MaskFinder) else MAX_BOXES,
+        "labelsPixels": isinstance(finder, LabelMapFinder),
     }
     app.include_router(page_router(name, settings, schema))
     app.add_exception_handler(InputError, _refuse)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from data_pipelines.sample import DEFAULT_TEMPLATE
-from vlp.modeling.abilities import EmbedsTexts, Grounds, PredictsClasses
+from vlp.modeling.abilities import EmbedsTexts, PredictsClasses
+from vlp.segmenting.finders import can_ground, finder_of
 
 Schema = dict[str, Any]
 
@@ -19,9 +20,10 @@ def field_examples(predictor: Any) -> dict[str, Any]:
         "text": "a dog on a beach",
         "texts": ["a photo of a cat", "a photo of a dog"],
     }
-    if predictor.can(Grounds):
-        examples["threshold"] = predictor.threshold
-        examples["phrases"] = predictor.classes[:2] or examples["phrases"]
+    if can_ground(predictor):
+        finder = finder_of(predictor)
+        examples["threshold"] = finder.threshold
+        examples["phrases"] = finder.classes[:2] or examples["phrases"]
     return examples
 
 
@@ -35,7 +37,7 @@ def mend_request_bodies(schema: Schema, predictor: Any) -> None:
             if not predictor.can(EmbedsTexts):  # Such a model searches by image alone.
                 fields.pop("text", None)
             if "phrases" in fields:
-                if predictor.classes:
+                if finder_of(predictor).classes:
                     fields["phrases"]["description"] += " By default, the classes that the model was trained on."
                 else:
                     resolved(schema, body["schema"])["required"].append("phrases")

@@ -59,7 +59,8 @@ def _fields(body: Schema) -> list[RequestField]:
 def _shape(schema: Schema, node: Schema) -> Any:
     node = resolved(schema, node)
     if "anyOf" in node:
-        return f"{_shape(schema, node['anyOf'][0])}, optional"
+        shape = _shape(schema, node["anyOf"][0])
+        return f"{shape}, optional" if isinstance(shape, str) else shape
     if "properties" in node:
         return {name: _shape(schema, field) for name, field in node["properties"].items()}
     if node["type"] == "array":

@@ -7,17 +7,19 @@ from typing import Annotated, Any, TypeVar
 
 import torch
 from fastapi import APIRouter, Form, Request, Response, UploadFile
+from PIL import Image
 from torch import Tensor
 
 from data_pipelines.errors import InputError
 from data_pipelines.images.input_batches import Size
 from data_pipelines.sample import DEFAULT_TEMPLATE
 from vlp.config.evaluation import MAX_BEAMS
-from vlp.inference import own_classes
+from vlp.inference import as_json_object, own_classes
 from vlp.modeling.abilities import Answers, Captions, Classifies, EmbedsImages, EmbedsTexts, Grounds, Matches
 from vlp.modeling.predictions import Detection, Prediction
 from vlp.modeling.predictor import Predictor
 from vlp.modeling.prompts import expanded_templates
+from vlp.segmenting.finders import finder_of, mask_finder
 from vlp.serve.batching import RequestBatcher, in_pool
 from vlp.serve.forms import MAX_LINE_CHARACTERS, Labels, Templates, Uploads, distinct_lines, prepared
 from vlp.serve.schemas import (
@@ -27,6 +29,7 @@ from vlp.serve.schemas import (
     CaptionResponse,
     Classifications,
     Classified,
+    DetectedBox,
     EmbeddingResponse,
     Grounded,
     Groundings,
@@ -36,6 +39,7 @@ from vlp.serve.thumbnails import small_jpeg
 
 T = TypeVar("T")
 MAX_LABELS, MAX_PROMPTS, MAX_MATCHED_PROMPTS, MAX_PHRASES, MAX_BOXES = 1000, 2000, 100, 100, 1000
+MAX_BOXES_WITH_MASKS = 100
 _IMAGES_IN_A_BATCH = 64
 _PREVIEW_SIDE = 1600
 PATHS: dict[str, type] = {
@@ -49,7 +53,8 @@ PATHS: dict[str, type] = {
 LIMITS = (
     f"{MAX_LABELS:,} labels, {MAX_PHRASES} phrases or a question, each of {MAX_LINE_CHARACTERS} characters; "
     f"{MAX_PROMPTS:,} labels times templates, or {MAX_MATCHED_PROMPTS} for a model that reads each pair anew; "
-    f"{MAX_TEXTS} texts of {MAX_CHARACTERS:,} characters; the best {MAX_BOXES:,} boxes of each image"
+    f"{MAX_TEXTS} texts of {MAX_CHARACTERS:,} characters; the best {MAX_BOXES:,} boxes of each image, "
+    f"or {MAX_BOXES_WITH_MASKS} with masks"
 )
 
 
@@ -71,7 +76,7 @@ class Routes:
     def router(self, paths: Sequence[str]) -> APIRouter:
         router = APIRouter()
         for path in paths:
-            router.post(path)(getattr(self, path[1:].replace("/", "_")))
+            router.post(path, response_model_exclude_none=True)(getattr(self, path[1:].replace("/", "_")))
         router.post("/preview", include_in_schema=False)(self.preview)
         return router
 
@@ -111,18 +116,32 @@ class Routes:
         phrases: Annotated[list[str] | None, Form(description="One phrase a line, or repeat the field.")] = None,
         threshold: Annotated[float | None, Form(ge=0, le=1, description="By default, the model's own.")] = None,
     ) -> Groundings:
-        """Each image's boxes, best first and perhaps none: (x0, y0, x1, y1) in its pixels, as a viewer shows it."""
+        """Each image's boxes, best first and perhaps none: (x0, y0, x1, y1) in its pixels, as a viewer shows it.
+
+        If the model gives masks, or is served with --mask-model, each box has a `mask`.
+        """
         if phrases and any(phrases):
             prompts = distinct_lines(phrases, MAX_PHRASES, "phrase")
         else:
             await _refuse_unknown_fields(request)
-            prompts = own_classes(self._predictor, "Send phrases, as in -F phrases='a cat'.")
+            prompts = own_classes(finder_of(self._predictor), "Send phrases, as in -F phrases='a cat'.")
 
         def best_boxes(pixels: Tensor, size: Size) -> list[Detection]:
             return self._predictor.ground(pixels[None], [size], [prompts], threshold)[0][:MAX_BOXES]
 
-        results = zip(_names(image), await self._each(image, best_boxes), strict=True)
-        return Groundings(results=[Grounded(image=name, boxes=boxes) for name, boxes in results])
+        if finder := mask_finder(self._predictor):
+
+            def best_masks(rgb: Image.Image) -> list[Detection]:
+                return finder.find(rgb, prompts, threshold, MAX_BOXES_WITH_MASKS)
+
+            await in_pool(self._model_thread, finder.check, prompts)
+            # Masks need the whole photo. Decoding it in the model's thread keeps waiting requests from holding theirs.
+            detections, _ = await prepared(image, best_masks, self._model_thread)
+        else:
+            detections = await self._each(image, best_boxes)
+        boxes = [[DetectedBox(**as_json_object(detection)) for detection in of_image] for of_image in detections]
+        results = zip(_names(image), boxes, strict=True)
+        return Groundings(results=[Grounded(image=name, boxes=of_image) for name, of_image in results])
 
     async def caption(
         self,

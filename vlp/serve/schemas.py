@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from vlp.modeling.predictions import Detection, Prediction
+from vlp.modeling.predictions import Prediction
 
 MAX_TEXTS, MAX_CHARACTERS = 256, 2000
 
@@ -64,11 +64,29 @@ class CaptionResponse(BaseModel):
     results: list[CaptionedImage]
 
 
+class RunLengths(BaseModel):
+    """A mask as COCO's compressed run lengths, which `pycocotools.mask.decode` reads."""
+
+    size: tuple[int, int] = Field(description="The image's height and width.")
+    counts: str
+
+
+class DetectedBox(BaseModel):
+    """A box that a phrase names, with its score from 0 to 1."""
+
+    model_config = ConfigDict(title="Detection")
+
+    phrase: str
+    score: float
+    box: tuple[float, float, float, float]
+    mask: RunLengths | None = Field(default=None, description="Only from a model that gives masks.")
+
+
 class Grounded(BaseModel):
     """One image's boxes, best first."""
 
     image: str
-    boxes: list[Detection]
+    boxes: list[DetectedBox]
 
 
 class Groundings(BaseModel):

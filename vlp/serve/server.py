@@ -25,11 +25,13 @@ def run(
     max_queue: int,
     index: Path | None = None,
     exact: bool = False,
+    mask_model: str | None = None,
 ) -> None:
     if api_key is not None and not (api_key.isascii() and api_key.isprintable() and api_key.strip() == api_key != ""):
         raise InputError("The API key must be ASCII text that does not start or end with a space.")
     embeddings = Embeddings(index, exact) if index else None  # Before the model, which takes longer to fail.
-    app = create_app(load(name, precision=precision), api_key, max_queue, name, embeddings)
+    model = load(name, precision=precision, mask_model=mask_model)
+    app = create_app(model, api_key, max_queue, name, embeddings)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -1,6 +1,7 @@
-// Draws boxes over the picture, with labels that do not cover each other.
+// Draws boxes and their masks over the picture, with labels that do not cover each other.
 
 import { byId, element } from "./dom.js";
+import { maskCanvas } from "./masks.js";
 import { formatScore } from "./scores.js";
 
 const layer = byId("boxes");
@@ -23,7 +24,14 @@ export function drawBoxes(detections, phrases, { width, height }) {
     };
   });
   layer.replaceChildren(...drawn.flatMap(({ frame, tag }) => [frame, tag]).reverse());
+  drawMasks(detections, phrases, { width, height });
   return placeLabels();
+}
+
+/** Under whatever is drawn already. */
+export function drawMasks(detections, phrases, size) {
+  const masks = detections.filter(({ mask }) => mask).map(({ mask, phrase }) => ({ mask, colour: phraseColour(phrases.indexOf(phrase)) }));
+  if (masks.length) layer.prepend(maskCanvas(masks, size));
 }
 
 export function clearBoxes() {

@@ -1,7 +1,8 @@
 // The results of grounding at one threshold: the boxes, and a row for each phrase, found or not.
 
-import { drawBoxes, phraseColour } from "./boxes.js";
+import { clearBoxes, drawBoxes, drawMasks, phraseColour } from "./boxes.js";
 import { element, settings } from "./dom.js";
+import { maskArea } from "./masks.js";
 import { formatScore, scoreRow } from "./scores.js";
 
 const MAX_DRAWN = 100;
@@ -30,6 +31,20 @@ export function groundingResults(detections, phrases, size, threshold) {
     sentences.push(threshold ? "Lower the threshold, or try other words." : "Try other words.");
   }
   return { content: element("ol", { className: "rows" }, ...rows), message: sentences.join(" "), tone: missing.length ? "warning" : "" };
+}
+
+/** For a per-pixel model, which has no scores: the regions, and a row for each with its fraction of the image. */
+export function labelMapResults(regions, phrases, size) {
+  clearBoxes();
+  drawMasks(regions, phrases, size);
+  const rows = regions.map(({ phrase, mask }) => {
+    const fraction = maskArea(mask) / (size.width * size.height);
+    const row = scoreRow(phrase, fraction, `${(100 * fraction).toFixed(1)}% of the image`);
+    row.style.setProperty("--colour", phraseColour(phrases.indexOf(phrase)));
+    return row;
+  });
+  const message = `Classes found: ${regions.length} of ${phrases.length}.`;
+  return { content: element("ol", { className: "rows" }, ...rows), message, tone: regions.length ? "" : "warning" };
 }
 
 function boxCount(count, mayBeMore) {

@@ -4,7 +4,7 @@
 // A text with no `wanted` may stay empty.
 
 import { element, lines, settings } from "./dom.js";
-import { groundingResults } from "./grounding.js";
+import { groundingResults, labelMapResults } from "./grounding.js";
 import { answerResults, labelResults } from "./scores.js";
 import { searchResults } from "./search.js";
 
@@ -25,14 +25,14 @@ const TASKS = [
     show: searchResults,
   },
   {
-    name: "ground", route: "ground", takesImage: true, hasThreshold: true,
+    name: "ground", route: "ground", takesImage: true, hasThreshold: !settings.labelsPixels,
     tab: "Find", heading: "Find things in an image", button: "Find",
     text: settings.classes.length
       ? { label: "Phrases, one a line, or none for the model's own classes", example: settings.classes.join("\n"), isList: true }
       : { label: "Phrases, one a line", wanted: "type a phrase", example: settings.examples.phrases.join("\n"), isList: true },
     fields: (text) => ({ phrases: text, threshold: 0 }), // The slider then filters with no new request.
     show: ({ results, text, image, threshold }) =>
-      groundingResults(results[0].boxes, [...new Set(text ? lines(text) : settings.classes)], image, threshold),
+      (settings.labelsPixels ? labelMapResults : groundingResults)(results[0].boxes, [...new Set(text ? lines(text) : settings.classes)], image, threshold),
   },
   {
     name: "answer", route: "answer", takesImage: true,
