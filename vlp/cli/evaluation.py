@@ -11,7 +11,17 @@ from typer import Argument, Option
 from data_pipelines.errors import InputError
 from data_pipelines.outputs import output_file
 from data_pipelines.progress import one_line
-from vlp.cli.options import AsJson, CaptionColumns, ClassNamesFile, Images, ModelName, Precision, Split, Templates
+from vlp.cli.options import (
+    AsJson,
+    CaptionColumns,
+    ClassNamesFile,
+    Images,
+    MaskModel,
+    ModelName,
+    Precision,
+    Split,
+    Templates,
+)
 from vlp.cli.printing import print_table
 
 if TYPE_CHECKING:
@@ -69,6 +79,7 @@ def eval(
     threshold: Annotated[
         float | None, Option(help="For detection's precision, recall and F1, and for PQ. [default: the model's own]")
     ] = None,
+    mask_model: MaskModel = None,
     compare: Annotated[list[str] | None, Option(help="Another model for the table; repeat it for each.")] = None,
     report: Annotated[
         Path | None, Option(help="Write an .html file with the confusions and the worst mistakes.")
@@ -84,13 +95,18 @@ def eval(
         raise InputError(f"{report}: a report's name ends in .html.")
     if watch and (compare or report):
         raise InputError("--watch takes neither --compare nor --report. `vlp report RUN...` draws its scores.")
+    if mask_model and watch:
+        raise InputError("--watch takes no --mask-model. Evaluate a checkpoint with it by naming that as MODEL.")
     from data_pipelines.streaming.workers import spare_workers
     from vlp import load
     from vlp.evaluation.comparison import Comparison
     from vlp.evaluation.report.page import EVALUATION_REPORT
     from vlp.evaluation.watching import Watcher, watched_run
     from vlp.modeling.abilities import EmbedsTexts, Matches, first_ability
+    from vlp.registry import TASKS
 
+    if mask_model and task not in (names := [name for name, entry in TASKS.all().items() if entry.needs == "masks"]):
+        raise InputError(f"--mask-model applies to {', '.join(names)}, not to {task}.")
     report = report and output_file(report, EVALUATION_REPORT)
     run = watched_run(model) if watch else None
     accelerator = None
@@ -121,8 +137,8 @@ def eval(
     comparison = Comparison.of(arguments)
     if compare and not comparison.suite:  # A mistake in the last name must not show only after hours of work.
         for name in compare:
-            comparison.evaluations[0].check(load(name, device="cpu"))
-    load_model = partial(load, device=accelerator and accelerator.device, precision=precision)
+            comparison.evaluations[0].check(load(name, device="cpu", mask_model=mask_model))
+    load_model = partial(load, device=accelerator and accelerator.device, precision=precision, mask_model=mask_model)
     prints = accelerator is None or accelerator.is_main_process
     if run:
         _follow(Watcher(run, comparison, precision, load_model), as_json, prints)

@@ -61,6 +61,7 @@ class Evaluation:
         data = replace(self._data, dataset=self.dataset, picks_threshold=picks_threshold)
         result = score(model.predictor, data, workers)
         repeats = sum(stored.counts) - sum(self.dataset.counts)
+        mask_model = getattr(model.predictor, "mask_model", None)
         protocol = {
             "task": self.settings.task,
             "data": self.dataset.name,
@@ -68,6 +69,7 @@ class Evaluation:
             **self.settings.model_dump(include={"rerank", "shuffle_images"}, exclude_defaults=True),
             **result.protocol,
             **({"repeated_images": repeats} if repeats else {}),
+            **({"mask_model": mask_model} if mask_model and self._task.needs == "masks" else {}),
             "preprocess": model.module.preprocess.model_dump(mode="json", exclude_none=True),
             "precision": model.predictor.precision,
             "intervals": intervals.DESCRIPTION,

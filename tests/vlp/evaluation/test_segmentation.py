@@ -1,5 +1,6 @@
 """The segmentation tasks: mask AP against pycocotools, mIoU against scikit-learn, and PQ by hand."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,8 +16,10 @@ from data_pipelines.fields.masks.run_lengths import area, bounding_box, decode, 
 from data_pipelines.fields.masks.tensors import label_map
 from data_pipelines.sample import Box, Sample, stored_entries
 from grounding.panoptic_quality import Segmentation, match_segments
+from tests.support import runs
 from tests.support.files import jpeg
-from tests.support.given_masks import moved_truth, scored
+from tests.support.given_masks import as_text, every_task, moved_truth, scored
+from tests.support.sam import save_tiny_sam
 from vlp.evaluation.task import TaskData
 from vlp.evaluation.tasks.phrase_grounding import expression_prompts
 from vlp.evaluation.tasks.segmentation import instance, panoptic, referring, semantic
@@ -223,3 +226,19 @@ def test_a_panoptic_map_drops_a_mask_that_better_ones_cover():
 )
 def test_an_unfit_model_or_data_set_is_refused_with_advice(vlp, grounding_run, task, data, advice):
     assert advice in " ".join(vlp("eval", grounding_run, task, data, status=2).split())
+
+
+def test_two_ranks_give_one_ranks_scores_and_mistakes(tmp_path):
+    command = [*runs.launcher("--multi_gpu", forks=True), "-m", "tests.support.given_masks", tmp_path]
+    runs.finish(runs.start(command))
+    expected = as_text(every_task())
+    assert [(tmp_path / f"rank-{rank}-of-2.json").read_text() for rank in range(2)] == [expected] * 2
+
+
+def test_eval_takes_a_mask_model(vlp, grounding_run, tmp_path):
+    sam, data = save_tiny_sam(tmp_path / "sam"), "scenes:panoptic-val:2"
+    result = json.loads(vlp("eval", grounding_run, "instance-segmentation", data, "--mask-model", sam, "--json"))
+    assert result["protocol"]["mask_model"] == str(sam) and 0 <= result["metrics"]["mask_ap"] < 0.5
+    table = vlp("eval", grounding_run, "semantic-segmentation", data, "--mask-model", sam)
+    assert "pixel_accuracy" in table and "most_taken_for" in table
+    assert "not to detection" in vlp("eval", grounding_run, "detection", data, "--mask-model", sam, status=2)

@@ -15,7 +15,7 @@ from vlp.modeling.predictions import ScoredMasks, bounded_parts, finite
 
 MAX_MASKS = 100
 MIN_VISIBLE_FRACTION = 0.8
-_LOGITS_KEPT, _VALUES_IN_A_BAND = 1 << 25, 1 << 22
+_LOGITS_KEPT, _VALUES_IN_A_BAND = 1 << 25, 1 << 20
 
 
 class PanopticMap(NamedTuple):
@@ -32,8 +32,11 @@ class PanopticMap(NamedTuple):
 def semantic_map(scored: Sequence[ScoredMasks], size: tuple[int, int]) -> Tensor:
     """(H, W) int64: the class with the largest sum of class score times mask probability, over the best masks."""
     scores, logits = _best_masks(scored, size, threshold=0)
-    bands = _bands(logits, size, depth=max(scores.shape))
-    return torch.cat([(band @ scores).argmax(2).cpu() for band in bands])
+    # Filled in place: small results that lie between the bands would keep the allocator from reusing those.
+    labels = torch.empty(size[::-1], dtype=torch.int64, device=logits.device)
+    for rows, band in _bands(logits, size, depth=max(scores.shape)):
+        labels[rows] = (band @ scores).argmax(2)
+    return labels.cpu()
 
 
 def panoptic_map(
@@ -48,12 +51,12 @@ def panoptic_map(
     scores, labels = class_scores.max(1)
     if not len(scores):
         return PanopticMap(torch.full(size[::-1], -1), labels.cpu(), scores.cpu())
-    winners, areas = [], torch.zeros_like(labels)
-    for band in _bands(logits, size, depth=len(scores)):
+    masks, areas = labels.new_empty(size[::-1]), torch.zeros_like(labels)
+    for rows, band in _bands(logits, size, depth=len(scores)):
         winner, inside = (band * scores).argmax(2, keepdim=True), band >= 0.5
-        winners.append(winner.where(inside.gather(2, winner), len(scores))[..., 0].cpu())
+        masks[rows] = winner.where(inside.gather(2, winner), len(scores))[..., 0]
         areas += inside.sum((0, 1))
-    masks, scores, labels = torch.cat(winners), scores.cpu(), labels.cpu()
+    masks, scores, labels = masks.cpu(), scores.cpu(), labels.cpu()
     visible = masks.flatten().bincount(minlength=len(scores) + 1)[:-1]
     is_kept = (visible > 0) & (visible / areas.cpu().double() >= MIN_VISIBLE_FRACTION)
 
@@ -99,14 +102,14 @@ def _best_masks(scored: Sequence[ScoredMasks], size: tuple[int, int], threshold:
     return scores[chosen].to(kept.device), kept
 
 
-def _bands(logits: Tensor, size: tuple[int, int], depth: int) -> Iterator[Tensor]:
-    """From (h, w, K) logits, (rows, W, K) probabilities, top to bottom. The caller makes `depth` values a pixel."""
+def _bands(logits: Tensor, size: tuple[int, int], depth: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """From (h, w, K) logits, (R,) rows with their (R, W, K) probabilities. The caller makes `depth` values a pixel."""
     width, height = size
     above, below, down = _neighbours(logits.shape[0], height, logits.device)
     left, right, across = _neighbours(logits.shape[1], width, logits.device)
     for rows in torch.arange(height, device=logits.device).split(max(1, _VALUES_IN_A_BAND // (width * depth))):
         band = logits[above[rows]].lerp_(logits[below[rows]], down[rows, None, None])
-        yield band.index_select(1, left).lerp_(band.index_select(1, right), across[:, None]).sigmoid_()
+        yield rows, band.index_select(1, left).lerp_(band.index_select(1, right), across[:, None]).sigmoid_()
 
 
 def _neighbours(source: int, target: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
