@@ -65,7 +65,11 @@ def as_viewed(image: Image.Image, scale: float = 1.0) -> Image.Image:
         turn = _UPRIGHTING.get(orientation(image))
         image.load()
         rgb = _to_rgb(image)
-        return rgb if turn is None else rgb.transpose(turn)
+        if turn is None:
+            return rgb
+        upright = rgb.transpose(turn)
+        upright.info.clear()  # It has the orientation, by which the image would be turned again.
+        return upright
 
 
 def decode(data: bytes) -> Image.Image:

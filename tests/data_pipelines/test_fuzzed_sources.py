@@ -4,6 +4,7 @@ For a longer run: FUZZ_INPUTS=2000 FUZZ_SEED=1 pytest tests/data_pipelines/test_
 """
 
 import base64
+import io
 import json
 import os
 from contextlib import suppress
@@ -12,10 +13,11 @@ from random import Random
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from data_pipelines.dataset.opening import open_dataset
 from data_pipelines.errors import InputError, UnusableSample
-from data_pipelines.fields.boxes import check_boxes
+from data_pipelines.fields.masks.field import check_masks
 from data_pipelines.sample import Sample, stored_entries
 from data_pipelines.shards.fields import to_members
 from data_pipelines.sources import FORMATS
@@ -53,6 +55,11 @@ def coco(annotation, **image):
     }
 
 
+def label_map(mode):
+    Image.fromarray(np.eye(30, 40, dtype=np.uint8)).convert(mode).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
 def numbers(*values, kind=np.float32):
     return base64.b64encode(np.array(values, kind).tobytes()).decode()
 
@@ -84,6 +91,16 @@ SOURCES = {
     "parquet": {"a.parquet": {"rows": [{"image": {"bytes": IMAGE}, "text": ["a"], "label": 1}], "notes": CLASSES}},
     "coco captions": {"a.json": coco({"caption": "a cat"})},
     "coco instances": {"a.json": coco({"bbox": BOX, "category_id": "#", "iscrowd": 0})},
+    "coco polygons": {"a.json": coco({"bbox": BOX, "category_id": 1, "segmentation": [[1, 2, 11, 2, 5, 22]]})},
+    "coco runs": {
+        "a.json": coco({"bbox": BOX, "category_id": 1, "segmentation": {"size": [30, 40], "counts": [32, 20, 1148]}})
+    },
+    "coco panoptic": {
+        "a.json": coco({"file_name": "1.png", "segments_info": [{"id": 0x010101, "category_id": 1}]})
+        | {"categories": both(id="#", name="kind #", isthing=1)},
+        "a/1.png": label_map("RGB"),
+    },
+    "label-maps": {"": None, "masks/1.png": label_map("P"), "classes.txt": "void\ncat\n"},
     "coco lvis": {
         "a.json": coco(
             {"bbox": BOX, "category_id": 1, "score": 1}, neg_category_ids=[2], not_exhaustive_category_ids=[1]
@@ -179,15 +196,14 @@ def read(source, path, named):
     if source == "choices":
         dataset = caption_choice.read(str(path), Options())[0]
     else:
-        dataset = open_dataset(
-            str(path), Options(format=source.split()[0] if named and source != "questions" else None)
-        )
+        format = source.split()[0] if named and source != "questions" else None
+        dataset = open_dataset(str(path), Options(format=format, masks=True))
     assert all(isinstance(name, str) for name in dataset.classes)
     entries = list(stored_entries(dataset))
     for sample in (entry for entry in entries if isinstance(entry, Sample)):
         assert all(isinstance(text, str) for text in (sample.key, *sample.captions))
         with suppress(UnusableSample):
-            check_boxes(sample, **SIZE)
+            check_masks(sample, **SIZE)
             to_members(sample, "jpg")
     return entries
 

@@ -81,8 +81,13 @@ def test_a_damaged_mask_costs_the_image_its_masks_but_not_its_box(tmp_path, caps
 
 @pytest.mark.parametrize(
     "huge",
-    [[[1, 2] * 20_001], [CORNER] * 501, [[0, 0, 1e12, 0, 5, 5]], [[0, 0, 9e5, 0, 5, 5]]]
-    + [{"size": [10**5, 2 * 10**5], "counts": "0"}],
+    [
+        [[1, 2] * 20_001],
+        [CORNER] * 501,
+        [[0, 0, 1e12, 0, 5, 5]],
+        [[0, 0, 9e5, 0, 5, 5]],
+        {"size": [10**5, 2 * 10**5], "counts": "0"},
+    ],
 )
 def test_a_mask_past_a_limit_is_refused(tmp_path, huge):
     (bad,) = read(coco(tmp_path, huge))
@@ -232,6 +237,16 @@ def test_label_maps_in_colour_need_a_table_of_colours(tmp_path):
     ):
         (sample,) = read(tmp_path / "data", split="val", class_names=named(tmp_path, table))
         assert np.array_equal(label_map(sample, HEIGHT, WIDTH), VALUES.astype(int) - 1)
+
+
+def test_captions_beside_the_images_come_before_label_maps_unless_masks_are_needed(tmp_path):
+    save(tmp_path / "images/a.jpg")
+    save(tmp_path / "masks/a.png", VALUES)
+    (tmp_path / "images/a.txt").write_text("a corner")
+    (tmp_path / "model-labelled.json").write_text('{"model_labelled": "sam"}')
+    assert read(tmp_path, prefers_boxes=True)[0].captions == ("a corner",)
+    (sample,) = read(tmp_path)
+    assert sample.labels_every_pixel and sample.boxes_by_model == "sam"
 
 
 def test_a_bad_label_map_costs_only_its_image(tmp_path):

@@ -17,7 +17,7 @@ from data_pipelines.fields.masks import run_lengths
 from data_pipelines.fields.masks.field import check_masks
 from data_pipelines.fields.masks.tensors import VOID, label_map, mask_tensors
 from data_pipelines.fields.table import FIELD_TYPES
-from data_pipelines.images.decoding import decode, open_image
+from data_pipelines.images.decoding import as_viewed, decode, open_image
 from data_pipelines.sample import Box, Mask, Sample, stored_entries
 from data_pipelines.shards.fields import to_members, to_sample
 from data_pipelines.sources.record import Options
@@ -118,7 +118,7 @@ def test_a_mask_its_box_and_its_pixels_stay_aligned_under_every_transform(tmp_pa
     dataset = open_dataset(str(_write_triangle(tmp_path, form, orientation, random)), Options(masks=True))
     Packer(resize=120, workers=1).pack(lambda: dataset, tmp_path / "shards")
     for sample in (*stored_entries(dataset), *stored_entries(open_dataset(str(tmp_path / "shards")))):
-        check_masks(sample, *decode(sample.image).size)
+        check_masks(sample, *as_viewed(decode(sample.image)).size)  # An upright image is not turned again.
         for rule in RULES:
             augment = Augment(crop_area=random.choice([0.4, 1]), flip=True, min_scale=random.choice([0.6, 1]))
             preprocess = Preprocess(size=random.choice([48, 96]), **rule)

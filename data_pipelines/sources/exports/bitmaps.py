@@ -27,7 +27,7 @@ def of_cvat(attributes: Mapping[str, str], size: Size) -> dict[str, Any]:
 def of_labelme(shape: Mapping[str, Any], size: Size) -> dict[str, Any]:
     """A PNG in Base64."""
     left, top = (int(min(map(float, axis))) for axis in zip(*shape["points"], strict=True))
-    return _placed(np.asarray(as_viewed(open_image(base64.b64decode(shape["mask"])))).any(2), left, top, size)
+    return _placed(np.asarray(as_viewed(open_image(base64.b64decode(shape["mask"]))))[..., 0] > 0, left, top, size)
 
 
 def _placed(patch: NDArray[Any], left: int, top: int, size: Size) -> dict[str, Any]:

@@ -9,17 +9,21 @@ from data_pipelines.fields.masks.label_maps import LabelMapFile
 from data_pipelines.progress import console, one_line
 from data_pipelines.sample import BadSample
 from data_pipelines.sources import annotation_files
+from data_pipelines.sources.boxes import yolo
+from data_pipelines.sources.boxes.annotated import UNNAMED_MODEL
 from data_pipelines.sources.exports import image_sets
+from data_pipelines.sources.folders import caption_files
 from data_pipelines.sources.folders.listing import MASKS_NAME
 from data_pipelines.sources.folders.tree import folder_tree
 from data_pipelines.sources.masks.map_classes import map_classes
 from data_pipelines.sources.masks.map_folders import MapFolder, MapLayout, find_layout, with_images
 from data_pipelines.sources.record import Options, Record, Source
 from data_pipelines.sources.splits import choose_split
+from data_pipelines.sources.text_files import read_json
 
 
 def is_layout(folder: Path, options: Options) -> bool:
-    """Annotation files come first, unless they are VOC's boxes and masks are what is needed."""
+    """Annotation files come first, but where masks are needed, VOC's boxes and each image's text file do not."""
     if options.images and not any(MASKS_NAME.fullmatch(part) for part in Path(os.path.abspath(folder)).parts[-2:]):
         return False
     if not (layout := _layout(folder, options)):
@@ -28,7 +32,8 @@ def is_layout(folder: Path, options: Options) -> bool:
     exports = annotation_files.exports(tree, options)
     if not options.prefers_boxes:
         exports.pop("voc", None)
-    if exports or annotation_files.candidates(tree, options):
+    has_text_files = options.prefers_boxes and (yolo.is_layout(folder) or caption_files.first_files(folder))
+    if exports or has_text_files or annotation_files.candidates(tree, options):
         console.print(one_line(f"{folder} also has label maps. To read those instead, name {layout.named[0].maps}."))
         return False
     return True
@@ -50,6 +55,7 @@ def read(folder: Path, options: Options) -> Source:
         listed = image_sets.of_split(layout.root, list(pairs), sorted(lists), options, "segmentation")
     if unlabelled:
         console.print(one_line(f"{chosen.images}: {len(unlabelled):,} images, such as {unlabelled[0]}, have no map."))
+    model = _model_name(layout.root, options)
 
     def records() -> Iterator[Record | BadSample]:
         used = set[Path]()
@@ -63,9 +69,17 @@ def read(folder: Path, options: Options) -> Source:
             else:
                 used.add(image)
                 label_map = LabelMapFile(str(path), classes.segments, classes.void, classes.in_colour)
-                yield Record(image.name, image, labels=(), boxes=(), label_map=label_map)
+                yield Record(image.name, image, labels=(), boxes=(), boxes_by_model=model, label_map=label_map)
 
     return Source(records(), classes.names, is_named=True)
+
+
+def _model_name(root: Path, options: Options) -> str | None:
+    """`vlp ground --format png` notes which model drew the maps."""
+    if not (path := root / "model-labelled.json").is_file():
+        return None
+    name = note.get("model_labelled") if isinstance(note := read_json(path, options.encoding), dict) else None
+    return name if name and isinstance(name, str) else UNNAMED_MODEL
 
 
 def _layout(folder: Path, options: Options) -> MapLayout | None:

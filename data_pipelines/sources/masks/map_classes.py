@@ -65,13 +65,16 @@ def map_classes(root: Path, maps: Sequence[Path], options: Options) -> MapClasse
             )
         void.append(_USUAL_VOID)
     if unknown := sorted(examples.keys() - names.keys() - set(void)):
-        value = _shown(unknown[0], in_colour)
-        example = f"`NAME:{value}`, or `void:{value}`" if in_colour else f"`{value}: NAME`, or `{value}: void`"
+        shown = _shown(unknown[0], in_colour)
+        example = f"`NAME:{shown}`, or `void:{shown}`" if in_colour else f"`{shown}: NAME`, or `{shown}: void`"
         raise InputError(
-            f"{examples[unknown[0]]} has the value {value}, which has no name in {origin}. Give --class-names a file "
+            f"{examples[unknown[0]]} has the value {shown}, which has no name in {origin}. Give --class-names a file "
             f"with a line for each value, such as {example} if its pixels are not to count."
         )
-    classes = ClassNames((number, name) for number, (value, name) in enumerate(names.items()) if value not in void)
+    try:
+        classes = ClassNames((n, name) for n, (value, name) in enumerate(names.items()) if value not in void)
+    except ValueError as error:
+        raise InputError(f"Cannot read class names from {origin}: {error}.") from error
     if not classes.names:
         raise InputError(f"The label maps of {root} have no class but void in {origin}.")
     values = [list[int]() for _ in classes.names]
@@ -107,6 +110,8 @@ def _read_names(path: Path, options: Options) -> tuple[dict[int, str], bool]:
             return colours, True
     if lines and lines[0].split() == ["Idx", "Ratio", "Train", "Val", "Name"]:  # ADE20K's, where 0 is void.
         rows = [line.split(maxsplit=4) for line in lines[1:]]
+        if not all(len(row) == 5 and row[0].isdecimal() for row in rows):
+            raise InputError(f"{path} has a row that is not a number, three figures and a name, as ADE20K's are.")
         return {0: "void"} | {int(row[0]): re.split("[,;]", row[-1])[0] for row in rows}, False
     return NameFile(path, read_class_names(path, options.encoding, ())).by_number(), False
 
