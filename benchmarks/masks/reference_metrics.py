@@ -133,8 +133,9 @@ def by_panopticapi(samples, predictions):
         counts = pq_compute_single_core(0, pairs, folder, folder, categories)
     means = {metric: counts.pq_average(categories, None)[0][metric] for metric in ("pq", "sq", "rq")}
     if stuff and not all(box.stuff for sample in samples for box in sample.boxes):
-        means |= {"pq_things": counts.pq_average(categories, True)[0]["pq"]}
-        means |= {"pq_stuff": counts.pq_average(categories, False)[0]["pq"]}
+        present = {box.label: categories[box.label] for sample in samples for box in sample.boxes}
+        means |= {"pq_things": counts.pq_average(present, True)[0]["pq"]}
+        means |= {"pq_stuff": counts.pq_average(present, False)[0]["pq"]}
     return means
 
 

@@ -45,7 +45,7 @@ class Result:
     curves: ThresholdCurves | None = None
     box_confusion: BoxConfusion | None = None
     unknown_classes_note: str | None = None
-    """Of detection by a model with classes of its own: which of the data's it was not trained on."""
+    """Of a model with classes of its own: which of the data's it was not trained on."""
 
     def __post_init__(self) -> None:
         for name in self.estimates:

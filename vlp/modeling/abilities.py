@@ -18,6 +18,8 @@ from vlp.modeling.predictions import Detection, Prediction, ScoredBoxes, ScoredM
 A = TypeVar("A", bound="Ability")
 Ranking = list[Prediction]
 """Best first."""
+BACKGROUND = "background"
+"""To a model that labels pixels, the class of those outside every mask, in data that marks only objects."""
 
 
 class Ability(Protocol):

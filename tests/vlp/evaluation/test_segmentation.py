@@ -12,6 +12,7 @@ from sklearn.metrics import accuracy_score, jaccard_score
 from torch.nn import functional as F
 
 from data_pipelines.dataset.opening import open_dataset
+from data_pipelines.errors import InputError
 from data_pipelines.fields.masks.run_lengths import area, bounding_box, decode, encode, from_coco, to_coco
 from data_pipelines.fields.masks.tensors import label_map
 from data_pipelines.sample import Box, Sample, stored_entries
@@ -23,6 +24,7 @@ from tests.support.sam import save_tiny_sam
 from vlp.evaluation.task import TaskData
 from vlp.evaluation.tasks.phrase_grounding import expression_prompts
 from vlp.evaluation.tasks.segmentation import instance, panoptic, referring, semantic
+from vlp.evaluation.tasks.segmentation.classes import noting_unknown_classes
 from vlp.modeling import predictions
 from vlp.modeling.predictions import ScoredMasks
 from vlp.modeling.segmentation import maps
@@ -47,6 +49,9 @@ def dataset_of(classes, *images, **more):
     ]
     return SimpleNamespace(
         name="given",
+        shuffled=lambda: [(0, key) for key in range(len(samples))],
+        reads_in_runs=False,
+        reads_at_once=1,
         counts=[len(samples)],
         classes=classes,
         read=lambda _, a, b: samples[a:b],
@@ -130,6 +135,18 @@ def test_miou_is_scikit_learns_without_the_void():
     ious = [row["iou"] for row in result.per_class.values()]
     assert ious == pytest.approx([*jaccard_score(*pixels, average=None), None])
     assert all(low < value < high for value, low, high in result.estimates.values())
+
+
+def test_the_pixels_around_objects_are_a_class_that_only_a_per_pixel_model_has():
+    data = TaskData(None, dataset_of(["cat"], [box(0, block(0, 20))]))
+    predictor = SimpleNamespace(label_maps=lambda *_: [torch.from_numpy(~block(0, 30)).long()])
+    result = semantic.of_label_maps(predictor, data, 0)
+    assert {name: row["iou"] for name, row in result.per_class.items()} == {"cat": 2 / 3, "background": 3 / 4}
+    assert result.per_class["background"]["most_taken_for"] == "cat"
+    with pytest.raises(InputError, match="has no label maps"):
+        semantic.check_model(SimpleNamespace(can=lambda _: False), data)
+    noted = noting_unknown_classes(result, SimpleNamespace(classes=["cats", "background"]), "pixels")
+    assert "not trained on 'cat'" in noted.unknown_classes_note
 
 
 def test_pq_by_hand():
@@ -220,7 +237,7 @@ def test_a_panoptic_map_drops_a_mask_that_better_ones_cover():
     [
         ("referring-segmentation", "scenes:masks-val:4", "--mask-model facebook/sam-vit-base"),
         ("instance-segmentation", "scenes:masks-val:4", "the task is referring-segmentation"),
-        ("semantic-segmentation", "scenes:masks-val:4", "has no label maps"),
+        ("semantic-segmentation", "scenes:panoptic-val:4", "cannot label pixels or find masks"),
         ("panoptic-segmentation", "scenes:test:4", "no samples with an image and masks"),
     ],
 )

@@ -12,8 +12,8 @@ _TASKS = {
         "masks",
         {LabelsPixels: semantic.of_label_maps, Segments: semantic.of_scored_masks},
         ("class_names",),
-        prepare=semantic.with_label_maps,
-        check=semantic.check_classes,
+        prepare=with_classes,
+        check=semantic.check_model,
     ),
     "instance-segmentation": Task("masks", {Segments: instance.evaluate}, ("class_names",), prepare=with_classes),
     "panoptic-segmentation": Task(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from data_pipelines.errors import UnusableSample
 from data_pipelines.sample import Sample
 from data_pipelines.sources.record import Options
 from grounding.average_precision import bootstrap_weights
+from grounding.class_names import unknown_classes, unknown_classes_note
 from vlp.evaluation.intervals import RESAMPLES, Estimate, from_resamples
+from vlp.evaluation.result import Result
 from vlp.evaluation.task import TaskData
 
 
@@ -74,3 +77,13 @@ def by_class_name(
         }
         for label, name in enumerate(names)
     }
+
+
+def noting_unknown_classes(result: Result, predictor: object, total: str) -> Result:
+    """If the model has classes of its own, notes those that it lacks among the ones with any `total`."""
+    present = [name for name, row in result.per_class.items() if row[total]]
+    own = getattr(predictor, "classes", [])
+    if not (unknown := unknown_classes(present, own)):
+        return result
+    protocol = result.protocol | {"unknown_classes": len(unknown)}
+    return replace(result, protocol=protocol, unknown_classes_note=unknown_classes_note(present, own))

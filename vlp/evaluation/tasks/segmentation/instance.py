@@ -20,7 +20,12 @@ from vlp.evaluation.result import Result
 from vlp.evaluation.task import TaskData
 from vlp.evaluation.tasks.box_mistakes import WorstMistakes
 from vlp.evaluation.tasks.detection import ap_by_class
-from vlp.evaluation.tasks.segmentation.classes import by_class_name, means_over_classes, require_classes
+from vlp.evaluation.tasks.segmentation.classes import (
+    by_class_name,
+    means_over_classes,
+    noting_unknown_classes,
+    require_classes,
+)
 from vlp.evaluation.tasks.segmentation.masks import encoded_masks, mask_ious
 from vlp.evaluation.tasks.segmentation.mistakes import FALSE, MISSED, ComparedMasks, add_mistakes
 from vlp.modeling.abilities import Segments
@@ -79,7 +84,8 @@ def evaluate(predictor: Segments, data: TaskData, workers: int) -> Result:
         "threshold": predictor.threshold,
     }
     per_class = by_class_name(names, metrics, {"masks": np.bincount(true_labels, minlength=len(names))})
-    return Result(means_over_classes(metrics), counts | protocol, worst.of_all_ranks(), per_class=per_class)
+    result = Result(means_over_classes(metrics), counts | protocol, worst.of_all_ranks(), per_class=per_class)
+    return noting_unknown_classes(result, predictor, "masks")
 
 
 def _best_pairs(

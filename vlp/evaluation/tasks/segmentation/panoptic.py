@@ -14,6 +14,7 @@ from vlp.evaluation.tasks.segmentation.classes import (
     ClassCounts,
     by_class_name,
     means_over_classes,
+    noting_unknown_classes,
     ratio,
     require_classes,
     resampled_sums,
@@ -57,11 +58,12 @@ def evaluate(predictor: Segments, data: TaskData, workers: int) -> Result:
         raise InputError(f"{dataset.name} has no masks but those of crowds.")
     pq, rq = (ratio(values, found + (false + missed) / 2) for values in (iou_sums, found))
     metrics = {"pq": pq, "sq": np.where(np.isnan(pq), np.nan, iou_sums / found.clip(1)), "rq": rq}
-    is_stuff = np.isin(range(len(names)), stuff)
-    by_kind = {"pq_things": pq[~is_stuff], "pq_stuff": pq[is_stuff]} if masks[~is_stuff].any() and stuff else {}
+    things = np.setdiff1d(np.flatnonzero(masks), stuff)  # A class with no true mask could be of either kind.
+    by_kind = {"pq_things": pq[things], "pq_stuff": pq[stuff]} if len(things) and stuff else {}
     protocol = {"classes": len(names), "stuff_classes": len(stuff), "masks": int(masks.sum()), "threshold": threshold}
     per_class = by_class_name(names, metrics, {"masks": masks, "missed": missed[:, 0], "false": false[:, 0]})
-    return Result(means_over_classes(metrics | by_kind), counts | protocol, worst.of_all_ranks(), per_class=per_class)
+    result = Result(means_over_classes(metrics | by_kind), counts | protocol, worst.of_all_ranks(), per_class=per_class)
+    return noting_unknown_classes(result, predictor, "masks")
 
 
 def _true_segmentation(item: ScannedSample) -> Segmentation:
