@@ -42,12 +42,23 @@ def without_autocast(function: Callable[Arguments, Result]) -> Callable[Argument
 
 @without_autocast
 @torch.no_grad()
-def assign(sets: Sequence[Predictions], targets: Targets, scoring: Scoring, weights: LossWeights) -> list[Tensor]:
-    """Hungarian matching. For each set, the (D, B, Q) index of each query's ground-truth box, or -1."""
+def assign(
+    sets: Sequence[Predictions],
+    targets: Targets,
+    scoring: Scoring,
+    weights: LossWeights,
+    mask_cost: Tensor | None = None,
+) -> list[Tensor]:
+    """Hungarian matching. For each set, the (D, B, Q) index of each query's ground-truth box, or -1.
+
+    The (D, B, Q, M) `mask_cost` is added to the first set's cost.
+    """
     costs = []
     for boxes, logits, mask in sets:
         cost = matching_cost(boxes, targets.xyxy, scoring.cost(logits, targets), weights)
         costs.append(cost if mask is None else cost.where(mask[..., None], _PADDING_COST))
+    if mask_cost is not None:
+        costs[0] = costs[0] + mask_cost
     return match(costs, targets.positive_map.any(2))
 
 

@@ -57,13 +57,13 @@ class Focal:
         return logits.sigmoid() * phrases.any(2)[:, None]
 
     def cost(self, logits: Tensor, targets: Targets) -> Tensor:
-        if_positive, if_negative = _focal_terms(logits)
+        if_positive, if_negative = focal_terms(logits)
         return (if_positive - if_negative) @ (
             targets.positive_map / targets.positive_map.sum(2, keepdim=True).clamp(min=1)
         ).mT
 
     def loss(self, logits: Tensor, positive_map: Tensor, phrases: Tensor, weights: LossWeights) -> Tensor:
-        return (torch.where(positive_map, *_focal_terms(logits)) * phrases.any(2)[:, None]).sum(-1)
+        return (torch.where(positive_map, *focal_terms(logits)) * phrases.any(2)[:, None]).sum(-1)
 
 
 class PhraseSimilarity(nn.Linear, Focal):
@@ -82,7 +82,7 @@ def _token_positive_map(positive_map: Tensor, phrases: Tensor) -> Tensor:
     return tokens / tokens.sum(-1, keepdim=True).clamp(min=1)
 
 
-def _focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
+def focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The focal loss of each logit if it is a positive, and if it is a negative."""
     p = logits.sigmoid()
     return -_FOCAL_ALPHA * (1 - p) ** 2 * logsigmoid(logits), (_FOCAL_ALPHA - 1) * p**2 * logsigmoid(-logits)

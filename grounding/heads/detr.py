@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from grounding.heads.base import Candidates, GroundingHead, Losses, Masks, TextFeatures
+from grounding.heads.base import Candidates, Losses, Masks, TextFeatures
 from grounding.heads.decoder import BoxDecoder
 from grounding.heads.denoising import with_denoising
 from grounding.heads.encoder import DeformableLayer, JointEncoder, JointLayer
 from grounding.heads.queries import AnchorQueries, LearnedQueries, SelectedQueries
+from grounding.heads.query_head import Decoded, QueryHead
 from grounding.losses import Predictions, alignment_loss, assign, set_losses, without_autocast
 from grounding.scoring import PhraseSimilarity, SoftTokens
 from grounding.settings import DetrSettings, LossWeights
@@ -33,7 +34,7 @@ class Alignment(nn.Module):
         return without_autocast(torch.matmul)(queries, tokens.mT) / _ALIGNMENT_TEMPERATURE
 
 
-class ModulatedDetr(GroundingHead):
+class ModulatedDetr(QueryHead):
     """MDETR's head: a joint image-text encoder and a DETR decoder, whose queries say which tokens name their box."""
 
     def __init__(self, settings: DetrSettings, channels: Sequence[int], text_width: int, text_length: int) -> None:
@@ -57,31 +58,31 @@ class ModulatedDetr(GroundingHead):
         self.score = scoring()
         self.align = Alignment(settings.width) if soft and settings.alignment != "none" else None
 
-    def forward(
-        self,
-        maps: list[Tensor],
-        words: TextFeatures,
-        targets: Targets | None,
-        weights: LossWeights,
-        masks: Masks = None,
-    ) -> Candidates | Losses:
+    def decode(self, maps: list[Tensor], words: TextFeatures, targets: Targets | None, masks: Masks) -> Decoded:
         memory = self.encoder(maps, words, masks)
         queries, proposals = self.queries(memory)
         count = queries.content.shape[1] - self.settings.extra_queries
-        words = memory.words
         denoising = None
         if targets and self.settings.denoising:
             denoising = with_denoising(
-                queries, words, targets, self.settings.denoising, self.settings.denoising_negatives
+                queries, memory.words, targets, self.settings.denoising, self.settings.denoising_negatives
             )
         features, boxes = self.decoder(denoising.queries if denoising else queries, memory)
-        if targets is None:
-            return Candidates(boxes[-1, :, :count], self._scores(features[-1, :, :count], words))
+        return Decoded(memory, features, boxes, count, proposals, denoising)
 
+    def candidates(self, decoded: Decoded) -> Candidates:
+        features, boxes = decoded.object_queries()
+        return Candidates(boxes[-1], self._scores(features[-1], decoded.memory.words))
+
+    def losses(
+        self, decoded: Decoded, targets: Targets, weights: LossWeights, mask_cost: Tensor | None = None
+    ) -> tuple[Losses, Tensor]:
+        memory, features, boxes, count, proposals, denoising, _ = decoded
+        words = memory.words
         logits = self.score(features, words)
         predictions = Predictions(boxes[:, :, :count], logits[:, :, :count])
         sets = [predictions, proposals] if proposals else [predictions]
-        assigned = assign(sets, targets, self.score, weights)
+        assigned = assign(sets, targets, self.score, weights, mask_cost)
         losses = set_losses(predictions, assigned[0], targets, self.score, weights)
         if proposals:
             parts = set_losses(
@@ -97,7 +98,7 @@ class ModulatedDetr(GroundingHead):
             restored = Predictions(boxes[:, :, count:], logits[:, :, count:])
             parts = set_losses(restored, denoising.assigned, targets, self.score, weights, denoising.query_weights)
             losses["denoising"] = torch.stack([*parts.values()]).sum()
-        return losses
+        return losses, assigned[0]
 
     def _scores(self, features: Tensor, words: TextFeatures) -> Tensor:
         """(B, Q, width) to (B, Q, P)."""

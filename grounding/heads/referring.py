@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from grounding.boxes import enclosing
-from grounding.heads.base import Candidates, GroundingHead, Losses, Masks, TextFeatures
+from grounding.heads.base import Candidates, Losses, Masks, TextFeatures
 from grounding.heads.decoder import DecoderLayer, Queries
 from grounding.heads.encoder import EncoderOutput, GuidedLayer, JointEncoder, JointLayer
 from grounding.heads.layers import mlp
+from grounding.heads.query_head import Decoded, QueryHead
 from grounding.losses import box_losses
 from grounding.settings import DetrSettings, JointEncoderSettings, LossWeights, ReferringSettings
 from grounding.targets import Targets
@@ -21,7 +22,7 @@ from grounding.targets import Targets
 _VGTR_QUERIES = 4
 
 
-class OneBoxHead(GroundingHead):
+class OneBoxHead(QueryHead):
     """A head that regresses one box and a presence logit for each phrase, with no matching."""
 
     def __init__(self, settings: ReferringSettings, channels: Sequence[int], text_width: int) -> None:
@@ -31,26 +32,29 @@ class OneBoxHead(GroundingHead):
         self.encoder = JointEncoder(settings, layer, channels, text_width, as_detr=False)
         self.box = mlp(width * (_VGTR_QUERIES if settings.kind == "vgtr" else 1), width, width, 5, start_at_zero=True)
 
-    def forward(
-        self,
-        maps: list[Tensor],
-        words: TextFeatures,
-        targets: Targets | None,
-        weights: LossWeights,
-        masks: Masks = None,
-    ) -> Candidates | Losses:
-        outputs = self.box(self._features(maps, words, masks)).float()
-        is_phrase = words.phrases.any(2)
-        boxes, presence = outputs[..., :4].sigmoid(), outputs[..., 4]
-        if targets is None:
-            return Candidates(boxes[-1], (presence[-1].sigmoid() * is_phrase).diag_embed())
+    def decode(self, maps: list[Tensor], words: TextFeatures, targets: Targets | None, masks: Masks) -> Decoded:
+        memory, features = self._features(maps, words, masks)
+        outputs = self.box(features).float()
+        return Decoded(memory, features, outputs[..., :4].sigmoid(), features.shape[2], presence=outputs[..., 4])
+
+    def candidates(self, decoded: Decoded) -> Candidates:
+        assert decoded.presence is not None
+        is_phrase = decoded.memory.words.phrases.any(2)
+        return Candidates(decoded.boxes[-1], (decoded.presence[-1].sigmoid() * is_phrase).diag_embed())
+
+    def losses(
+        self, decoded: Decoded, targets: Targets, weights: LossWeights, mask_cost: Tensor | None = None
+    ) -> tuple[Losses, None]:
+        boxes, presence, is_phrase = decoded.boxes, decoded.presence, targets.phrases.any(2)
+        assert presence is not None
         has_box = targets.positive_map.any(1).float()
         presence_loss = binary_cross_entropy_with_logits(presence, has_box.expand_as(presence), reduction="none")
         xyxy = enclosing(targets.xyxy[:, None], targets.positive_map.mT)
-        return {"token": weights.token * (presence_loss * is_phrase).sum(), **box_losses(boxes, xyxy, has_box, weights)}
+        token = weights.token * (presence_loss * is_phrase).sum()
+        return {"token": token, **box_losses(boxes, xyxy, has_box, weights)}, None
 
-    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> Tensor:
-        """(D, B, P, width), for each layer that has a loss."""
+    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> tuple[EncoderOutput, Tensor]:
+        """The encoder's output, and (D, B, P, width) features for each layer that has a loss."""
         raise NotImplementedError
 
 
@@ -61,10 +65,11 @@ class TransVG(OneBoxHead):
         super().__init__(settings, channels, text_width)
         self.regression_token = nn.Linear(text_width, text_width)
 
-    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> Tensor:
+    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> tuple[EncoderOutput, Tensor]:
         tokens = torch.cat([words.tokens, self.regression_token(words.phrase_vectors())], 1)
         longer = TextFeatures(tokens, torch.cat([words.token_mask, words.phrases.any(2)], 1), words.phrases)
-        return self.encoder(maps, longer, masks).words.tokens[None, :, words.tokens.shape[1] :]
+        memory = self.encoder(maps, longer, masks)
+        return memory, memory.words.tokens[None, :, words.tokens.shape[1] :]
 
 
 class _WithDecoder(OneBoxHead):
@@ -90,27 +95,27 @@ class Vgtr(_WithDecoder):
         super().__init__(settings, channels, text_width)
         self.weigh = nn.Linear(settings.width, _VGTR_QUERIES, bias=False)
 
-    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> Tensor:
+    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> tuple[EncoderOutput, Tensor]:
         memory = self.encoder(maps, words, masks)
         tokens, phrases = memory.words.tokens, words.phrases
         token_weights = self.weigh(tokens).mT[:, None].where(phrases[:, :, None], -1e4).softmax(-1)
         is_query = phrases.any(2).repeat_interleave(_VGTR_QUERIES, 1)
         decoded = self._decode(token_weights.flatten(1, 2).to(tokens.dtype) @ tokens, is_query, memory)
-        return decoded[-1:].unflatten(2, (-1, _VGTR_QUERIES)).flatten(3)
+        return memory, decoded[-1:].unflatten(2, (-1, _VGTR_QUERIES)).flatten(3)
 
 
 class ReferringTransformer(_WithDecoder):
-    """A query for each phrase, made of the phrase alone and in its context (Li and Sigal, 2021). Boxes, not masks."""
+    """A query for each phrase, made of the phrase alone and in its context (Li and Sigal, 2021)."""
 
     def __init__(self, settings: ReferringSettings, channels: Sequence[int], text_width: int) -> None:
         super().__init__(settings, channels, text_width)
         width = settings.width
         self.ask = nn.Sequential(mlp(text_width + width, width, width), nn.LayerNorm(width))
 
-    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> Tensor:
+    def _features(self, maps: list[Tensor], words: TextFeatures, masks: Masks) -> tuple[EncoderOutput, Tensor]:
         memory = self.encoder(maps, words, masks)
         content = self.ask(torch.cat([words.phrase_vectors(), memory.words.phrase_vectors()], 2))
-        return self._decode(content, words.phrases.any(2), memory)
+        return memory, self._decode(content, words.phrases.any(2), memory)
 
 
 ONE_BOX_HEADS = {"transvg": TransVG, "vgtr": Vgtr, "reftr": ReferringTransformer}

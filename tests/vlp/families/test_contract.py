@@ -15,7 +15,7 @@ from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest
 from data_pipelines.shards.writer import write_manifest, write_shard
 from data_pipelines.synthetic.splits import scene
-from tests.support import fused, grounding_dino, heads, image_runs, plugins, runs
+from tests.support import fused, grounding_dino, heads, image_runs, per_pixel, plugins, runs
 from tests.support.two_ranks import FEW_WORDS, SPLIT, Jobs, assert_same_run, launched
 from vlp.modeling import abilities
 from vlp.registry import FAMILIES
@@ -70,6 +70,15 @@ GROUNDING = {
     "owl": (*heads.HEADS["owl"], FEW_WORDS, "optim.text_lr_scale=0"),
     "grounding-dino": (*grounding_dino.OVERRIDES, "train.activation_checkpointing=true"),
 }
+MASKS = {
+    "mask-embeddings": (
+        *heads.MASK_HEADS["embeddings"],
+        *heads.KEEP_RATIO,
+        "eval.refs={task: referring-segmentation, data: 'scenes:masks-val:6'}",
+    ),
+    "mask-dynamic": heads.MASK_HEADS["dynamic"],
+}
+PER_PIXEL = {"transunet": (), "segmenter": (*per_pixel.TEXT, FEW_WORDS)}
 # Each is a recipe and its overrides.
 CASES = {
     "clip": (
@@ -83,8 +92,9 @@ CASES = {
     "coca": (runs.TINY, f"model={json.dumps(COCA)}", STEADY),
     "plugin": (runs.TINY, f"model={json.dumps(PLUGIN)}", STEADY),
     **{name: (name, *fused.overrides(name, *FUSION_OPTIONS.get(name, ()))) for name in fused.RECIPES},
-    **{name: (runs.GROUNDING, *keys) for name, keys in GROUNDING.items()},
+    **{name: (runs.GROUNDING, *keys) for name, keys in (GROUNDING | MASKS).items()},
     **{name: (name, *image_runs.overrides(name)) for name in image_runs.RECIPES},
+    **{name: (name, *per_pixel.overrides(name, *keys)) for name, keys in PER_PIXEL.items()},
     # Its loss falls to a third in four steps, and how closely bf16 follows that depends on the samples.
     "esvit": ("esvit", *image_runs.overrides("esvit", "data.order=windows")),
     **{f"{name}-probed": (name, *image_runs.overrides(name, WEIGHTED)) for name in ("deit", "dino", "moco-v3")},
@@ -103,11 +113,11 @@ IN_BF16 = [
 ]
 
 
-def mostly_without_boxes(folder):
+def mostly_without_boxes(folder, split="refs"):
     """Overrides for scenes of which most have only absent phrases."""
-    if not (shards := folder / "sparse").exists():
+    if not (shards := folder / f"sparse-{split}").exists():
         shards.mkdir()
-        samples = [scene("refs", n) if n < 6 else replace(scene("refs", n), boxes=()) for n in range(32)]
+        samples = [scene(split, n) if n < 6 else replace(scene(split, n), boxes=()) for n in range(32)]
         write_manifest(shards, Manifest([write_shard(shards, 0, (to_members(one, "jpg") for one in samples))], []))
     # Adam would make whole steps of the rounding noise in gradients that should be 0, such as a key's bias.
     return f"data.train={shards}", "train.steps=6", "optim.eps=0.001"
@@ -115,6 +125,10 @@ def mostly_without_boxes(folder):
 
 def arguments(folder, case):
     recipe, *overrides = CASES[case]
+    if case in MASKS:
+        overrides += mostly_without_boxes(folder, "masks")
+    if case in PER_PIXEL:
+        overrides += per_pixel.mostly_void(folder)
     return recipe, (*overrides, *(mostly_without_boxes(folder) if case in GROUNDING else ()))
 
 
@@ -210,28 +224,31 @@ def test_it_serves_its_abilities_as_the_library_gives_them_and_refuses_the_other
             create_app(model)
         return
     labels = getattr(model.module.settings, "classes", ["red ring", "blue bar"])[:2]
+    labels_pixels = model.predictor.can(abilities.LabelsPixels)
+    phrases = model.predictor.classes if labels_pixels else "a ring"
+    served = [path for path, ability in PATHS.items() if model.predictor.can(ability)] + ["/ground"] * labels_pixels
     calls = {
         "/classify": ({"labels": labels}, lambda: model.classify(image, labels)[0].label),
         "/embed/images": ({}, lambda: str(model.embed_images(image)[0, 0].item())),
         "/embed/texts": ({}, lambda: str(model.embed_texts("a ring")[0, 0].item())),
         "/ground": (
-            {"phrases": "a ring", "threshold": 0},
-            lambda: str(model.ground(image, "a ring", threshold=0)[0].score),
+            {"phrases": phrases, "threshold": 0},
+            lambda: str(model.ground(image, phrases, threshold=0)[0].score),
         ),
         "/caption": ({}, lambda: json.dumps(model.caption(image))),
         "/answer": ({"question": "what?"}, lambda: str(model.answer(image, "what?")[0].score)),
     }
-    if not any(map(model.predictor.can, PATHS.values())):
+    if not served:
         assert model.predictor.can(abilities.ClassifiesPairs)
         return
     with TestClient(create_app(model)) as client:
-        for path, ability in PATHS.items():
+        for path in PATHS:
             form, call = calls[path]
             body = (
                 {"json": {"texts": ["a ring"]}} if path == "/embed/texts" else {"data": form, "files": {"image": image}}
             )
             reply = client.post(path, **body)
-            if model.predictor.can(ability):
+            if path in served:
                 assert reply.status_code == 200 and call() in reply.text, path
             else:
                 assert reply.status_code == 404, path
@@ -239,8 +256,17 @@ def test_it_serves_its_abilities_as_the_library_gives_them_and_refuses_the_other
                     call()
 
 
-def test_the_grounding_runs_have_steps_with_boxes_on_one_rank_alone_and_on_both(folder):
-    recipe = runs.tiny(*mostly_without_boxes(folder), "train.micro_batch_size=4", recipe=runs.GROUNDING)
+@pytest.mark.parametrize("split", ["refs", "masks"])
+def test_the_grounding_runs_have_steps_with_boxes_on_one_rank_alone_and_on_both(folder, split):
+    recipe = runs.tiny(*mostly_without_boxes(folder, split), "train.micro_batch_size=4", recipe=runs.GROUNDING)
     module = setup.starting_module(recipe)
     steps = setup.build_loader(recipe, open_stream(recipe), module, torch.device("cpu")).steps(1, 6)
     assert {sum(bool(module.count(half)) for half in halves) for halves in steps} >= {1, 2}
+
+
+def test_the_per_pixel_run_has_steps_with_labelled_pixels_on_one_rank_alone_and_on_both(folder):
+    name, overrides = arguments(folder, "transunet")
+    recipe = runs.tiny(*overrides, "train.micro_batch_size=4", recipe=name)
+    module = setup.starting_module(recipe)
+    steps = setup.build_loader(recipe, open_stream(recipe), module, torch.device("cpu")).steps(1, 4)
+    assert {sum(bool(module.count(half).any()) for half in halves) for halves in steps} >= {1, 2}

@@ -69,6 +69,15 @@ class BoxExample(NamedTuple):
 
 
 def box_example(sample: Sample, random: Random, preprocess: Preprocess, augment: Augment, phrases: int) -> BoxExample:
+    if sample.has_any_mask:  # Without its mask, nothing would tell whether a crop left any of a stuff region.
+        sample = replace(sample, boxes=tuple(box._replace(mask=None, stuff=False) for box in sample.boxes or ()))
+    return moved_example(sample, random, preprocess, augment, phrases)[0]
+
+
+def moved_example(
+    sample: Sample, random: Random, preprocess: Preprocess, augment: Augment, phrases: int
+) -> tuple[BoxExample, Sample]:
+    """With a sample of only the boxes that the prompt names, as augmentation moved them."""
     sample.require("boxes")
     image = open_image(sample.image)
     size = upright_size(image)
@@ -77,11 +86,11 @@ def box_example(sample: Sample, random: Random, preprocess: Preprocess, augment:
     if not labelled_prompt.box_indices:
         raise UnusableSample("no phrase", "no box has words or a class, and no phrase is absent")
     indices = sorted({index for of_phrase in labelled_prompt.box_indices for index in of_phrase})
-    xyxy = [clipped((sample.boxes or ())[index].xyxy, *size) for index in indices]
-    pixels, moved = safe_augment(augment, labelled_prompt.prompt.text).with_boxes(image, xyxy, preprocess, random)
-    return BoxExample(
-        sample.key, pixels, labelled_prompt, dict(zip(indices, moved, strict=True)), random.getrandbits(62)
-    )
+    boxes = [(sample.boxes or ())[index] for index in indices]
+    named = Sample("", b"", boxes=tuple(box._replace(xyxy=tuple(clipped(box.xyxy, *size))) for box in boxes))
+    pixels, moved = safe_augment(augment, labelled_prompt.prompt.text).with_fields(image, named, preprocess, random)
+    xyxy = {index: box.xyxy for index, box in zip(indices, moved.boxes or (), strict=True)}
+    return BoxExample(sample.key, pixels, labelled_prompt, xyxy, random.getrandbits(62)), moved
 
 
 def safe_augment(augment: Augment, text: str) -> Augment:
@@ -121,6 +130,11 @@ class GroundingCollator:
     def prepare(self, sample: Sample, random: Random) -> BoxExample:
         return box_example(sample, random, self.preprocess, self.augment, self.phrases)
 
+    @property
+    def canvas_side(self) -> int:
+        """Of the square that a batch's images are padded to, under `keep_ratio`."""
+        return -(-self.preprocess.longest // _CANVAS_MULTIPLE) * _CANVAS_MULTIPLE
+
     def collate(self, examples: Sequence[BoxExample], replaced: list[BadSample]) -> GroundingBatch:
         text, phrases = self.encode([example.labelled_prompt.prompt for example in examples])
         is_uncut = phrases.any(2).numpy()
@@ -148,8 +162,7 @@ class GroundingCollator:
         images, sizes = [example.image for example in examples], None
         if self.preprocess.resize == "keep_ratio":
             sizes = torch.tensor([image.shape[:2] for image in images])
-            side = -(-self.preprocess.longest // _CANVAS_MULTIPLE) * _CANVAS_MULTIPLE
-            images = [self.preprocess.on_canvas(image, side) for image in images]
+            images = [self.preprocess.on_canvas(image, self.canvas_side) for image in images]
         return GroundingBatch(
             keys=keys, replaced=replaced, images=stacked(images), text=text, targets=targets, image_sizes=sizes
         )

@@ -37,7 +37,8 @@ class GroundingModel(PerSampleLossModule):
         self.text = text_tower(
             settings.text, tokenizer, settings.tokenizer.length, fresh, pooled=self.encode.separately
         )
-        self.head = _head(settings, self.image.channels, self.text.width)
+        levels = len(self.image.channels) - len(settings.extra_strides)
+        self.head = _head(settings, self.image.channels[:levels], self.text.width)
 
     def collator(self, augment: Augment) -> GroundingCollator:
         for key in ("rand_augment", "policy", "jitter", "grey", "blur"):
@@ -63,12 +64,16 @@ class GroundingModel(PerSampleLossModule):
         words = self.text_features(batch.text, batch.targets.phrases)
         maps = self.image(batch.images)
         masks = [mask for level in maps if (mask := batch.mask_of(level)) is not None]
-        features = self.features(
-            image=lambda: _mean_of_cells(maps[-1], batch.mask_of(maps[-1])), text=lambda: _mean_of_phrases(words)
-        )
+        features = self.pooled_features(batch, maps[-1], words)
         if not masks:
             return self.head(maps, words, batch.targets, self.loss_settings) | features
         return self.head(maps, words, batch.targets, self.loss_settings, masks) | features
+
+    def pooled_features(self, batch: GroundingBatch, last_map: Tensor, words: TextFeatures) -> Outputs:
+        """For added objectives."""
+        return self.features(
+            image=lambda: _mean_of_cells(last_map, batch.mask_of(last_map)), text=lambda: _mean_of_phrases(words)
+        )
 
     def candidates(self, maps: list[Tensor], text: Tokens, phrases: Tensor) -> Candidates:
         """`maps` are the image tower's, a row for each text. `phrases` is as `encode` gives it."""
@@ -86,7 +91,7 @@ def _image_tower(settings: GroundingSettings, fresh: bool) -> MapTower:
     if isinstance(head, OwlSettings):
         assert isinstance(image, VitSettings)
         return VitMaps(image, settings.preprocess, [image.patch_size], owl=True)
-    tower = map_tower(image, settings.preprocess, fresh, head.strides)
+    tower = map_tower(image, settings.preprocess, fresh, [*head.strides, *settings.extra_strides])
     if settings.preprocess.resize == "keep_ratio":
         _require_any_shape(tower, settings.preprocess.size)
     return tower

@@ -76,7 +76,9 @@ class GroundingPredictor(Predictor):
         split = cache(self.split)
         scored = self.score_boxes(pixels, sizes, [split(tuple(of_image)) for of_image in phrases])
         return [
-            _detections(self.before_nms(boxes, of_image), of_image, threshold) if boxes else []
+            [detection for _, detection in detections(self.before_nms(boxes, of_image), of_image, threshold)]
+            if boxes
+            else []
             for boxes, of_image in zip(scored, phrases, strict=True)
         ]
 
@@ -140,8 +142,9 @@ class GroundingPredictor(Predictor):
         return tokens.to(device), phrases.to(device)
 
 
-def _detections(scored: Sequence[ScoredBoxes], phrases: Sequence[str], threshold: float) -> list[Detection]:
+def detections(scored: Sequence[ScoredBoxes], phrases: Sequence[str], threshold: float) -> list[tuple[int, Detection]]:
+    """Best first, each after its place in `box_phrase_pairs`."""
     xyxy, scores, indices = box_phrase_pairs(scored)
     kept = surviving(xyxy, scores, indices, threshold)
-    rows = zip(indices[kept].tolist(), scores[kept].tolist(), xyxy[kept].tolist(), strict=True)
-    return [Detection(phrases[index], score, tuple(box)) for index, score, box in rows]
+    rows = zip(kept.tolist(), indices[kept].tolist(), scores[kept].tolist(), xyxy[kept].tolist(), strict=True)
+    return [(pair, Detection(phrases[index], score, tuple(box))) for pair, index, score, box in rows]

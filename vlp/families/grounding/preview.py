@@ -1,13 +1,15 @@
-"""Draws a sample with all its boxes, for `vlp inspect --sheet`."""
+"""Draws a sample with all its boxes and masks, for `vlp inspect --sheet`."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from random import Random
 
 from PIL import Image
 
 from data_pipelines.fields.box_drawing import LabelledBox, page_picture
-from data_pipelines.fields.boxes import box_names, check_boxes, clipped, scaled
+from data_pipelines.fields.boxes import box_names, clipped, scaled, with_masks
+from data_pipelines.fields.masks.field import check_masks
 from data_pipelines.images.decoding import as_viewed, open_image, upright_size
 from data_pipelines.sample import Box, Sample
 from data_pipelines.tools.contact_sheet import Captioned
@@ -30,29 +32,29 @@ def augmented_sample(preprocess: Preprocess, augment: Augment, sample: Sample, r
     boxes = _checked_boxes(sample)
     phrases = [name for box in boxes for name in box_names(sample, box)]
     augment = safe_augment(augment, ". ".join([*sample.captions, *phrases, *sample.absent]))
-    pixels, moved = augment.with_boxes(open_image(sample.image), [box.xyxy for box in boxes], preprocess, random)
+    pixels, moved = augment.with_fields(open_image(sample.image), replace(sample, boxes=boxes), preprocess, random)
     image = preprocess.to_image(pixels)
-    boxes = scaled((box._replace(xyxy=xyxy) for box, xyxy in zip(boxes, moved, strict=True)), *image.size)
-    return _picture(image, sample, boxes), _caption(sample)
+    return _picture(image, moved, scaled(moved.boxes or (), *image.size)), _caption(sample)
 
 
-def _checked_boxes(sample: Sample) -> Sequence[Box]:
+def _checked_boxes(sample: Sample) -> tuple[Box, ...]:
     sample.require("boxes")
     size = upright_size(open_image(sample.image))
-    check_boxes(sample, *size)
-    return [box._replace(xyxy=clipped(box.xyxy, *size)) for box in sample.boxes or ()]
+    check_masks(sample, *size)
+    return tuple(box._replace(xyxy=clipped(box.xyxy, *size)) for box in sample.boxes or ())
 
 
 def _picture(image: Image.Image, sample: Sample, boxes: Sequence[Box]) -> Image.Image:
     """A class has one colour on the whole sheet, unless there are too many to tell their colours apart."""
     classes = sample.classes if len(sample.classes) <= _MAX_CLASSES_WITH_OWN_COLOURS else ()
-    return page_picture(image, _labelled(sample, boxes), phrases=classes)
+    return page_picture(image, _labelled(sample, boxes, image.size), phrases=classes)
 
 
-def _labelled(sample: Sample, boxes: Sequence[Box]) -> list[LabelledBox]:
+def _labelled(sample: Sample, boxes: Sequence[Box], size: tuple[int, int]) -> list[LabelledBox]:
     """A box has its first name, and the caption has the others. The largest come first, as they get the labels."""
     by_size = sorted(boxes, key=lambda box: (box.xyxy[0] - box.xyxy[2]) * (box.xyxy[3] - box.xyxy[1]))
-    return [LabelledBox(_names(sample, box)[0], box.xyxy, dashed=box.crowd) for box in by_size]
+    labelled = [LabelledBox(_names(sample, box)[0], box.xyxy, dashed=box.crowd) for box in by_size]
+    return with_masks(labelled, by_size, sample.mask_transform, size)
 
 
 def _names(sample: Sample, box: Box) -> list[str]:

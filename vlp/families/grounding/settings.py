@@ -37,12 +37,17 @@ class GroundingSettings(ModelSettings):
     classes: list[str] = []
     """The class names that it was trained on, which `ground` looks for unless it is given phrases."""
 
+    @property
+    def extra_strides(self) -> list[int]:
+        """Of the backbone's maps that follow those that the head takes."""
+        return []
+
     @field_validator("preprocess")
     @classmethod
     def _suits_the_tower(cls, preprocess: Preprocess, earlier: ValidationInfo) -> Preprocess:
         """So that any tower can replace that of a recipe whose images keep their aspect ratio."""
         image = earlier.data.get("image")
-        builds_any_tower = earlier.data.get("family") == "grounding"  # A subclass's model builds its own.
+        builds_any_tower = earlier.data.get("family") in ("grounding", "grounding-masks")  # Others build their own.
         if not (preprocess.resize == "keep_ratio" and builds_any_tower and image and _takes_only_squares(image)):
             return preprocess
         note("This image tower takes only squares, so images are padded to one: model.preprocess.resize=pad.")

@@ -1,0 +1,71 @@
+"""Panoptic DETR's head (Carion et al., 2020), which MDETR, Cell-DETR and the Referring Transformer use too."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from grounding.heads.layers import xavier_linear
+from grounding.mask_heads.base import MaskHead, MaskInputs, PyramidSettings
+from grounding.mask_heads.pixel_decoder import conv_block
+from grounding.settings import JointEncoderSettings
+
+_LEAST_WIDTH = 8
+
+
+class AttentionMaskSettings(PyramidSettings):
+    """Each query's attention maps over the encoder's cells, upsampled by a small FPN."""
+
+    kind: Literal["attention"]
+    width: PositiveInt = 128
+    """Of the FPN at the encoder's stride. It halves at each finer one, down to 8."""
+
+    def build(self, decoder: JointEncoderSettings, channels: Sequence[int]) -> MaskHead:
+        return AttentionMaskHead(self, decoder, channels)
+
+
+class AttentionMaskHead(MaskHead):
+    """Runs an FPN for every query, on the encoder's map and that query's multi-head attention over it."""
+
+    every_layer = False
+
+    def __init__(self, settings: AttentionMaskSettings, decoder: JointEncoderSettings, channels: Sequence[int]) -> None:
+        super().__init__()
+        self.heads = decoder.heads
+        self.query, self.key = (xavier_linear(decoder.width, decoder.width) for _ in range(2))
+        widths = [max(_LEAST_WIDTH, settings.width >> step) for step in range(len(channels) + 1)]
+        # One convolution over the map and the attention together, split so that the map's half runs once an image.
+        self.read_map = nn.Conv2d(decoder.width, widths[0], 3, padding=1)
+        self.read_attention = nn.Conv2d(self.heads, widths[0], 3, padding=1, bias=False)
+        self.stem = nn.Sequential(nn.ReLU(), conv_block(widths[0], widths[0]))
+        self.laterals = nn.ModuleList(nn.Conv2d(*pair, 1) for pair in zip(channels[::-1], widths, strict=False))
+        self.blocks = nn.ModuleList(conv_block(*pair) for pair in pairwise(widths))
+        self.out = nn.Conv2d(widths[-1], 1, 3, padding=1)
+
+    def features(self, inputs: MaskInputs) -> list[Tensor]:
+        keys = self.key((inputs.encoded + inputs.positions).flatten(2).mT).unflatten(2, (self.heads, -1))
+        laterals = [lateral(level) for lateral, level in zip(self.laterals, inputs.finer[::-1], strict=True)]
+        return [keys, inputs.in_image, self.read_map(inputs.encoded), *laterals]
+
+    def embed(self, queries: Tensor, boxes: Tensor) -> Tensor:
+        return self.query(queries)
+
+    def forward(self, features: list[Tensor], vectors: Tensor, xyxy: Tensor) -> Tensor:
+        keys, in_image, encoded, *laterals = features
+        logits = torch.einsum("bnhc,bkhc->bnhk", vectors.unflatten(2, (self.heads, -1)), keys) / keys.shape[3] ** 0.5
+        logits = logits.where(in_image.flatten(1)[:, None, None], -torch.inf)
+        # A softmax divided by its peak, so that the maps do not fade as the image grows.
+        attention = (logits - logits.amax(3, keepdim=True)).exp().flatten(0, 1).unflatten(2, encoded.shape[2:])
+        x = self.stem(_plus(self.read_attention(attention.contiguous(memory_format=torch.channels_last)), encoded))
+        for lateral, block in zip(laterals, self.blocks, strict=True):
+            x = block(_plus(interpolate(x, lateral.shape[2:]), lateral))
+        return self.out(x)[:, 0].unflatten(0, vectors.shape[:2])
+
+
+def _plus(of_queries: Tensor, of_images: Tensor) -> Tensor:
+    """(B * N, C, H, W) plus (B, C, H, W)."""
+    return (of_queries.unflatten(0, (len(of_images), -1)) + of_images[:, None]).flatten(0, 1)
