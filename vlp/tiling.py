@@ -14,7 +14,6 @@ from numbers import Integral
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from data_pipelines.errors import InputError
@@ -85,19 +84,13 @@ def _search_image(image: ImageInput, tile: int, search: Search) -> list[Detectio
     if len(views) - 1 > MAX_TILES:
         raise InputError(f"{name} makes {len(views) - 1:,} tiles, and the limit is {MAX_TILES:,}. Use larger tiles.")
     detections, count = [], 0
-    for (left, top, _, _), result in zip(views, search(_crop(rgb, view) for view in views), strict=True):
+    for (left, top, _, _), result in zip(views, search(map(rgb.crop, views)), strict=True):
         if isinstance(result, InputError):
             raise result
         if (count := count + len(result)) > MAX_BOXES:
             raise InputError(f"{name} has more than {MAX_BOXES:,} boxes in its tiles. Raise the threshold.")
         detections.append([_shifted(detection, left, top) for detection in result])
     return merge_views(views, detections)
-
-
-def _crop(upright: Image.Image, view: View) -> Image.Image:
-    crop = upright.crop(view)
-    crop.info.clear()  # With the photo's EXIF orientation, it would be turned a second time.
-    return crop
 
 
 def _starts(length: int, tile: int) -> list[int]:

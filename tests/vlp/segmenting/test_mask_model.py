@@ -82,6 +82,12 @@ def test_evaluation_gets_the_same_masks_and_embeds_only_on_demand(model, sam, ph
     assert len(embedded) == 1
 
 
+def test_eval_scores_sams_masks_with_one_embedding_an_image(vlp, grounding_run, sam, embedded):
+    command = "eval", grounding_run, "referring-segmentation", "scenes:masks-val:3", "--json"
+    assert 0 < json.loads(vlp(*command, "--mask-model", sam))["metrics"]["oiou"] < 1 and len(embedded) == 3
+    assert "--mask-model" in vlp(*command, status=2)
+
+
 def test_many_masks_are_never_all_at_their_full_size(model):
     boxes, image = [(n, 0, 500, 400) for n in range(40)], picture(size=(1000, 800))
     model.predictor.masks_of(picture(size=(2000, 1)), boxes[:1])  # A side would be resized to nothing.
