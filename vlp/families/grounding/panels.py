@@ -50,7 +50,7 @@ def _boxes_by_phrase(item: PanelSample) -> dict[str, list[Sequence[float]]]:
 def _picture(
     item: PanelSample, phrase: str, targets: Sequence[Sequence[float]], best: Detection | None, threshold: float
 ) -> Captioned:
-    boxes = [predicted_box("", best.box, best.score)] if best else []
+    boxes = [predicted_box("", best.box, best.score)._replace(mask=best.mask)] if best else []
     boxes += [true_box("true", xyxy) for xyxy in targets]
     return page_picture(item.thumbnails[0], boxes, item.size), f"“{phrase}”\n{_outcome(targets, best, threshold)}"
 
