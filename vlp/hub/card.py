@@ -11,7 +11,16 @@ from vlp.config.metrics import shown_score
 from vlp.config.model import without_other_families_defaults
 from vlp.hub.export_check import EXAMPLE_LABELS, Exported
 from vlp.hub.privacy import public_settings
-from vlp.modeling.abilities import Answers, Captions, Classifies, EmbedsImages, Grounds, PredictsClasses, require
+from vlp.modeling.abilities import (
+    Answers,
+    Captions,
+    Classifies,
+    EmbedsImages,
+    Grounds,
+    LabelsPixels,
+    PredictsClasses,
+    require,
+)
 from vlp.modeling.family import family_of
 from vlp.modeling.module import TrainingModule
 
@@ -19,6 +28,7 @@ CARD_NAME = "README.md"
 # By preference: an ability, the Hub's name for its task, and our call for it.
 _USES = (
     (Grounds, "zero-shot-object-detection", f'ground("photo.jpg", {EXAMPLE_LABELS})'),
+    (LabelsPixels, "image-segmentation", 'ground("photo.jpg")'),
     (Answers, "visual-question-answering", 'answer("photo.jpg", "what is this?")'),
     (Captions, "image-to-text", 'caption("photo.jpg")'),
     (Classifies, "zero-shot-image-classification", 'classify("photo.jpg", ["cat", "dog"])'),

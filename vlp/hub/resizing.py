@@ -46,7 +46,8 @@ def copy_resampled(name: str, old: Tensor, new: Tensor, resample: Callable[[Tens
 
 def _set_image_size(tree: dict[str, Any], size: int) -> None:
     image, preprocess = tree["image"], tree["preprocess"]
-    if image and "config" in image:
+    # A tower of transformers with no `image_size` takes that of `preprocess`, if it has such a setting at all.
+    if image and "config" in image and (image["kind"] != "transformers" or "image_size" in image["config"]):
         image["config"]["image_size"] = size
     for key in ("resize_to", "max_size"):
         preprocess[key] = preprocess[key] and round(preprocess[key] * size / preprocess["size"])

@@ -10,13 +10,12 @@ from data_pipelines.sample import Dataset, Sample
 from vlp.config.model import ModelSettings
 from vlp.config.schema import Recipe
 from vlp.families.per_pixel import segformer_layout
-from vlp.families.per_pixel.collator import BACKGROUND
 from vlp.families.per_pixel.model import PerPixelModel
 from vlp.families.per_pixel.panels import label_map_panels
 from vlp.families.per_pixel.predictor import PerPixelPredictor
 from vlp.families.per_pixel.settings import PerPixelLoss, PerPixelSettings
-from vlp.modeling.abilities import LabelsPixels
-from vlp.modeling.family import Family, register_family
+from vlp.modeling.abilities import BACKGROUND, LabelsPixels
+from vlp.modeling.family import Family, has_box_classes, register_family
 from vlp.modeling.module import TrainingModule
 from vlp.modeling.panels import PanelSource
 from vlp.notes import note
@@ -75,11 +74,13 @@ class PerPixelFamily(Family):
 
 def _classes_of(dataset: Dataset) -> list[str]:
     require_field(dataset, "masks", "a per-pixel model")
-    samples = [entry for _, entry in spot_checks(dataset) if isinstance(entry, Sample)]
-    if not (dataset.classes and any(sample.classes for sample in samples)):
+    if not has_box_classes(dataset):
         raise InputError(
             f"The masks of {dataset.name} have no classes, which a per-pixel model needs. For masks that phrases name, "
             "start from `vlp train demo-masks`."
         )
-    marks_only_objects = not all(sample.labels_every_pixel for sample in samples)
-    return [*dataset.classes, BACKGROUND] if marks_only_objects else list(dataset.classes)
+    return [*dataset.classes, BACKGROUND] if _marks_only_objects(dataset) else list(dataset.classes)
+
+
+def _marks_only_objects(dataset: Dataset) -> bool:
+    return any(isinstance(entry, Sample) and not entry.labels_every_pixel for _, entry in spot_checks(dataset))

@@ -17,9 +17,7 @@ from data_pipelines.streaming.batch import Batch, Tokens
 from data_pipelines.streaming.workers import stacked
 from data_pipelines.transforms.augment import Augment
 from data_pipelines.transforms.preprocess import Preprocess
-
-BACKGROUND = "background"
-"""The class of the pixels outside every mask, in data that marks only objects."""
+from vlp.modeling.abilities import BACKGROUND
 
 
 @dataclass(frozen=True, kw_only=True)
