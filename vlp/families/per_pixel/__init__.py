@@ -67,7 +67,7 @@ class PerPixelFamily(Family):
 
     def chance_loss(self, recipe: Recipe) -> tuple[float, str] | None:
         classes = getattr(recipe.model, "classes", None)
-        if not classes or getattr(recipe.loss, "dice", 0):
+        if not classes or getattr(recipe.loss, "dice", None):
             return None
         return math.log(len(classes)), "the logarithm of the number of classes"
 

@@ -5,7 +5,7 @@ Each takes a backbone's (B, H, W, channels) maps, the finest first, and gives on
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -45,7 +45,14 @@ def _conv_norm_relu(inputs: int, outputs: int, kernel: int, norm: str) -> nn.Seq
     )
 
 
-class NaiveDecoder(nn.Module):
+class PixelMapDecoder(nn.Module):
+    """The base of the decoders here."""
+
+    width: int
+    """The channels of the map that it gives."""
+
+
+class NaiveDecoder(PixelMapDecoder):
     """SETR-Naive: one 1 x 1 convolution, at the backbone's resolution."""
 
     def __init__(self, settings: NaiveSettings, channels: Sequence[int]) -> None:
@@ -58,7 +65,7 @@ class NaiveDecoder(nn.Module):
         return self.project(_planes(self.norm(maps[0])))
 
 
-class ProgressiveDecoder(nn.Module):
+class ProgressiveDecoder(PixelMapDecoder):
     """SETR-PUP: 3 x 3 convolutions that alternate with upsampling by two."""
 
     def __init__(self, settings: ProgressiveSettings, channels: Sequence[int]) -> None:
@@ -76,7 +83,7 @@ class ProgressiveDecoder(nn.Module):
         return x
 
 
-class MultiLevelDecoder(nn.Module):
+class MultiLevelDecoder(PixelMapDecoder):
     """SETR-MLA: a stream for each of several layers. The streams are summed top-down, refined and concatenated."""
 
     def __init__(self, settings: MultiLevelSettings, channels: Sequence[int]) -> None:
@@ -99,7 +106,7 @@ class MultiLevelDecoder(nn.Module):
         return torch.cat(refined, 1)
 
 
-class AllMlpDecoder(nn.Module):
+class AllMlpDecoder(PixelMapDecoder):
     """SegFormer's decoder: each map is projected and upsampled to the finest, and one linear layer fuses them."""
 
     def __init__(self, settings: AllMlpSettings, channels: Sequence[int]) -> None:
@@ -116,7 +123,7 @@ class AllMlpDecoder(nn.Module):
         return self.fuse(torch.cat(projected[::-1], 1))
 
 
-class CascadedDecoder(nn.Module):
+class CascadedDecoder(PixelMapDecoder):
     """TransUNet: a transformer over the coarsest map, then a U-Net decoder whose width halves at each finer one."""
 
     def __init__(self, settings: CascadedSettings, channels: Sequence[int]) -> None:
@@ -143,7 +150,7 @@ class CascadedDecoder(nn.Module):
         return x
 
 
-DECODERS: dict[str, type[nn.Module]] = {
+DECODERS: dict[str, Callable[..., PixelMapDecoder]] = {
     "naive": NaiveDecoder,
     "progressive": ProgressiveDecoder,
     "multi_level": MultiLevelDecoder,

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from vlp.encoders.attention import Layout
 from vlp.encoders.transformer import Transformer
-from vlp.families.per_pixel.decoders import DECODERS
+from vlp.families.per_pixel.decoders import DECODERS, PixelMapDecoder
 from vlp.families.per_pixel.settings import MaskTransformerSettings, PerPixelSettings
 
 _TEMPERATURE = 0.07
@@ -24,17 +24,17 @@ def build_head(settings: PerPixelSettings, channels: Sequence[int], text_width: 
         return MaskTransformer(head, channels[0], classes, text_width)
     decoder = DECODERS[head.kind](head, channels)
     if text_width:
-        return TextPixelClassifier(decoder, decoder.width, head.dropout, text_width)
-    return LinearPixelClassifier(decoder, decoder.width, head.dropout, classes)
+        return TextPixelClassifier(decoder, head.dropout, text_width)
+    return LinearPixelClassifier(decoder, head.dropout, classes)
 
 
 class LinearPixelClassifier(nn.Module):
     """A decoder, and a 1 x 1 convolution with learned weights for each class."""
 
-    def __init__(self, decoder: nn.Module, width: int, dropout: float, classes: int) -> None:
+    def __init__(self, decoder: PixelMapDecoder, dropout: float, classes: int) -> None:
         super().__init__()
         self.decoder, self.dropout = decoder, nn.Dropout(dropout)
-        self.classes = nn.Conv2d(width, classes, 1)
+        self.classes = nn.Conv2d(decoder.width, classes, 1)
 
     def forward(self, maps: Sequence[Tensor], names: None) -> Tensor:
         return self.classes(self.dropout(self.decoder(maps)))
@@ -43,11 +43,11 @@ class LinearPixelClassifier(nn.Module):
 class TextPixelClassifier(nn.Module):
     """A decoder whose pixels are compared with the class names by cosine similarity, as in LSeg (Li et al., 2022)."""
 
-    def __init__(self, decoder: nn.Module, width: int, dropout: float, text_width: int) -> None:
+    def __init__(self, decoder: PixelMapDecoder, dropout: float, text_width: int) -> None:
         super().__init__()
         self.decoder, self.dropout = decoder, nn.Dropout(dropout)
-        self.embed_pixels = nn.Linear(width, width)
-        self.classes = nn.Linear(text_width, width)
+        self.embed_pixels = nn.Linear(decoder.width, decoder.width)
+        self.classes = nn.Linear(text_width, decoder.width)
 
     def forward(self, maps: Sequence[Tensor], names: Tensor) -> Tensor:
         pixels = self.embed_pixels(self.dropout(self.decoder(maps)).permute(0, 2, 3, 1))
