@@ -72,7 +72,7 @@ class TrainingEvaluator:
         self._threshold_tasks = family.threshold_tasks(module.settings)
         self._picker = self._threshold_picker(sources)
         is_untuned = self._has_threshold and not self._picker and recipe.result.threshold is None
-        if is_untuned and dict(self._settings)["classes"]:
+        if is_untuned and self._threshold_tasks and dict(self._settings)["classes"]:
             warn(
                 "The run has no held-out images to pick the model's threshold on, so it may give far too many boxes, "
                 "or too few. Start it with data.held_out=0.1, add a detection `eval`, or set result.threshold."
@@ -158,6 +158,8 @@ class TrainingEvaluator:
         kept = getattr(self._settings, _THRESHOLD)
         if self._recipe.result.threshold is not None:
             return f"The model's threshold is {kept:g}, as the recipe sets it."
+        if not self._threshold_tasks:
+            return f"The model's threshold stays {kept:g}. result.threshold sets another."
         cause = f"It is picked by a {' or '.join(self._threshold_tasks)} evaluation on held-out images."
         if self._picker:
             cause = f"The evaluation {self._picker} failed, or gave no right box at any threshold."

@@ -15,7 +15,7 @@ from data_pipelines.shards.fields import to_members
 from data_pipelines.shards.manifest import Manifest
 from data_pipelines.shards.writer import write_manifest, write_shard
 from data_pipelines.synthetic.splits import scene
-from tests.support import fused, grounding_dino, heads, image_runs, per_pixel, plugins, runs
+from tests.support import fused, grounding_dino, heads, image_runs, mask_classifiers, per_pixel, plugins, runs
 from tests.support.two_ranks import FEW_WORDS, SPLIT, Jobs, assert_same_run, launched
 from vlp.modeling import abilities
 from vlp.registry import FAMILIES
@@ -95,6 +95,7 @@ CASES = {
     **{name: (runs.GROUNDING, *keys) for name, keys in (GROUNDING | MASKS).items()},
     **{name: (name, *image_runs.overrides(name)) for name in image_runs.RECIPES},
     **{name: (name, *per_pixel.overrides(name, *keys)) for name, keys in PER_PIXEL.items()},
+    "maskformer": (runs.TINY, *mask_classifiers.OVERRIDES),
     # Its loss falls to a third in four steps, and how closely bf16 follows that depends on the samples.
     "esvit": ("esvit", *image_runs.overrides("esvit", "data.order=windows")),
     **{f"{name}-probed": (name, *image_runs.overrides(name, WEIGHTED)) for name in ("deit", "dino", "moco-v3")},
@@ -109,6 +110,7 @@ STAGES = [
 RESUMED_UNDER_ZERO_3 = ("beit", "moby", "esvit", "clip")
 IN_BF16 = [
     *((case, 3) for case in ("uniter", "simvlm", "mae", "moby", "esvit", "data2vec", "deit", "clip", "coca")),
+    ("maskformer", 3),
     *(("dino-detr", stage) for stage in (0, 2, 3)),
 ]
 
@@ -127,7 +129,7 @@ def arguments(folder, case):
     recipe, *overrides = CASES[case]
     if case in MASKS:
         overrides += mostly_without_boxes(folder, "masks")
-    if case in PER_PIXEL:
+    if case in (*PER_PIXEL, "maskformer"):
         overrides += per_pixel.mostly_void(folder)
     return recipe, (*overrides, *(mostly_without_boxes(folder) if case in GROUNDING else ()))
 
@@ -225,7 +227,7 @@ def test_it_serves_its_abilities_as_the_library_gives_them_and_refuses_the_other
         return
     labels = getattr(model.module.settings, "classes", ["red ring", "blue bar"])[:2]
     labels_pixels = model.predictor.can(abilities.LabelsPixels)
-    phrases = model.predictor.classes if labels_pixels else "a ring"
+    phrases = model.predictor.classes if labels_pixels or case == "maskformer" else "a ring"
     served = [path for path, ability in PATHS.items() if model.predictor.can(ability)] + ["/ground"] * labels_pixels
     calls = {
         "/classify": ({"labels": labels}, lambda: model.classify(image, labels)[0].label),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tests.support import fused, grounding_dino, heads, image_runs, per_pixel, runs
+from tests.support import fused, grounding_dino, heads, image_runs, mask_classifiers, per_pixel, runs
 from tests.support.files import entries, write_files
 from tests.support.pretend_cuda import ledger, needs_pretended_cuda, pretending_process, workloads
 from tests.support.pretend_cuda.ledger import PINNED_COPY, SYNC, UNPINNED_COPY
@@ -88,6 +88,7 @@ CASES = {
     "owl": grounding("owl"),
     "masks": Case(runs.GROUNDING, (*heads.MASK_HEADS["embeddings"], "train.batch_size=4"), MATCHING),
     "grounding-dino": Case(runs.GROUNDING, (*grounding_dino.OVERRIDES, "train.batch_size=4"), MATCHING),
+    "maskformer": Case(runs.TINY, mask_classifiers.OVERRIDES, MATCHING),
     "transunet": Case("transunet", per_pixel.overrides("transunet", "data.held_out=0")),
     "segmenter": Case("segmenter", per_pixel.overrides("segmenter", *per_pixel.TEXT, "data.held_out=0")),
     **{name: images_only(name) for name in image_runs.RECIPES},
@@ -119,6 +120,7 @@ EVALUATIONS = [
     ("transvg", {"task": "refexp", "data": REFERENCES}),
     ("mdetr", {"task": "phrases", "data": REFERENCES}),
     ("grounding-dino", {"task": "refexp", "data": REFERENCES}),
+    ("maskformer", {"task": "panoptic-segmentation", "data": "scenes:panoptic-test:2"}),
     ("segmenter", {"task": "semantic-segmentation", "data": "scenes:panoptic-test:4"}),
     ("owl", {"task": "detection", "data": "INSTANCES"}),
 ]

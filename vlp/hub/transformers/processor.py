@@ -1,6 +1,8 @@
 """A transformers image processor as our resize rule, checked against the processor itself."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,17 +15,17 @@ _INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 _MAX_LEVELS_APART = 2.5  # Without AVX2, their resize goes through floats and rounds otherwise.
 
 
-def to_preprocess(processor: Any) -> Preprocess:
-    """Raises ValueError for one that we cannot follow."""
+def to_preprocess(processor: Any, with_geometry: Callable[..., Preprocess] | None = None) -> Preprocess:
+    """Raises ValueError for one that we cannot follow. A family with its own resize rule gives `with_geometry`."""
     mean, std = normalisation_of(processor)
     if int(processor.resample) not in _INTERPOLATIONS:
         raise ValueError(f"vlp has no resampling filter {processor.resample}")
-    preprocess = Preprocess(
+    with_geometry = with_geometry or partial(Preprocess, **_geometry(processor))
+    preprocess = with_geometry(
         interpolation=_INTERPOLATIONS[int(processor.resample)],
         like="transformers",
         mean=[round(value, 7) for value in mean.tolist()],
         std=[round(value, 7) for value in std.tolist()],
-        **_geometry(processor),
     )
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(83, 130, 3), dtype=np.uint8))
     if preprocess.resize == "patches":

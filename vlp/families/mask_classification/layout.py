@@ -1,0 +1,65 @@
+"""Reads transformers' folders of mask classifiers."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from data_pipelines.errors import InputError, first_words
+from vlp.config.recipe_files import Tree
+from vlp.config.validation import checked
+from vlp.families.mask_classification.base import MaskClassifier
+from vlp.families.mask_classification.settings import DivisiblePreprocess, MaskClassifierSettings
+from vlp.hub.assembly import build, converted
+from vlp.hub.transformers.files import plain_config, stored_weights
+from vlp.hub.transformers.processor import to_preprocess
+from vlp.hub.weight_table import WeightMapping
+from vlp.modeling.module import TrainingModule
+
+CLASSES = {"maskformer": "MaskFormerForInstanceSegmentation"}
+"""By `model_type`."""
+
+
+def read(folder: Path, name: str, config: Any) -> TrainingModule:
+    import transformers
+
+    class_name = CLASSES[config.model_type]
+    if class_name not in (config.architectures or [class_name]):
+        raise InputError(f"{name} is a {config.architectures[0]}. Of that type, vlp loads {class_name}.")
+    try:
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        preprocess = to_preprocess(processor, partial(DivisiblePreprocess, **_geometry(processor)))
+    except Exception as error:  # Missing and damaged files fail in many ways.
+        raise InputError(f"Cannot load {name}: {first_words(error)}") from error
+    backbone = plain_config(config.backbone_config)
+    tree = {
+        "image": {"config": {key: backbone[key] for key in backbone if key not in ("stage_names", "out_features")}},
+        "config": _without_backbone(config),
+        "preprocess": preprocess,
+        "classes": [config.id2label[label].strip() for label in range(config.num_labels)],
+    }
+    module = build(checked(MaskClassifierSettings, tree), None, fresh=False)
+    assert isinstance(module, MaskClassifier)
+    weights, _ = stored_weights(getattr(transformers, class_name), folder)
+    # Buffers that follow from the sizes, and Swin's unused last norm, need not be stored.
+    optional = ("relative_position_index", "encoder.model.layernorm.weight", "encoder.model.layernorm.bias")
+    names = {ours: module.their_name(ours) for ours in module.state_dict()}
+    table = [WeightMapping(*pair) for pair in names.items() if pair[1] in weights or not pair[1].endswith(optional)]
+    module.load_state_dict(module.state_dict() | converted(table, weights, name, unused=("criterion.",)))
+    return module
+
+
+def _without_backbone(config: Any) -> Tree:
+    tree = {key: value for key, value in plain_config(config).items() if "backbone" not in key}
+    if decoder := getattr(config, "decoder_config", None):
+        tree["decoder_config"] = _without_backbone(decoder)
+    return tree
+
+
+def _geometry(processor: Any) -> Tree:
+    size, divisor = processor.size, getattr(processor, "size_divisor", None) or 1
+    if size.get("shortest_edge") and size.get("longest_edge"):
+        sides = {"size": size["shortest_edge"], "max_size": size["longest_edge"]}
+        return {"resize": "keep_ratio", "size_divisor": divisor, **sides}
+    if not size.get("height") or size["height"] != size.get("width"):
+        raise ValueError("its image processor's size must be a square, or a shortest_edge with a longest_edge")
+    return {"resize": "squash", "size": -(-size["height"] // divisor) * divisor}

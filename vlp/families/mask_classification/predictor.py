@@ -1,0 +1,127 @@
+"""Runs a mask classifier on images, and gives the masks and boxes of the classes that it is asked for."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from data_pipelines.errors import InputError
+from data_pipelines.fields.masks.run_lengths import bounding_box, encode
+from data_pipelines.sample import Mask
+from grounding.boxes import cxcywh_to_xyxy
+from grounding.nms import surviving
+from grounding.prompts import Prompt
+from vlp.config.validation import suggestion
+from vlp.families.mask_classification.base import ClassifiedMasks, MaskClassifier
+from vlp.modeling.predictions import Detection, ScoredBoxes, ScoredMasks, best_class_only, finite
+from vlp.modeling.predictor import Predictor
+
+
+class MaskClassifierPredictor(Predictor):
+    """Its phrases are the model's own class names. Images run one at a time, so none is padded."""
+
+    module: MaskClassifier
+
+    @property
+    def threshold(self) -> float:
+        return self.module.settings.threshold
+
+    @property
+    def classes(self) -> list[str]:
+        return self.module.settings.classes
+
+    def split(self, phrases: Sequence[str]) -> list[Prompt]:
+        """One prompt holds any number of classes."""
+        columns = self.module.columns
+        if unknown := [phrase for phrase in phrases if phrase.strip() not in columns]:
+            others = f", nor {len(unknown) - 1:,} more of the names" if unknown[1:] else ""
+            raise InputError(
+                f"This model has fixed classes, and {unknown[0][:200]!r} is not among them{others}."
+                + suggestion(unknown[0], self.classes, cutoff=0)
+            )
+        return [Prompt.of(phrases)] if phrases else []
+
+    def fitting(self, phrases: Sequence[str]) -> list[str]:
+        columns = self.module.columns
+        return [phrase for phrase in phrases if phrase.strip() in columns]
+
+    def score_masks(
+        self, images: Sequence[Image.Image], prompts: Sequence[Sequence[Prompt]]
+    ) -> Iterator[list[ScoredMasks]]:
+        for image, of_image in zip(images, prompts, strict=True):
+            outputs = self._run(self.module.preprocess(image), image.size)
+            yield [self._scored(outputs, prompt) for prompt in of_image]
+
+    def score_boxes(
+        self, pixels: Tensor, sizes: Sequence[tuple[int, int]], prompts: Sequence[Sequence[Prompt]]
+    ) -> Iterator[list[ScoredBoxes]]:
+        for image, size, of_image in zip(pixels, sizes, prompts, strict=True):
+            outputs = self._run(image, size)
+            xyxy, _ = _boxes_and_masks(outputs, torch.arange(outputs.logits.shape[1]), size)
+            yield [ScoredBoxes(xyxy, self._scored(outputs, prompt).scores) for prompt in of_image]
+
+    def before_nms(self, scored: list[ScoredBoxes], phrases: Sequence[str]) -> list[ScoredBoxes]:
+        return best_class_only(scored, share_boxes=True)
+
+    def ground(
+        self,
+        pixels: Tensor,
+        sizes: Sequence[tuple[int, int]],
+        phrases: Sequence[Sequence[str]],
+        threshold: float | None,
+    ) -> list[list[Detection]]:
+        least = self.threshold if threshold is None else threshold
+        return [
+            self._detections(image, size, names, least) if names else []
+            for image, size, names in zip(pixels, sizes, phrases, strict=True)
+        ]
+
+    def _detections(
+        self, pixels: Tensor, size: tuple[int, int], phrases: Sequence[str], threshold: float
+    ) -> list[Detection]:
+        outputs = self._run(pixels, size)
+        scores, labels = self._scored(outputs, Prompt.of(phrases)).scores.max(1)
+        queries = (scores >= threshold).nonzero()[:, 0]
+        xyxy, masks = _boxes_and_masks(outputs, queries, size)
+        scores, labels = scores[queries], labels[queries]
+        return [
+            Detection(phrases[int(labels[row])], float(scores[row]), tuple(xyxy[row].tolist()), masks[row])
+            for row in surviving(xyxy, scores, labels, threshold).tolist()
+            if masks[row]
+        ]
+
+    @torch.no_grad()
+    def _run(self, pixels: Tensor, size: tuple[int, int]) -> ClassifiedMasks:
+        with self.autocast():
+            return self.module.predict(self.module.preprocess.unpadded(pixels, *size)[None].to(self.device))
+
+    def _scored(self, outputs: ClassifiedMasks, prompt: Prompt) -> ScoredMasks:
+        """The softmax is over all of the model's classes. Those that bear the same name are added up."""
+        names, columns = [prompt.text[start:end] for start, end in prompt.phrases], self.module.columns
+        self.split(names)
+        probabilities = finite(outputs.logits[0].float()).softmax(1)[:, :-1].cpu()
+        firsts = torch.tensor([columns[name] for name in self.classes])
+        by_name = torch.zeros_like(probabilities).index_add_(1, firsts, probabilities).clamp(max=1)
+        return _with_scores(outputs, by_name[:, [columns[name] for name in names]])
+
+
+def _with_scores(outputs: ClassifiedMasks, scores: Tensor) -> ScoredMasks:
+    return ScoredMasks(scores, lambda queries: outputs.masks[0, queries.to(outputs.masks.device)])
+
+
+def _boxes_and_masks(
+    outputs: ClassifiedMasks, queries: Tensor, size: tuple[int, int]
+) -> tuple[Tensor, list[Mask | None]]:
+    """The (K, 4) xyxy and the masks of (K,) queries, at the image's (width, height). An empty mask is None."""
+    masks = [
+        encode(pixels) if pixels.any() else None
+        for _, logits in _with_scores(outputs, torch.empty(0)).at_size(queries, size)
+        for pixels in (logits > 0).cpu().numpy()
+    ]
+    if outputs.boxes is not None:
+        return cxcywh_to_xyxy(finite(outputs.boxes[0].float()).cpu()[queries]).clamp(0, 1) * torch.tensor(
+            size * 2
+        ), masks
+    extents = [bounding_box(mask) if mask else (0, 0, 0, 0) for mask in masks]
+    return torch.tensor(extents, dtype=torch.float32).view(-1, 4), masks
