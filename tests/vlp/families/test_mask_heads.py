@@ -166,3 +166,14 @@ def test_a_mask_head_trains_in_bf16_on_a_frozen_detector_and_does_not_export(tmp
 def test_settings_that_would_be_ignored_or_could_not_learn_are_refused(head, key, message):
     with pytest.raises(InputError, match=message):
         tiny_module(*MASK_HEADS[head], key)
+
+
+def test_only_the_kept_queries_get_masks_and_a_few_at_a_time():
+    module, counts = tiny_module(*MASK_HEADS["attention"], "model.head.queries=100").eval(), []
+    module.mask_head.register_forward_hook(lambda _, __, logits: counts.append(logits.shape[1]))
+    model = Model(module)
+    assert model.ground(SAMPLES[0].image, ["ring"], threshold=1) == [] == counts
+    found = model.ground(SAMPLES[0].image, ["ring"], threshold=0)
+    assert sum(counts) == len(found) < 100
+    ((scored,),) = model.predictor.score_masks([Image.new("RGB", (1024, 1024))], [[Prompt.of(["ring"])]])
+    assert scored.logits(torch.arange(100)).shape == (100, 32, 32) and max(counts) == 8
