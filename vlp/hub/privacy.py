@@ -20,6 +20,7 @@ _NAMING_KEYS = {
     "images",
     "rerank",
     "teacher",
+    "detector",
     "name",
     "pretrained",
     "hf_tokenizer_name",

@@ -147,6 +147,8 @@ def test_a_mask_head_trains_in_bf16_on_a_frozen_detector_and_does_not_export(tmp
     assert 0.2 < weights["mask_head.mean"].mean() < 0.8
     boxes, masks = (vlp.load(name).ground(SAMPLES[0].image, ["ring"], threshold=0) for name in (detector, run))
     assert boxes == masks and masks[0].mask.shape == (64, 64)
+    vlp.load(run).save_pretrained(tmp_path / "shared")
+    assert str(tmp_path) not in (tmp_path / "shared/vlp.json").read_text()
     with pytest.raises(InputError, match="Set model.head.heads to its 3"):
         tiny_module(*keys, "model.head.heads=2")
     refusal = request.getfixturevalue("vlp")("export", str(run), str(tmp_path / "out"), "--format", "onnx", status=2)

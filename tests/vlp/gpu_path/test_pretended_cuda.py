@@ -118,6 +118,7 @@ EVALUATIONS = [
     ("lxmert", {"task": "matching", "data": QUESTIONS}),
     ("unit", {"task": "captioning", "data": QUESTIONS}),
     ("transvg", {"task": "refexp", "data": REFERENCES}),
+    ("masks", {"task": "referring-segmentation", "data": "scenes:masks-val:4"}),
     ("mdetr", {"task": "phrases", "data": REFERENCES}),
     ("grounding-dino", {"task": "refexp", "data": REFERENCES}),
     ("maskformer", {"task": "panoptic-segmentation", "data": "scenes:panoptic-test:2"}),
@@ -130,7 +131,7 @@ ABILITIES = {
     **dict.fromkeys(["clip", "siglip", "align", "naflex"], DUAL_ABILITIES),
     "unit": ["classify", "caption", "answer"],
     "simvlm": ["caption"],
-    **{name: ["ground"] for name in ("mdetr", "detr-dino", "reftr", "owl")},
+    **{name: ["ground"] for name in ("mdetr", "detr-dino", "reftr", "owl", "masks")},
     "deit": ["embed_images", "classify"],
     **{name: ["embed_images"] for name in ("mae", "dino")},
 }
