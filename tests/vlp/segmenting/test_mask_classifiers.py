@@ -29,6 +29,7 @@ LAYOUTS = {
         cross_entropy_weight=3.0,
         no_object_weight=0.3,
     ),
+    "detr": lambda folder: small.save_detr(folder, small.TIMM),
 }
 
 
@@ -60,7 +61,14 @@ def test_the_pixels_outputs_and_maps_are_those_of_transformers(saved, name, size
     levels = as_levels(processor(image, return_tensors="pt")["pixel_values"], preprocess)
     torch.testing.assert_close(pixels.float(), levels, atol=1.01, rtol=0)
     expected = theirs(normalised(pixels, processor), output_hidden_states=True)
-    logits, masks = expected.class_queries_logits, expected.masks_queries_logits
+    if name == "detr":
+        logits, masks = expected.logits, expected.pred_masks
+        (wanted,) = processor.post_process_object_detection(expected, threshold=-1, target_sizes=[size[::-1]])
+        ((boxes,),) = predictor.score_boxes(preprocess(image)[None], [size], [predictor.split(CLASSES)])
+        within = wanted["boxes"].clamp(min=0).minimum(torch.tensor(size * 2))
+        torch.testing.assert_close(boxes.xyxy, within, atol=0.01, rtol=0)
+    else:
+        logits, masks = expected.class_queries_logits, expected.masks_queries_logits
     (scored,) = predictor.score_masks([image], [predictor.split(CLASSES)])
     torch.testing.assert_close(scored[0].scores, logits[0].softmax(1)[:, :-1], atol=1e-4, rtol=0)
     torch.testing.assert_close(scored[0].logits(torch.arange(9)), masks[0], atol=1e-3, rtol=1e-3)
@@ -120,7 +128,7 @@ def test_it_segments_evaluates_and_is_saved(saved, name, tmp_path):
     assert vlp.load(tmp_path).ground(image, threshold=0.3) == found
 
 
-@pytest.mark.parametrize("name", ["swin"])
+@pytest.mark.parametrize("name", ["swin", "detr"])
 def test_the_commands_take_it(vlp, saved, name, tmp_path):
     folder = str(saved[name][0])
     photo().save(tmp_path / "photo.png")
@@ -146,6 +154,14 @@ def test_fine_tuning_keeps_the_known_classes_and_adds_the_others(tmp_path, capsy
     assert "threshold on" not in capsys.readouterr().err
     model = vlp.load(run)
     assert model.predictor.classes == CLASSES and "pq" in json.dumps(model.module.provenance["scores"])
+
+
+def test_detr_does_not_train_and_its_detector_does_not_load(saved, tmp_path):
+    with pytest.raises(vlp.InputError, match="does not train it"):
+        setup.starting_module(runs.tiny(f"init={saved['detr'][0]}", *small.TRAINING, recipe="finetune"))
+    saved["detr"][2].detr.save_pretrained(tmp_path)
+    with pytest.raises(vlp.InputError, match="is a DetrForObjectDetection.*model.head.pretrained"):
+        vlp.load(tmp_path)
 
 
 def test_a_missing_weight_and_an_attention_from_the_hub_are_refused(saved, tmp_path):

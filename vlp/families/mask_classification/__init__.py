@@ -1,4 +1,4 @@
-"""Mask classification with fixed classes, in transformers' layouts: MaskFormer."""
+"""Mask classification with fixed classes, in transformers' layouts: MaskFormer and DETR-panoptic."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,9 @@ from data_pipelines.errors import InputError
 from data_pipelines.sample import Dataset, Sample
 from vlp.config.model import ModelSettings
 from vlp.config.schema import Recipe
+from vlp.encoders.tokenizer import Tokenizer
 from vlp.families.mask_classification import layout
+from vlp.families.mask_classification.detr import PanopticDetr
 from vlp.families.mask_classification.maskformer import MaskFormer
 from vlp.families.mask_classification.predictor import MaskClassifierPredictor
 from vlp.families.mask_classification.settings import MaskClassifierSettings
@@ -30,8 +32,16 @@ class MaskClassificationFamily(Family):
     panels = ()
     transformers_readers = dict.fromkeys(layout.CLASSES, layout.read)
 
+    def build(self, settings: Any, tokenizer: Tokenizer | None, fresh: bool) -> TrainingModule:
+        return PanopticDetr(settings) if _is_detr(settings) else MaskFormer(settings)
+
     def fit_to_data(self, recipe: Recipe, settings: Any, datasets: Callable[[], Sequence[Dataset]]) -> ModelSettings:
         """The classes are those of all the sources, by name."""
+        if _is_detr(settings):
+            raise InputError(
+                "vlp runs transformers' DETR-panoptic, and does not train it. Start from a MaskFormer, or from "
+                "`vlp train demo-masks`."
+            )
         names = (name.strip() for dataset in datasets() for name in _classes_of(dataset))
         return settings.model_copy(update={"classes": list(dict.fromkeys(names))})
 
@@ -63,6 +73,10 @@ class MaskClassificationFamily(Family):
             return "instance-segmentation"
         has_things = any(not box.stuff for sample in samples for box in sample.boxes or ())
         return "panoptic-segmentation" if has_things else "semantic-segmentation"
+
+
+def _is_detr(settings: MaskClassifierSettings) -> bool:
+    return settings.config["model_type"] == "detr"
 
 
 def _classes_of(dataset: Dataset) -> Sequence[str]:

@@ -15,7 +15,7 @@ from vlp.hub.transformers.processor import to_preprocess
 from vlp.hub.weight_table import WeightMapping
 from vlp.modeling.module import TrainingModule
 
-CLASSES = {"maskformer": "MaskFormerForInstanceSegmentation"}
+CLASSES = {"maskformer": "MaskFormerForInstanceSegmentation", "detr": "DetrForSegmentation"}
 """By `model_type`."""
 
 
@@ -24,7 +24,10 @@ def read(folder: Path, name: str, config: Any) -> TrainingModule:
 
     class_name = CLASSES[config.model_type]
     if class_name not in (config.architectures or [class_name]):
-        raise InputError(f"{name} is a {config.architectures[0]}. Of that type, vlp loads {class_name}.")
+        advice = (
+            " A detector starts a grounding model, as model.head.pretrained." if config.model_type == "detr" else ""
+        )
+        raise InputError(f"{name} is a {config.architectures[0]}. Of that type, vlp loads {class_name}.{advice}")
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         preprocess = to_preprocess(processor, partial(DivisiblePreprocess, **_geometry(processor)))

@@ -70,8 +70,8 @@ class MaskClassifierSettings(ModelSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.config.get("model_type") != "maskformer":
-            raise ValueError("config.model_type must be maskformer")
+        if self.config.get("model_type") not in ("maskformer", "detr"):
+            raise ValueError("config.model_type must be maskformer or detr")
         if self.preprocess.resize not in ("squash", "keep_ratio") or self.preprocess.resize_to:
             raise ValueError("preprocess.resize must be squash or keep_ratio, with no resize_to")
         # An attention implementation can name code on the Hub, and loading a model never runs code from it.
