@@ -34,7 +34,7 @@ PLAIN = {"anchors": "none", "refine": False, "deformable": False, "denoising": 0
 SIZES = {"width": 64, "heads": 4, "hidden": 128, "dropout": 0, "encoder_layers": 1, "decoder_layers": 2, "strides": [8]}
 COARSE = {"width": 16, "strides": [2], "target_stride": 2}
 FROM_NOTHING = {
-    "maskformer": {"model.head": PLAIN, "model.masks": {"boxes": False, **COARSE}},
+    "maskformer": {"model.head": PLAIN, "model.masks": {"boxes": False, **COARSE}, "train.steps": 3000},
     "reftr-masks": {
         "model.head": {"kind": "reftr", **SIZES},
         "model.masks": {"kind": "attention", **COARSE},
@@ -52,7 +52,7 @@ def overrides(name, out):
     paper = load_recipe(name.removesuffix("-frozen"))
     loss = {f"loss.{key}": getattr(paper.loss, key) for key in ("bce", "focal", "dice", "points", "mask_vector")}
     if name in FROM_NOTHING:
-        return SHORT | loss | FROM_NOTHING[name] | {"train.steps": 1000, "optim.lr": 0.001}
+        return SHORT | loss | {"train.steps": 1000, "optim.lr": 0.001} | FROM_NOTHING[name]
     start = {"model.detector": str(out / "demo-masks/checkpoints/step-00001200"), "optim.lr": 0.001}
     frozen = {"optim.freeze": ["image", "text", "head"], "optim.lr": 0.005} if name.endswith("-frozen") else {}
     return SHORT | loss | start | frozen | {"model.masks": HEADS[name]}
