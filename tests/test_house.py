@@ -136,11 +136,11 @@ def test_every_library_that_we_import_is_declared():
         extra: tuple(names(own)) for extra, own in project["optional-dependencies"].items() if extra != "dev" and own
     }
     assert extras == EXTRAS
-    through_others = {"starlette", "onnx-ir"}  # The bases of fastapi and onnxscript.
+    through_others = {"starlette", "onnx-ir", "triton"}  # Pinned by fastapi, onnxscript and torch's CUDA builds.
     declared = {"vlp", *names(project["dependencies"]), *chain(*extras.values()), *through_others}
     own, homes = {"vlp", "grounding", "data_pipelines"}, packages_distributions()
     for module in set(chain(*map(imported_packages, own))) - own - sys.stdlib_module_names:
-        assert declared & set(map(canonicalize_name, homes[module])), module
+        assert declared & set(map(canonicalize_name, homes.get(module, [module]))), module
 
 
 @pytest.mark.parametrize(

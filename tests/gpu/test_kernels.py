@@ -11,7 +11,7 @@ import torch
 from data_pipelines.streaming.batch import Tokens
 from tests.gpu.compiled import compiles_graphs, on_tuned_path
 from tests.gpu.device import DEVICE, TUNED, cases, turn_off_tf32
-from tests.support import runs
+from tests.support import runs, short_attention_error
 from vlp.encoders import attention
 from vlp.encoders.settings import TextSettings
 from vlp.encoders.text import TextTransformer
@@ -60,6 +60,12 @@ def test_packed_attention_gives_the_padded_gradients(causal, monkeypatch):
     print("relative to padded fp32 (packed, compiled, padded, packed fp16):", errors)
     assert max(errors[:2]) < min(0.02, 1.5 * errors[2])
     assert errors[3] < 0.003
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="Triton's kernels need a GPU")
+def test_short_attention_gives_the_outputs_and_gradients_of_fp32():
+    for dtype, tolerance in ((torch.bfloat16, 0.01), (torch.float16, 0.002)):
+        assert short_attention_error.largest(DEVICE, dtype, head_widths=(16, 64)) < tolerance
 
 
 def test_a_step_never_waits_for_the_device(tmp_path, capsys):

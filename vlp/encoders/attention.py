@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -13,7 +15,10 @@ from data_pipelines.streaming.transfer import to_device
 
 _LIMIT_STEP = 256
 _SHORT_ON_CPU = 96
+_SHORT_ON_GPU = 257  # ViT-L/14's tokens: the longest at which short_attention.py has been timed.
+_SHORT_HEAD_WIDTHS = (16, 32, 64)
 _packed_attention_allowed = True
+_short_attention_loaded = False
 
 
 class AttentionPattern(Protocol):
@@ -78,10 +83,7 @@ class Layout(NamedTuple):
         causal = self.causal and query_layout is None
         queries = self if query_layout is None else query_layout
         if self.offsets is not None:
-            starts, longest = queries.offsets, queries.limit
-            if starts is None:
-                longest = query.shape[0] // queries.sequences
-                starts = longest * torch.arange(queries.sequences + 1, dtype=torch.int32, device=key.device)
+            starts, longest = queries._offsets(query), queries._longest(query)
             window = (-1, 0) if causal else (-1, -1)
             return varlen_attn(query, key, value, starts, self.offsets, longest, self.limit, window_size=window)
         mask = self.attention_mask
@@ -90,6 +92,30 @@ class Layout(NamedTuple):
         parts = queries._by_sequence(query), self._by_sequence(key), self._by_sequence(value)
         attended = _attention(*parts, mask, causal).transpose(1, 2).flatten(0, 1)
         return attended if queries.grid is None else attended.index_select(0, queries.grid.cells)
+
+    def suits_short_attention(self, x: Tensor, heads: int) -> bool:
+        """Whether self-attention over `x` (T, width) should use `attend_short`.
+
+        Only a compiled block does: Triton is known to work there, and the block is checked before step 1.
+        """
+        if not (torch.compiler.is_compiling() and has_short_attention(x.device)):
+            return False
+        if self.grid is not None or self.attention_mask is not None:
+            return False
+        fits = working_dtype(x) in (torch.bfloat16, torch.float16) and x.shape[1] // heads in _SHORT_HEAD_WIDTHS
+        return fits and self._longest(x) <= _SHORT_ON_GPU
+
+    def attend_short(self, qkv: Tensor) -> Tensor:
+        """Self-attention by the kernel in short_attention.py: (T, 3, heads, D) to (T, heads, D)."""
+        return torch.ops.vlp.short_attention(qkv, self._offsets(qkv), self._longest(qkv), self.causal)[0]
+
+    def _longest(self, x: Tensor) -> int:
+        return x.shape[0] // self.sequences if self.offsets is None else self.limit
+
+    def _offsets(self, x: Tensor) -> Tensor:
+        if self.offsets is not None:
+            return self.offsets
+        return self._longest(x) * torch.arange(self.sequences + 1, dtype=torch.int32, device=x.device)
 
     def _by_sequence(self, part: Tensor) -> Tensor:
         """(T, heads, D) to (B, heads, longest, D)."""
@@ -167,6 +193,18 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, c
 def _has_varlen_kernel(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
     fits = dtype in (torch.bfloat16, torch.float16) and head_width % 8 == 0 and head_width <= 256
     return fits and _packed_attention_allowed and has_flash_attention(device)
+
+
+def load_short_attention(device: torch.device) -> None:
+    """Registers that kernel's operators, where it can run. Call this before a block is traced."""
+    global _short_attention_loaded
+    if device.type == "cuda" and has_flash_attention(device) and find_spec("triton"):
+        import_module("vlp.encoders.short_attention")
+        _short_attention_loaded = True
+
+
+def has_short_attention(device: torch.device) -> bool:
+    return _short_attention_loaded and device.type == "cuda"
 
 
 def has_flash_attention(device: torch.device) -> bool:

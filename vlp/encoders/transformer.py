@@ -28,10 +28,14 @@ class QueryKeyValue(nn.Linear):
         super().__init__(width, 3 * width)
         self.heads = heads
 
-    def forward(self, tokens: Tensor, query_tokens: Tensor | None = None) -> tuple[Tensor, ...]:  # type: ignore[override]
-        """(T, width) to three of (T, heads, D). The queries come from (B, width) `query_tokens`, if given."""
+    def forward(self, tokens: Tensor, query_tokens: Tensor | None = None, split: bool = True) -> tuple[Tensor, ...]:  # type: ignore[override]
+        """(T, width) to three of (T, heads, D), or without `split` to one of (T, 3, heads, D).
+
+        The queries come from (B, width) `query_tokens`, if given.
+        """
         if query_tokens is None:
-            return super().forward(tokens).unflatten(1, (3, self.heads, -1)).unbind(1)
+            qkv = super().forward(tokens).unflatten(1, (3, self.heads, -1))
+            return qkv.unbind(1) if split else (qkv,)
         sizes = [self.in_features, 2 * self.in_features]
         query_weight, kv_weight = self.weight.split(sizes)
         query_bias, kv_bias = self.bias.split(sizes)
@@ -93,7 +97,7 @@ class Block(nn.Module):
         """(T, width) to the same, or to the rows at `pooled` (one in each sequence) or at `kept` (any)."""
         normed = self.norm(x) if self.norm_first else x
         if pooled is None:
-            attended = layout.attend(*self.qkv(normed))
+            attended = self._self_attention(normed, layout)
         else:
             query, key, value = self.qkv(normed, normed.index_select(0, pooled))
             x, attended = x.index_select(0, pooled), layout.attend(query, key, value, Layout(pooled.shape[0]))
@@ -101,6 +105,12 @@ class Block(nn.Module):
             x, attended = x.index_select(0, kept), attended.index_select(0, kept)
         x = x + self.dropout(self.out(attended.flatten(1)))
         return self.mlp(x if self.norm_first else self.norm(x))
+
+    def _self_attention(self, x: Tensor, layout: AttentionPattern) -> Tensor:
+        """(T, width) to (T, heads, D)."""
+        if isinstance(layout, Layout) and layout.suits_short_attention(x, self.qkv.heads):
+            return layout.attend_short(*self.qkv(x, split=False))
+        return layout.attend(*self.qkv(x))
 
 
 class CrossAttention(nn.Module):

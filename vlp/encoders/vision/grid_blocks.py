@@ -32,11 +32,11 @@ class GridBlock(Block):
         self.places = nn.Conv2d(width, width, 3, padding=1, groups=width) if encodes_positions else None
 
     def forward(self, x: Tensor, layout: Layout, pooled: Tensor | None = None, kept: None = None) -> Tensor:  # type: ignore[override]
-        qkv = self.qkv(self.norm(x))
         by_image = (layout.sequences, -1)
         if self.maps is None:
-            attended = layout.attend(*qkv)
+            attended = self._self_attention(self.norm(x), layout)
         else:
+            qkv = self.qkv(self.norm(x))
             attended = self.maps(*(part.unflatten(0, by_image).transpose(1, 2) for part in qkv)).transpose(1, 2)
         x = x.unflatten(0, by_image)
         x = self._added(x, self.out(attended.reshape(x.shape)), 0)

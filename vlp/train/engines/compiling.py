@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import _StopRecomputationError
 
 from data_pipelines.errors import first_words
-from vlp.encoders.attention import Layout
+from vlp.encoders.attention import Layout, load_short_attention
 from vlp.modeling.module import TrainingModule
 
 _MAX_STATIC_SHAPES = 4
@@ -34,6 +34,7 @@ class BlockCompiler:
         import torch.fx.experimental._config
         import torch.nn.attention.varlen  # It registers operators, which must not happen while a block is traced.
 
+        load_short_attention(next(module.parameters()).device)
         self.enabled = True
         self.failure: str | None = None
         """Why a graph did not compile or run. No new one is made, but a step under way keeps those that work."""

@@ -22,13 +22,15 @@ class _PlainQueryKeyValue(nn.Module):
         self.plain = nn.Linear(qkv.in_features, qkv.out_features, device="meta")
         self.plain.weight, self.plain.bias = qkv.weight, qkv.bias
 
-    def forward(self, tokens: Tensor, query_tokens: Tensor | None = None) -> tuple[Tensor, ...]:
-        query, key, value = self._parts(tokens)
-        return query if query_tokens is None else self._parts(query_tokens)[0], key, value
+    def forward(self, tokens: Tensor, query_tokens: Tensor | None = None, split: bool = True) -> tuple[Tensor, ...]:
+        qkv = self._projected(tokens)
+        if query_tokens is None:
+            return qkv.unbind(1) if split else (qkv,)
+        return self._projected(query_tokens)[:, 0], qkv[:, 1], qkv[:, 2]
 
-    def _parts(self, x: Tensor) -> tuple[Tensor, ...]:
-        """(N, width) to a query, a key and a value, each (N, heads, head width)."""
-        return self.plain(x).unflatten(1, (3, self.heads, -1)).unbind(1)
+    def _projected(self, x: Tensor) -> Tensor:
+        """(N, width) to (N, 3, heads, head width)."""
+        return self.plain(x).unflatten(1, (3, self.heads, -1))
 
 
 def add_adapters(module: TrainingModule, settings: TuneSettings) -> None:
