@@ -38,7 +38,9 @@ class EncoderOutput(NamedTuple):
     def updated(self, joint: Tensor) -> "EncoderOutput":
         """With the (B, N + L, width) features in place of those that `joint` gave."""
         count = self.image.shape[1]
-        return self._replace(image=joint[:, :count], words=self.words._replace(tokens=joint[:, count:]))
+        # Without `_replace`, which gives an empty tuple when torch 2.11 compiles it.
+        words = TextFeatures(joint[:, count:], self.words.token_mask, self.words.phrases)
+        return EncoderOutput(joint[:, :count], words, self.positions, self.cells, self.shapes, self.padding)
 
 
 class JointLayer(HeadLayer):

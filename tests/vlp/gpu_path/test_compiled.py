@@ -129,3 +129,15 @@ def test_ddp_does_not_split_a_block_at_its_buckets():
     finally:
         torch.distributed.destroy_process_group()
     assert counts.graphs == 1
+
+
+def test_a_block_under_zero3_runs_torchs_linear_and_leaves_deepspeeds_in_place(monkeypatch):
+    from vlp.train.engines.zero import _without_saving_weights
+
+    def deepspeeds(*_):
+        raise AssertionError("torch 2.11 cannot compile it on a GPU.")
+
+    block = torch.nn.Linear(2, 3)
+    monkeypatch.setattr(torch.nn.functional, "linear", deepspeeds)
+    _without_saving_weights(list(block.parameters()), block.forward, torch.ones(4, 2)).sum().backward()
+    assert block.weight.grad.tolist() == [[4, 4]] * 3 and torch.nn.functional.linear is deepspeeds

@@ -27,6 +27,7 @@ from vlp.train.profiling.stopwatch import Stopwatch
 
 # torch's notices of what DeepSpeed will have to change. Our users can do nothing about them.
 warnings.filterwarnings("ignore", r".*(all_gather_into_tensor|reduce_scatter_tensor)", FutureWarning)
+warnings.filterwarnings("ignore", r"barrier\(\): using the device under current context", UserWarning)
 
 
 class ZeroEngine(Engine):
@@ -179,21 +180,31 @@ def _gradients_reduced_by_weight() -> Iterator[None]:
 
 def _without_saving_weights(weights: list[Tensor], forward: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
     """Autograd saves views of weights, which would outlive ZeRO-3's release. Here they are made again when needed."""
-    if not torch.is_grad_enabled() or torch._C._autograd._top_saved_tensors_default_hooks(True):
-        return forward(*inputs, **options)  # Activation checkpointing has hooks of its own, and saves nothing.
-    spans = [(weight, range(weight.data_ptr(), weight.data_ptr() + weight.nbytes)) for weight in weights]
+    with _torchs_own_linear():
+        if not torch.is_grad_enabled() or torch._C._autograd._top_saved_tensors_default_hooks(True):
+            return forward(*inputs, **options)  # Activation checkpointing has hooks of its own, and saves nothing.
+        spans = [(weight, range(weight.data_ptr(), weight.data_ptr() + weight.nbytes)) for weight in weights]
+        with saved_tensors_hooks(partial(_pack, spans), operator.call):
+            return forward(*inputs, **options)
 
-    def pack(tensor: Tensor) -> Callable[[], Tensor]:
-        address = tensor.data_ptr()
-        for weight, span in spans:
-            if address in span:
-                return partial(
-                    _view_of, weight, tensor.shape, tensor.stride(), (address - span.start) // weight.itemsize
-                )
-        return tensor.detach().detach
 
-    with saved_tensors_hooks(pack, operator.call):
-        return forward(*inputs, **options)
+@contextmanager
+def _torchs_own_linear() -> Iterator[None]:
+    """ZeRO-3 replaces `linear` with a function that saves no weights. On a GPU, torch 2.11 cannot compile that one."""
+    replacement, nn.functional.linear = nn.functional.linear, torch._C._nn.linear
+    try:
+        yield
+    finally:
+        nn.functional.linear = replacement
+
+
+@torch.compiler.disable  # After a graph break it would be traced, and an address cannot be.
+def _pack(spans: list[tuple[Tensor, range]], tensor: Tensor) -> Callable[[], Tensor]:
+    address = tensor.data_ptr()
+    for weight, span in spans:
+        if address in span:
+            return partial(_view_of, weight, tensor.shape, tensor.stride(), (address - span.start) // weight.itemsize)
+    return tensor.detach().detach
 
 
 def _view_of(weight: Tensor, shape: torch.Size, strides: tuple[int, ...], offset: int) -> Tensor:
