@@ -39,7 +39,8 @@ def _demo(name):
 
 
 PARTS = [
-    _tests("kernels", "packed attention, compiled blocks, and a step without host syncs"),
+    _tests("kernels", "packed and short attention, compiled blocks, and a step without host syncs"),
+    _tests("loader", "the copy to the device, and the resize there"),
     Part(
         "main-job",
         "clip-vit-b32 under ZeRO-2 follows the plain path",

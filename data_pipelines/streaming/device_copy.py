@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import Event
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,9 @@ from data_pipelines.streaming.shared_memory import out_of_shared_memory
 
 PINNED_LIMIT = 2 << 30
 """The bytes of pinned memory in which a rank's micro-batches may wait for their step."""
+# One thread takes about as long to copy a batch out of shared memory as an H100 takes to train ViT-B/32 on it.
+_PINNING_THREADS = 4
+_MIN_BYTES_FOR_THREADS = 16 << 20
 
 
 class DeviceCopier:
@@ -28,6 +32,7 @@ class DeviceCopier:
         self._index = torch.cuda.current_device() if device.index is None else device.index
         self._closed = Event()
         self._thread = ThreadPoolExecutor(1, "loader-copy")
+        self._pinning = ThreadPoolExecutor(_PINNING_THREADS, "loader-pin")
 
     def hold(self, batch: Batch) -> Batch:
         """A worker's batch, in the memory where it is to wait: pinned while within the limit, which saves a copy."""
@@ -36,7 +41,7 @@ class DeviceCopier:
         if size * self._waiting > PINNED_LIMIT:
             return batch.map(out_of_shared_memory)
         torch.cuda.set_device(self._index)  # A new thread starts on GPU 0, and would make a context there.
-        return batch.map(lambda tensor: tensor.pin_memory())
+        return batch.map(self._pinned)
 
     def send(self, step: deque[Batch]) -> Callable[[], list[Batch]]:
         """Starts the copy, which empties `step`. Call the result for the batches, ready for the current stream."""
@@ -46,6 +51,16 @@ class DeviceCopier:
     def close(self) -> None:
         self._closed.set()
         self._thread.shutdown()
+        self._pinning.shutdown()
+
+    def _pinned(self, tensor: Tensor) -> Tensor:
+        if tensor.nbytes < _MIN_BYTES_FOR_THREADS or tensor.is_pinned():
+            return tensor.pin_memory()
+        pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+        # With numpy, because torch could start a team of threads in each of these.
+        parts = (np.array_split(whole.numpy(), _PINNING_THREADS) for whole in (pinned, tensor))
+        list(self._pinning.map(np.copyto, *parts))
+        return pinned
 
     def _copy_step(self, step: deque[Batch]) -> tuple[list[Batch], torch.cuda.Event]:
         torch.cuda.set_device(self._index)
@@ -59,7 +74,7 @@ class DeviceCopier:
 
     def _copy_micro_batch(self, batch: Batch) -> Batch:
         copied = torch.cuda.Event(blocking=True)  # Waiting for it sleeps, and leaves the core to a worker.
-        moved = batch.map(lambda tensor: tensor.pin_memory().to(self._device, non_blocking=True))
+        moved = batch.map(lambda tensor: self._pinned(tensor).to(self._device, non_blocking=True))
         copied.record(self._copying)
         finished = moved.finish_resize().map(partial(_used_on, self._computing))
         copied.synchronize()  # Only now can the next micro-batch reuse this one's pinned memory.

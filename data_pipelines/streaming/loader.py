@@ -38,6 +38,7 @@ _NOTICE_STEPS = 2
 _STEPS_ON_HOST = _NOTICE_STEPS + 1  # And the one that is being read.
 _PROBED_SAMPLES = 8
 _SIZE_MARGIN = 1.1  # For texts that are longer than the probed ones.
+_NICENESS_BESIDE_A_GPU = 10  # The GPU idles whenever a worker takes the core of a thread that feeds it.
 
 
 @contextmanager
@@ -151,11 +152,13 @@ class Loader:
         with _frozen_heap(), ExitStack() as stack:
             hold: Callable[[Batch], Batch] = _hold_on_cpu
             send: Sender = _send_to_cpu
+            niceness = 0
             if self.device.type == "cuda":
                 copier = stack.enter_context(closing(DeviceCopier(self.device, _STEPS_ON_HOST * per_step)))
-                hold, send = copier.hold, copier.send
+                hold, send, niceness = copier.hold, copier.send, _NICENESS_BESIDE_A_GPU
             ahead = stack.enter_context(closing(ReadAhead(self.stream, last)))
-            batches = map_in_workers(partial(self._micro_batch, ahead), jobs, self.workers, prefetch, cancelled)
+            work = partial(self._micro_batch, ahead)
+            batches = map_in_workers(work, jobs, self.workers, prefetch, cancelled, niceness)
             stack.enter_context(closing(batches))
             steps = (deque(map(hold, islice(batches, per_step))) for _ in range(first, last + 1))
             # Without workers a thread would do the decoding, and share the tokenizer with evaluation.

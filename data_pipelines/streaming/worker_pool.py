@@ -5,6 +5,7 @@ rest of the message for ever. It also raises from a SIGCHLD handler, in the midd
 """
 
 import atexit
+import os
 import signal
 import time
 import traceback
@@ -47,9 +48,10 @@ def is_worker() -> bool:
 class WorkerPool(Generic[Result]):
     """A pool of loader processes. Job n goes to worker n modulo their number; take results in that order."""
 
-    def __init__(self, work: Callable[[int], Result], workers: int) -> None:
+    def __init__(self, work: Callable[[int], Result], workers: int, niceness: int = 0) -> None:
         self._work = work
         self._workers = workers
+        self._niceness = niceness
         self._connections: list[Connection] = []
         self._processes: list[BaseProcess] = []
 
@@ -60,7 +62,7 @@ class WorkerPool(Generic[Result]):
                 ours, theirs = multiprocessing.Pipe()
                 self._connections.append(ours)
                 process = multiprocessing.Process(
-                    target=_serve, args=(self._work, theirs, self._connections), daemon=True
+                    target=_serve, args=(self._work, theirs, self._connections, self._niceness), daemon=True
                 )
                 with theirs:
                     process.start()
@@ -116,10 +118,13 @@ def _lost(process: BaseProcess, error: Exception) -> WorkerLost:
     return WorkerLost(f"A loader worker was killed by {killer.name}.{_ADVICE.get(killer, '')}")
 
 
-def _serve(work: Callable[[int], object], connection: Connection, inherited: Sequence[Connection]) -> None:
+def _serve(
+    work: Callable[[int], object], connection: Connection, inherited: Sequence[Connection], niceness: int
+) -> None:
     """Until the parent closes its end, or dies."""
     global _is_worker
     _is_worker = True
+    os.nice(niceness)
     for parents_end in inherited:
         parents_end.close()
     # Schedulers and terminals signal the whole job. Workers must last until their parent has saved.

@@ -61,6 +61,7 @@ def map_in_workers(
     workers: int,
     prefetch: int = PREFETCH,
     cancelled: Event | None = None,
+    niceness: int = 0,
 ) -> Generator[Result, None, None]:
     """With no workers, the work is done in this process as each result is asked for.
 
@@ -74,7 +75,7 @@ def map_in_workers(
     room = free_shared_memory() / results_in_flight(workers, prefetch)
     writers = workers * ranks_on_this_machine()
     ahead = workers * prefetch
-    with WorkerPool(partial(_parcel, work, jobs, room, writers), workers) as pool:
+    with WorkerPool(partial(_parcel, work, jobs, room, writers), workers, niceness) as pool:
         for number in range(min(ahead, len(jobs))):
             pool.submit(number)
         for number in range(len(jobs)):

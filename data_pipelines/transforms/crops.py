@@ -1,5 +1,6 @@
 """Crops that a worker leaves for the device to resize. The result equals the worker's own resize, bit for bit."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from data_pipelines.errors import first_words
 from data_pipelines.streaming.transfer import to_device
 from data_pipelines.streaming.workers import empty_bytes
 from data_pipelines.transforms.preprocess import resized
@@ -55,6 +57,8 @@ class Crops(NamedTuple):
 
     def resize(self) -> Tensor:
         """(B, size, size, 3) uint8, on the device of the pixels. The host does not wait for it."""
+        if _has_resize_kernel(self.pixels.device):
+            return self._resize_in_triton()
         images = self.pixels.new_empty(len(self.layout), self.size, self.size, 3)
         at_once = max(1, _PIXELS_AT_ONCE // (max(self.max_height, self.size) * max(self.max_width, self.size)))
         for start in range(0, len(images), at_once):
@@ -63,6 +67,12 @@ class Crops(NamedTuple):
             # Across and then down, rounding to bytes in between, as torch's kernel does.
             images[start : start + at_once] = self._resize_rows(self._resize_rows(padded, widths), heights)
         return images
+
+    def _resize_in_triton(self) -> Tensor:
+        from data_pipelines.transforms.resize_kernel import resize_crops
+
+        first_taps, weights = _filter_on(self.pixels.device, self.size, self.interpolation)
+        return resize_crops(self.pixels, self.layout, self.max_height, first_taps, weights)
 
     def _padded(self, first_bytes: Tensor, heights: Tensor, widths: Tensor) -> Tensor:
         """(n, max_height, max_width, 3) uint8. Past an image's edges lie other pixels, which get no weight."""
@@ -90,12 +100,29 @@ def _filter_on(device: torch.device, size: int, interpolation: str) -> tuple[Ten
     return tuple(to_device(torch.from_numpy(table), device) for table in filter_table(size, interpolation))
 
 
+@cache
+def _has_resize_kernel(device: torch.device) -> bool:
+    """Whether Triton's kernel gives the worker's pixels. The first call waits for the device."""
+    if device.type != "cuda":
+        return False
+    try:
+        _check(Crops._resize_in_triton, device)
+    except Exception as error:  # Triton needs a C compiler and a recent GPU, and fails in many ways without them.
+        warnings.warn(f"{device} resizes images more slowly, without Triton: {first_words(error)}", stacklevel=1)
+        return False
+    return True
+
+
 def check_resize_on(device: torch.device) -> None:
     """Raises RuntimeError unless the device gives the worker's pixels for a few crops of noise. It waits for them."""
+    _check(Crops.resize, device)
+
+
+def _check(resize: Callable[[Crops], Tensor], device: torch.device) -> None:
     size = 32
     random = np.random.default_rng(0)
     images = [random.integers(0, 256, (*shape, 3), np.uint8) for shape in ((37, 45), (49, 32), (13, 29))]
     crops = Crops.pack(images, size, "bicubic").map(lambda tensor: to_device(tensor, device))
     expected = torch.stack([resized(torch.from_numpy(image), size, size, "bicubic") for image in images])
-    if not torch.equal(crops.resize().cpu(), expected):
+    if not torch.equal(resize(crops).cpu(), expected):
         raise RuntimeError("its pixels differ from those of the CPU's resize")

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import torch
 
+from data_pipelines.transforms import crops
 from tests.support import cpu_varlen
 from tests.support.pretend_cuda import backward, ledger, tensors
 
@@ -74,6 +75,7 @@ def install():
     torch.__future__.set_swap_module_params_on_conversion(True)
     _replace_cuda_module()
     _replace_attention()
+    crops._has_resize_kernel = lambda _device: False  # Triton would read the device's memory itself.
     torch.Tensor.pin_memory, torch.Tensor.is_pinned = tensors.pin_memory, tensors.is_pinned
     torch.tensor, torch.as_tensor = _made_on_host(torch.tensor), _made_on_host(torch.as_tensor)
     torch.autograd._engine_run_backward = backward.run_backward
