@@ -77,13 +77,16 @@ class SkippedSteps:
         self._remedy = lower_lr(recipe)
         if fp16:
             self._remedy += f" or {change('train.precision', 'fp32', 'fp16')}"
+        self._fp16 = fp16
         self._limit = _MAX_SKIPS_IN_FP16 if fp16 else _MAX_SKIPS
         self.in_a_row = 0
 
     def problem_after(self, step: int, loss: float, gradient_norm: float) -> str | None:
         self.in_a_row = 0 if math.isfinite(gradient_norm) else self.in_a_row + 1
         culprit = "gradient" if math.isfinite(loss) else "loss"
-        if self.in_a_row:
+        if self.in_a_row and self._fp16 and culprit == "gradient":  # Routine: that is how the scale is found.
+            say(f"Step {step:,} was skipped to lower fp16's loss scale.")
+        elif self.in_a_row:
             remedy = f" If that keeps happening, try {self._remedy}." if self.in_a_row == 1 else ""
             say(f"Warning: step {step:,} was skipped, because its {culprit} is not finite.{remedy}")
         if self.in_a_row < self._limit and not (step == self._last_step and self.in_a_row > 1 and culprit == "loss"):

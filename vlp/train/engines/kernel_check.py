@@ -4,6 +4,7 @@ Each block is checked alone, on the inputs that the batch gives it. Over a whole
 flips Hungarian matching, so that no tolerance would tell it from a wrong kernel.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -24,6 +25,9 @@ from vlp.train.engines.precision import cast_weights
 # Fused kernels round in other places, which also moves a few ReLU inputs across zero.
 _ATTENTION_MARGIN, _COMPILED_MARGIN = 0.01, 0.03
 _COMPARED = ("output", "input gradient", "weight gradient")
+
+# The check's first backward pass starts with a matrix product in a new thread. torch sets the context itself.
+warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA context", UserWarning)
 
 
 class KernelFaults(NamedTuple):
