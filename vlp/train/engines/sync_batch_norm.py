@@ -1,7 +1,7 @@
 """SyncBatchNorm: BatchNorm whose statistics are those of all the ranks' micro-batches together.
 
 torch's replaces the layers, and refuses a CPU. This one leaves the layers as they are, so timm's keep their activations
-and stored models their layout, and it runs the same operations on any device. It has run on gloo, never on a GPU.
+and stored models their layout, and it runs the same operations on any device. It has never run on several GPUs.
 """
 
 from collections.abc import Callable, Iterable
