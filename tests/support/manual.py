@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 
-from tests.support import encoders, foreign, runs
+from tests.support import encoders, foreign, runs, sam
 from tests.support.hub import WRITER
 
 WALKTHROUGHS = sorted((runs.ROOT / "docs/walkthroughs").glob("*.md"))
@@ -40,6 +40,7 @@ def save_published_models(folder):
     for name, parts in published.items():
         for part in parts:
             part.save_pretrained(folder / name)
+    sam.save_tiny_sam(folder / "facebook/sam-vit-base")
     encoders.image_encoder(folder / "facebook/dinov2-small", "dinov2")
     encoders.text_encoder(minilm := folder / "sentence-transformers/all-MiniLM-L6-v2")
     encoders.add_modules(minilm, {"pooling_mode_mean_tokens": True})

@@ -33,5 +33,6 @@ def label_map(sample: Sample, height: int, width: int) -> Tensor:
     labels = np.full((height, width), VOID, np.int64)
     masks = moved_masks([box.mask for box in boxes], sample.mask_transform, height, width)
     for box, pixels in zip(boxes, masks, strict=True):
+        assert box.label is not None
         labels[pixels] = box.label
     return torch.from_numpy(labels)
