@@ -1,8 +1,8 @@
 """What predictors give: labels or answers with their scores, boxes and masks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import InitVar, dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -47,8 +47,16 @@ class Detection:
     score: float
     box: tuple[float, float, float, float]
     """(x0, y0, x1, y1), in pixels of the image as a viewer shows it."""
-    rle: Mask | None = field(default=None, compare=False, repr=False)
-    """The mask as COCO's compressed run lengths. A hundred arrays of a large photo would take gigabytes."""
+    if TYPE_CHECKING:
+        rle: Mask | None = None
+        """The mask as COCO's compressed run lengths. A hundred arrays of a large photo would take gigabytes."""
+    else:
+        # Not a field, so that `asdict` and `astuple` give the three values that released programs unpack.
+        rle: InitVar[Mask | None] = None
+
+        def __post_init__(self, rle: Mask | None) -> None:
+            if rle is not None:
+                object.__setattr__(self, "rle", rle)
 
     @property
     def mask(self) -> np.ndarray | None:

@@ -1,5 +1,7 @@
 import json
+import pickle
 import shutil
+from dataclasses import asdict, astuple, replace
 
 import numpy as np
 import pytest
@@ -99,3 +101,12 @@ def test_a_label_map_reaches_every_output(vlp, run, photo, tmp_path):
     assert np.array_equal(Image.open(tmp_path / "maps/masks/a.png"), regions[1].mask)
     assert "'skye'" in vlp("ground", run, photo, "--phrase=skye", status=2)
     assert "labels pixels" in vlp("ground", run, photo, "--tile=40", status=2)
+
+
+def test_a_detection_keeps_its_mask_and_has_only_the_released_fields():
+    values = {"phrase": "cat", "score": 0.5, "box": (0, 0, 2, 2)}
+    plain, masked = library.Detection(**values), library.Detection(**values, rle=encode(np.eye(2)))
+    assert asdict(plain) == asdict(masked) == vars(plain) == values and astuple(plain) == tuple(values.values())
+    assert plain.mask is None
+    for copy in (replace(masked, score=1), pickle.loads(pickle.dumps(masked))):
+        assert (copy.mask == np.eye(2)).all()
