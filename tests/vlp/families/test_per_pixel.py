@@ -21,6 +21,7 @@ from vlp.families.per_pixel.collator import LabelMapBatch, model_label_map
 from vlp.families.per_pixel.losses import class_dice_loss
 from vlp.hub.export_check import probe_image, resizing_in_bytes
 from vlp.hub.exporting import export
+from vlp.hub.pretrained_tower import copy_tower_weights, load_pretrained_tower, with_pretrained_tower
 from vlp.hub.resizing import resized
 from vlp.hub.starting_weights import fresh_module
 from vlp.modeling.abilities import EmbedsImages
@@ -123,10 +124,10 @@ def test_a_class_that_names_a_side_is_not_flipped():
     assert not module_of("setr-naive", classes=["left lane", "sky"]).collator(Augment(flip=True)).augment.flip
 
 
-def saved_segformer(folder, model_class):
+def saved_segformer(folder, model_class, names=NAMES):
     torch.manual_seed(0)
     config = transformers.SegformerConfig(
-        **per_pixel.MIT, decoder_hidden_size=12, id2label=dict(enumerate(NAMES)), classifier_dropout_prob=0.0
+        **per_pixel.MIT, decoder_hidden_size=12, id2label=dict(enumerate(names)), classifier_dropout_prob=0.0
     )
     model = model_class(config)
     for weight in model.state_dict().values():
@@ -172,6 +173,22 @@ def test_mit_alone_loads_as_an_image_encoder_and_starts_the_recipe(tmp_path):
     assert vlp.load(tmp_path).predictor.can(EmbedsImages)
     module = module_of("segformer", f"model.image.pretrained={tmp_path}")
     torch.testing.assert_close(module.image.network.state_dict(), theirs.segformer.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("names", [NAMES, NAMES[:1]])
+def test_segformer_also_embeds_images_and_gives_its_tower(tmp_path, names):
+    theirs, processor = saved_segformer(tmp_path, transformers.SegformerForSemanticSegmentation, names)
+    with resizing_in_bytes():
+        states = theirs.segformer(**processor(images=[probe_image()], return_tensors="pt")).last_hidden_state
+    expected = torch.nn.functional.normalize(states.mean((2, 3)))
+    torch.testing.assert_close(vlp.load(tmp_path).embed_images([probe_image()]), expected, rtol=0, atol=1e-5)
+
+    pretrained = load_pretrained_tower(str(tmp_path), "init_image")
+    module = fresh_module(with_pretrained_tower(runs.tiny().model, pretrained))
+    copy_tower_weights(module, pretrained)
+    torch.testing.assert_close(module.image.network.state_dict(), theirs.segformer.state_dict(), rtol=0, atol=0)
+    other = module_of("setr-naive")
+    assert not family_of(other.settings).predictor(other).can(EmbedsImages)
 
 
 def test_another_design_is_not_exported_as_segformer(tmp_path):

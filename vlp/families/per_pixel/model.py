@@ -11,14 +11,17 @@ from data_pipelines.streaming.batch import Tokens
 from data_pipelines.transforms.augment import Augment
 from data_pipelines.transforms.position_words import may_name_side
 from vlp.encoders.image_towers import map_tower
+from vlp.encoders.settings import TransformersSettings
 from vlp.encoders.text_towers import text_tower
 from vlp.encoders.tokenizer import Tokenizer
+from vlp.encoders.tower import check_pixels
 from vlp.encoders.transformer import Block
 from vlp.families.per_pixel.collator import LabelMapBatch, LabelMapCollator
 from vlp.families.per_pixel.decoders import resampled
 from vlp.families.per_pixel.heads import build_head
 from vlp.families.per_pixel.losses import class_dice_loss, pixel_cross_entropy
 from vlp.families.per_pixel.settings import PerPixelLoss, PerPixelSettings
+from vlp.modeling.image_module import unit
 from vlp.modeling.module import Outputs, PerSampleLossModule
 from vlp.notes import note
 
@@ -33,11 +36,18 @@ class PerPixelModel(PerSampleLossModule):
     def __init__(self, settings: PerPixelSettings, tokenizer: Tokenizer | None = None, fresh: bool = True) -> None:
         super().__init__(settings, tokenizer)
         self.image = map_tower(settings.image, settings.preprocess, fresh, settings.head.strides)
+        self.has_pooled_image_tower = self.is_on_mit
         if settings.text:
             self.text = text_tower(settings.text, self.tokenizer, settings.tokenizer.length, fresh, pooled=True)
         else:
             self.data_ordered_weights = ("head.classes.",)
         self.head = build_head(settings, self.image.channels, self.text.width if settings.text else None)
+
+    @property
+    def is_on_mit(self) -> bool:
+        """Whether the backbone is SegFormer's, which also serves as an image encoder."""
+        image = self.settings.image
+        return isinstance(image, TransformersSettings) and image.config["model_type"] == "segformer"
 
     @property
     def columns(self) -> dict[str, int]:
@@ -78,6 +88,11 @@ class PerPixelModel(PerSampleLossModule):
         A model with a text encoder takes that encoder's (classes, width) embeddings of any `names`.
         """
         return self.head(self.image(images), names).float()
+
+    def encode_image(self, images: Tensor) -> Tensor:
+        """(B, H, H, 3) uint8 to MiT's pooled (B, width) vectors, as unit vectors in fp32."""
+        check_pixels(images)
+        return unit(self.image.features(images)[0])
 
     def embed_names(self, names: Sequence[str], device: torch.device) -> Tensor:
         return self.text(Tokens.pack(self.token_ids(names)).to(device))

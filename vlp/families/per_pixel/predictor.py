@@ -10,14 +10,15 @@ from data_pipelines.errors import InputError
 from data_pipelines.images.input_batches import chunks
 from vlp.config.validation import suggestion
 from vlp.families.per_pixel.model import PerPixelModel
+from vlp.modeling.abilities import EmbedsImages
 from vlp.modeling.predictions import label_map
-from vlp.modeling.predictor import Predictor
+from vlp.modeling.predictor import ImageEmbedder
 from vlp.modeling.prompts import checked_texts
 
 _PIXELS_IN_A_PASS = {"cpu": 1 << 18, "cuda": 1 << 22}
 
 
-class PerPixelPredictor(Predictor):
+class PerPixelPredictor(ImageEmbedder):
     """Gives every pixel the best of the classes that it is asked for."""
 
     module: PerPixelModel
@@ -26,6 +27,9 @@ class PerPixelPredictor(Predictor):
     def classes(self) -> list[str]:
         """Those that it was trained on."""
         return self.module.settings.classes
+
+    def can(self, ability: type) -> bool:
+        return self.module.is_on_mit if ability is EmbedsImages else super().can(ability)
 
     def label_maps(self, images: Sequence[Image.Image], classes: Sequence[str]) -> Iterator[Tensor]:
         inputs = [self.module.preprocess(image) for image in images]

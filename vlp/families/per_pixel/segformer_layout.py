@@ -41,10 +41,9 @@ def weight_table(names: Collection[str]) -> list[WeightMapping]:
 def read(folder: Path, name: str, config: Any) -> TrainingModule:
     from transformers import AutoImageProcessor, SegformerForSemanticSegmentation
 
-    if _CLASS not in (config.architectures or ()):  # MiT alone has the same `model_type`.
+    # MiT alone has the same `model_type`. A head with one label has a sigmoid, which ours lack.
+    if _CLASS not in (config.architectures or ()) or config.num_labels < 2:
         return read_as_image_encoder(folder, name)
-    if config.num_labels < 2:
-        raise InputError(f"{name} has one label, with a sigmoid. vlp loads SegFormers that have two or more.")
     try:
         preprocess = to_preprocess(AutoImageProcessor.from_pretrained(folder, trust_remote_code=False))
     except Exception as error:  # Missing and damaged files fail in many ways.
@@ -72,9 +71,8 @@ def write(module: PerPixelModel, folder: Path, repository: str | None) -> Export
     import transformers
 
     settings, head = module.settings, module.settings.head
-    is_mit = isinstance(settings.image, TransformersSettings) and settings.image.config["model_type"] == "segformer"
     has_its_head = isinstance(head, AllMlpSettings) and head.norm == "batch" and not settings.text
-    if not (is_mit and has_its_head and _reads_every_stage(module)):
+    if not (module.is_on_mit and has_its_head and _reads_every_stage(module)):
         raise refusal(
             _LIBRARY,
             "of our per-pixel models it has only SegFormer, with every stage of a MiT backbone, BatchNorm and learned "
