@@ -138,6 +138,15 @@ def cvat_brush(folder):
     )
 
 
+@pytest.mark.parametrize(("left", "top"), [(-1, -2), (WIDTH - 2, HEIGHT - 1)])
+def test_a_brush_mask_is_cut_at_the_images_edge(tmp_path, left, top):
+    shape = f'<mask label="a" rle="0, 9, 1, 2" left="{left}" top="{top}" width="3" height="4"/>'
+    expected = np.zeros((HEIGHT + 8, WIDTH + 8), bool)
+    expected[top + 4 : top + 8, left + 4 : left + 7] = np.arange(12).reshape(4, 3) != 9
+    (sample,) = read(cvat(tmp_path, shape))
+    assert (decode(sample.boxes[0].mask) == expected[4:-4, 4:-4]).all()
+
+
 def cvat_group(folder):
     parts = ("4,2;20,2;20,6;4,6", "4,6;8,6;8,12;4,12")
     return cvat(folder, "".join(f'<polygon label="corner" group_id="3" points="{points}"/>' for points in parts))

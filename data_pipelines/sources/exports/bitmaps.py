@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from data_pipelines.errors import UnusableSample
 from data_pipelines.fields.masks.run_lengths import check_mask_size, check_run_count, checked_runs, encode, to_coco
@@ -37,6 +36,7 @@ def _placed(patch: NDArray[Any], left: int, top: int, size: Size) -> dict[str, A
     check_mask_size(width, height)
     if not (-patch.shape[1] < left < width and -patch.shape[0] < top < height):
         raise UnusableSample("bad mask", "it lies outside the image")
-    canvas = Image.new("1", (width, height))
-    canvas.paste(Image.fromarray(patch), (left, top))
-    return to_coco(encode(np.asarray(canvas) > 0))
+    canvas = np.zeros((height, width), bool, order="F")  # As pycocotools takes it, so that it is not copied.
+    inside = patch[max(0, -top) : height - top, max(0, -left) : width - left]
+    canvas[max(0, top) :, max(0, left) :][: inside.shape[0], : inside.shape[1]] = inside
+    return to_coco(encode(canvas))
