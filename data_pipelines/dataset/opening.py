@@ -155,6 +155,7 @@ def require_field(dataset: Dataset, field: Field, purpose: str) -> None:
         refusal += (
             " Name a file with polygons or run lengths, or a folder of label maps such as Pascal VOC's"
             " SegmentationClass. Shards that were packed without their masks must be packed again."
+            " A recipe for any model, such as `finetune`, reads masks only from shards: `vlp pack` the data first."
         )
 
     def require(sample: Sample) -> None:
