@@ -16,6 +16,7 @@ import vlp
 from data_pipelines.fields.masks.run_lengths import decode
 from data_pipelines.images.decoding import decode as decode_image
 from data_pipelines.synthetic.splits import scene
+from grounding.mask_heads.targets import MaskLossWeights
 from vlp.config.recipe import load_recipe
 from vlp.evaluation.tasks.phrase_grounding import expression_prompts
 
@@ -35,6 +36,12 @@ SIZES = {"width": 64, "heads": 4, "hidden": 128, "dropout": 0, "encoder_layers":
 COARSE = {"width": 16, "strides": [2], "target_stride": 2}
 FROM_NOTHING = {
     "maskformer": {"model.head": PLAIN, "model.masks": {"boxes": False, **COARSE}, "train.steps": 3000},
+    "max-deeplab": {
+        "model.head": PLAIN | {"decoder_layers": 1},
+        "model.masks": {"kind": "dual_path", "layers": 2, **COARSE},
+        "loss.token": 3,
+        "train.steps": 3000,
+    },
     "reftr-masks": {
         "model.head": {"kind": "reftr", **SIZES},
         "model.masks": {"kind": "attention", **COARSE},
@@ -50,7 +57,7 @@ def overrides(name, out):
     if name == "demo-masks":
         return {}
     paper = load_recipe(name.removesuffix("-frozen"))
-    loss = {f"loss.{key}": getattr(paper.loss, key) for key in ("bce", "focal", "dice", "points", "mask_vector")}
+    loss = {f"loss.{key}": getattr(paper.loss, key) for key in MaskLossWeights.model_fields}
     if name in FROM_NOTHING:
         return SHORT | loss | {"train.steps": 1000, "optim.lr": 0.001} | FROM_NOTHING[name]
     start = {"model.detector": str(out / "demo-masks/checkpoints/step-00001200"), "optim.lr": 0.001}

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from data_pipelines.settings import Settings
 from grounding.heads.base import Losses
+from grounding.heads.query_head import Decoded
 from grounding.mask_heads.losses import image_mask_losses
 from grounding.mask_heads.targets import MaskLossWeights, MaskTargets
 from grounding.settings import JointEncoderSettings
@@ -24,12 +25,14 @@ class MaskInputs(NamedTuple):
     """(B, h, w) bool, false for its padding."""
     finer: list[Tensor]
     """The backbone's (B, channels, H, W) map for each of the mask head's `strides`, finest first."""
+    queries: Tensor
+    """(B, Q, width), all the object queries after the last layer."""
 
 
 class MaskHeadSettings(Settings):
     """What the settings of all mask heads have."""
 
-    unused_loss_keys: ClassVar[tuple[str, ...]] = ("mask_vector",)
+    unused_loss_keys: ClassVar[tuple[str, ...]] = ("mask_vector", "mask_id")
 
     target_stride: PositiveInt = 2
     """The true masks are made with so many pixels of the model's input to a cell."""
@@ -75,6 +78,10 @@ class MaskHead(nn.Module):
     """Whether its logits span the query's box, and not the whole input."""
     every_layer: ClassVar[bool] = True
     """Whether each decoder layer has mask losses, or only the last."""
+
+    def updated(self, decoded: Decoded) -> Decoded:
+        """The queries and the encoder's cells from which the scores and the masks are made."""
+        return decoded
 
     def features(self, inputs: MaskInputs) -> list[Tensor]:
         """What all the queries of an image share: (B, ...) each."""

@@ -20,7 +20,7 @@ _BOTTLENECK_RATIO = 4
 class DynamicMaskSettings(PyramidSettings):
     """Dynamic convolutions on the RoI features of each query's box."""
 
-    unused_loss_keys: ClassVar[tuple[str, ...]] = ("mask_vector", "points")
+    unused_loss_keys: ClassVar[tuple[str, ...]] = ("mask_vector", "points", "mask_id")
 
     kind: Literal["dynamic"]
     width: PositiveInt = 256

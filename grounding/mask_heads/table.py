@@ -5,11 +5,17 @@ from typing import Annotated
 from pydantic import Field
 
 from grounding.mask_heads.attention_maps import AttentionMaskSettings
+from grounding.mask_heads.dual_path import DualPathMaskSettings
 from grounding.mask_heads.dynamic import DynamicMaskSettings
 from grounding.mask_heads.embeddings import EmbeddingMaskSettings
 from grounding.mask_heads.vectors import DctMaskSettings, PcaMaskSettings
 
 AnyMaskHeadSettings = Annotated[
-    EmbeddingMaskSettings | AttentionMaskSettings | DynamicMaskSettings | DctMaskSettings | PcaMaskSettings,
+    EmbeddingMaskSettings
+    | AttentionMaskSettings
+    | DynamicMaskSettings
+    | DctMaskSettings
+    | PcaMaskSettings
+    | DualPathMaskSettings,
     Field(discriminator="kind"),
 ]

@@ -47,3 +47,5 @@ class MaskLossWeights(Settings):
     """How many points of each mask those three are computed on. 0 takes every pixel."""
     mask_vector: NonNegativeFloat = 3.0
     """Of the distance between compressed mask vectors."""
+    mask_id: NonNegativeFloat = 1.0
+    """Of MaX-DeepLab's cross-entropy of which mask has each pixel."""

@@ -38,7 +38,7 @@ class _VectorSettings(MaskHeadSettings):
 class DctMaskSettings(_VectorSettings):
     """SOLQ's mask vectors."""
 
-    unused_loss_keys: ClassVar[tuple[str, ...]] = ("bce", "focal", "dice", "points")
+    unused_loss_keys: ClassVar[tuple[str, ...]] = ("bce", "focal", "dice", "points", "mask_id")
 
     kind: Literal["dct"]
     size: PositiveInt = 128
@@ -51,7 +51,7 @@ class DctMaskSettings(_VectorSettings):
 class PcaMaskSettings(_VectorSettings):
     """ISTR's mask vectors."""
 
-    unused_loss_keys: ClassVar[tuple[str, ...]] = ("bce", "focal", "points")
+    unused_loss_keys: ClassVar[tuple[str, ...]] = ("bce", "focal", "points", "mask_id")
 
     kind: Literal["pca"]
     size: PositiveInt = 28

@@ -38,6 +38,7 @@ _EVERY_PIXEL = "loss={points: 0, bce: 0, focal: 20, dice: 1}"
 MASK_HEADS = {
     "embeddings": _masks(f"kind: embeddings, {_PYRAMID}", *HEADS["dino"], "loss.points=40"),
     "no-boxes": _masks("kind: embeddings, width: 9, strides: [4], boxes: false", _EVERY_PIXEL),
+    "dual-path": _masks(f"kind: dual_path, {_PYRAMID}, layers: 2", "model.head.scoring=phrase"),
     "attention": _masks(f"kind: attention, {_PYRAMID}", _EVERY_PIXEL),
     "reftr-masks": _masks(f"kind: attention, {_PYRAMID}", *HEADS["reftr"], _EVERY_PIXEL),
     "dynamic": _masks(f"kind: dynamic, {_PYRAMID}, roi_size: 3, convolutions: 1"),

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from data_pipelines.fields.masks.run_lengths import bounding_box, decode
 from data_pipelines.synthetic.splits import scene
 from data_pipelines.transforms.augment import Augment
 from grounding.mask_heads import losses
+from grounding.mask_heads.pq_loss import pq_losses
 from grounding.mask_heads.sampling import masks_in_boxes, pasted, random_points
 from grounding.mask_heads.targets import MaskLossWeights, MaskTargets
 from grounding.mask_heads.vectors import dct_basis
@@ -55,13 +57,14 @@ def test_a_samples_loss_is_its_own_and_reaches_every_weight_and_every_detection_
     model = Model(module.eval())
     (scored,) = model.predictor.score_masks([image], [model.predictor.split(phrases)])
     found = model.ground(image, phrases, threshold=0)
-    assert found or head == "no-boxes"
+    has_boxes = module.settings.masks.has_boxes
+    assert found or not has_boxes
     for detection in found:
         prompt, column = divmod(phrases.index(detection.phrase), 3)
         queries = (scored[prompt].scores[:, column] == detection.score).nonzero()[:, 0]
         ((_, logits),) = scored[prompt].at_size(queries, image.size)
         assert any(np.array_equal(detection.mask, mask) for mask in logits > 0)
-        assert head != "no-boxes" or detection.box == tuple(bounding_box(detection.rle))
+        assert has_boxes or detection.box == tuple(bounding_box(detection.rle))
 
 
 @pytest.mark.parametrize("rule", [("model.preprocess.resize=pad",), KEEP_RATIO[:2], ()])
@@ -162,6 +165,10 @@ def test_a_mask_head_trains_in_bf16_on_a_frozen_detector_and_does_not_export(tmp
         ("dct", "loss.mask_vector=0", "No loss would train"),
         ("no-boxes", "loss.giou=1", "without boxes"),
         ("no-boxes", "model.head.anchors=selected", "needs head.kind detr"),
+        ("no-boxes", "loss.mask_id=2", "does not apply to the mask head `embeddings`"),
+        ("dual-path", "loss.points=9", "does not apply to the mask head `dual_path`"),
+        ("dual-path", "model.head.anchors=boxes", "dual_path` needs head.kind detr"),
+        ("dual-path", "model.head.scoring=soft_token", "needs `head.scoring: phrase`"),
         ("attention", "model.head={kind: transvg}", "need the queries"),
     ],
 )
@@ -179,3 +186,44 @@ def test_only_the_kept_queries_get_masks_and_a_few_at_a_time():
     assert sum(counts) == len(found) < 100
     ((scored,),) = model.predictor.score_masks([Image.new("RGB", (1024, 1024))], [[Prompt.of(["ring"])]])
     assert scored.logits(torch.arange(100)).shape == (100, 32, 32) and max(counts) == 8
+
+
+def test_the_dual_path_carries_each_way_and_its_masks_share_each_pixel_whichever_are_asked_for():
+    module = tiny_module(*MASK_HEADS["dual-path"]).eval()
+    pixels, memory = (torch.randn(1, count, 12, requires_grad=True) for count in (5, 3))
+    in_image = torch.tensor([[True] * 4 + [False]])
+    new_pixels, new_memory = module.mask_head.blocks[0](pixels, memory, torch.zeros(1, 5, 12), in_image)
+
+    def read_by(output):
+        return [part[0].any(1).tolist() for part in torch.autograd.grad(output, (pixels, memory), retain_graph=True)]
+
+    assert read_by(new_pixels[0, 0, 0]) == [[True] + [False] * 4, [True] * 3]
+    assert read_by(new_memory[0, 0, 0]) == [[True] * 4 + [False], [True] * 3]
+
+    with torch.no_grad():
+        module.mask_head.mlp[-1].bias += 5  # Each mask alone would now fill the image.
+        module.mask_head.project.bias += 5
+    image = Image.effect_noise((32, 32), 60).convert("RGB")
+    ((scored,),) = Model(module).predictor.score_masks([image], [[Prompt.of(["ring"])]])
+    logits = scored.logits(torch.arange(7))
+    torch.testing.assert_close(logits.sigmoid().sum(0), torch.ones(32, 32), atol=1e-3, rtol=0)
+    torch.testing.assert_close(scored.logits(torch.tensor([3]))[0], logits[3], atol=1e-3, rtol=0)
+
+
+def test_the_pq_loss_matches_by_the_product_and_weighs_each_factor_by_the_other():
+    # The first query has the best class and the second the best mask, but the third has the best product.
+    shares = torch.tensor([[0, 0, 0.9, 0.9], [0.55, 0.55, 0, 0], [0.4, 0.4, 0, 0]]).clamp(min=1e-9)
+    logits = torch.tensor([0.9, 0.1, 0.8]).logit().view(1, 3, 1).requires_grad_()
+    log_masks, one = shares.log().view(1, 3, 1, 4).requires_grad_(), torch.ones(1, 1, 1).bool()
+    masks = MaskTargets(torch.tensor([[[[1.0, 1, 0, 0]]]]), one[0], torch.zeros(1, 1, 4), torch.ones(1, 2), [0])
+    targets = SimpleNamespace(positive_map=one, phrases=one)
+    found = pq_losses(log_masks, logits, targets, masks, MaskLossWeights(dice=1), 1)
+    dice = (2 * 0.8 + 1) / (0.8 + 2 + 1)
+    expected = {
+        "token": -0.75 * dice * np.log(0.8) - 0.25 * np.log(0.1 * 0.9),
+        "dice": 0.75 * 0.8 * (1 - dice),
+        "mask_id": -np.log(0.4) / 2,
+    }
+    assert {name: loss.item() for name, loss in found.items()} == pytest.approx(expected, rel=1e-4)
+    for name, constant in (("token", log_masks), ("dice", logits)):
+        assert torch.autograd.grad(found[name], constant, allow_unused=True, retain_graph=True) == (None,)

@@ -1,4 +1,4 @@
-"""The family of grounding models with a mask head: MaskFormer, MDETR's masks, SOLQ, ISTR and QueryInst."""
+"""The family of grounding models with a mask head: MaskFormer, MDETR's masks, SOLQ, ISTR, QueryInst and MaX-DeepLab."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -10,11 +10,12 @@ from data_pipelines.streaming.batch import Tokens
 from data_pipelines.streaming.loader import Loader
 from data_pipelines.transforms.augment import Augment
 from grounding.boxes import cxcywh_to_xyxy, enclosing
-from grounding.heads.base import Candidates
+from grounding.heads.base import Candidates, Losses
 from grounding.heads.detr import ModulatedDetr
-from grounding.heads.encoder import EncoderOutput
-from grounding.heads.query_head import QueryHead
+from grounding.heads.query_head import Decoded, QueryHead
 from grounding.mask_heads.base import MaskInputs
+from grounding.mask_heads.dual_path import DualPathMaskHead
+from grounding.mask_heads.pq_loss import pq_losses
 from grounding.mask_heads.targets import MaskTargets
 from grounding.mask_heads.vectors import PcaMaskHead
 from grounding.settings import JointEncoderSettings
@@ -26,6 +27,7 @@ from vlp.families.grounding.model import GroundingModel
 from vlp.modeling.module import Outputs
 
 _PCA_STEPS, _IMAGES_AT_ONCE = 64, 16
+_MASK_LOSSES = ("bce", "focal", "dice", "mask_vector", "mask_id")
 
 
 class MaskGroundingModel(GroundingModel):
@@ -53,7 +55,7 @@ class MaskGroundingModel(GroundingModel):
     def use_loss(self, loss: MaskGroundingLoss) -> None:  # type: ignore[override]
         masks = self.settings.masks
         loss.refuse(*masks.unused_loss_keys, because=f"the mask head `{masks.kind}`")
-        weights = [key for key in ("bce", "focal", "dice", "mask_vector") if key not in masks.unused_loss_keys]
+        weights = [key for key in _MASK_LOSSES if key not in masks.unused_loss_keys]
         if not any(getattr(loss, key) for key in weights):
             raise InputError(f"No loss would train the mask head. Set loss.{weights[0]} above 0.")
         if not masks.has_boxes:
@@ -65,15 +67,22 @@ class MaskGroundingModel(GroundingModel):
             head.fit(ranks.on_first(lambda: _first_crops(head, loader)))
 
     def forward(self, batch: MaskBatch) -> Outputs:  # type: ignore[override]
-        has_boxes, weights = self.settings.masks.has_boxes, self.loss_settings
         words, maps = self.text_features(batch.text, batch.targets.phrases), self.image(batch.images)
         padding = [mask for level in maps[: self.levels] if (mask := batch.mask_of(level)) is not None]
-        decoded = self.head.decode(maps[: self.levels], words, batch.targets, padding or None)
-        features = self.mask_head.features(self.mask_inputs(batch.images, maps, decoded.memory))
+        decoded = self.mask_head.updated(self.head.decode(maps[: self.levels], words, batch.targets, padding or None))
+        features = self.mask_head.features(self.mask_inputs(batch.images, maps, decoded))
+        return self._losses(batch, decoded, features) | self.pooled_features(batch, maps[self.levels - 1], words)
+
+    def _losses(self, batch: MaskBatch, decoded: Decoded, features: list[Tensor]) -> Losses:
+        has_boxes, weights = self.settings.masks.has_boxes, self.loss_settings
         queries, boxes = decoded.object_queries()
         layers = slice(None) if self.mask_head.every_layer else slice(-1, None)
         vectors = self.mask_head.embed(queries[layers], boxes[layers].detach())
         targets = batch.mask_targets._replace(masks=batch.mask_targets.masks.float())
+        if isinstance(self.mask_head, DualPathMaskHead):
+            logits = cast(ModulatedDetr, self.head).score(queries[-1], decoded.memory.words)
+            log_masks = self.mask_head.log_probabilities(features, vectors[-1])
+            return pq_losses(log_masks, logits, batch.targets, targets, weights, weights.token)
         xyxy = cxcywh_to_xyxy(boxes[layers].detach()) * targets.extent.repeat(1, 2)[:, None]
 
         is_matched = isinstance(self.head, ModulatedDetr)
@@ -92,13 +101,14 @@ class MaskGroundingModel(GroundingModel):
             vectors, xyxy = vectors.take_along_dim(query, 2), xyxy.take_along_dim(query, 2)
         for name, of_masks in self.mask_head.losses(features, vectors, xyxy, targets, weights).items():
             losses[name] = (of_masks * counted).sum()
-        return losses | self.pooled_features(batch, maps[self.levels - 1], words)
+        return losses
 
     def candidates(self, maps: list[Tensor], text: Tokens, phrases: Tensor) -> Candidates:
         return super().candidates(maps[: self.levels], text, phrases)
 
-    def mask_inputs(self, images: Tensor, maps: list[Tensor], memory: EncoderOutput) -> MaskInputs:
-        """From the (B, H, W, 3) uint8 images, all the image tower's maps, and the joint encoder's output."""
+    def mask_inputs(self, images: Tensor, maps: list[Tensor], decoded: Decoded) -> MaskInputs:
+        """From the (B, H, W, 3) uint8 images, all the image tower's maps, and the head's output."""
+        memory, queries = decoded.memory, decoded.object_queries()[0][-1]
         cells = [height * width for height, width in memory.shapes]
         finest = cells.index(max(cells))
 
@@ -110,7 +120,7 @@ class MaskGroundingModel(GroundingModel):
         finer = maps[self.levels :]
         if self.reads_pixels:
             finer = [images.to(maps[0].dtype) / 127.5 - 1, *finer]
-        return MaskInputs(encoded, positions, in_image, [level.permute(0, 3, 1, 2) for level in finer])
+        return MaskInputs(encoded, positions, in_image, [level.permute(0, 3, 1, 2) for level in finer], queries)
 
 
 def _by_phrase(targets: MaskTargets, positive_map: Tensor) -> MaskTargets:

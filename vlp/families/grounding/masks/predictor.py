@@ -127,14 +127,18 @@ class MaskGroundingPredictor(GroundingPredictor):
             with self.autocast():
                 words = module.text_features(*self._encoded(part, image.device))
                 repeated = [level.expand(len(part), -1, -1, -1) for level in maps[: module.levels]]
-                decoded = module.head.decode(repeated, words, None, None)
+                decoded = module.mask_head.updated(module.head.decode(repeated, words, None, None))
                 boxes, scores = module.head.candidates(decoded)
                 vectors = module.mask_head.embed(decoded.object_queries()[0][-1], boxes)
-            inputs, xyxy = module.mask_inputs(image, maps, decoded.memory), cxcywh_to_xyxy(finite(boxes))
+            inputs, xyxy = module.mask_inputs(image, maps, decoded), cxcywh_to_xyxy(finite(boxes))
             on_cpu = map(ScoredBoxes, xyxy.cpu(), finite(scores).clamp(max=1).cpu())
             for row, (prompt, scored) in enumerate(zip(part, on_cpu, strict=True)):
                 # A copy, so that the encoder's other maps are freed.
-                of_row = inputs._replace(encoded=inputs.encoded[row, None].clone(), in_image=inputs.in_image[:1])
+                of_row = inputs._replace(
+                    encoded=inputs.encoded[row, None].clone(),
+                    in_image=inputs.in_image[:1],
+                    queries=inputs.queries[row, None],
+                )
                 yield _Queries(self._in_pixels(scored, size, prompt), vectors[row, None], xyxy[row, None], of_row)
 
     def _logits(self, features: list[Tensor], queries: _Queries, indices: Tensor, size: tuple[int, int]) -> Tensor:

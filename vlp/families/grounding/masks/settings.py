@@ -30,9 +30,10 @@ class MaskGroundingSettings(GroundingSettings):
             raise ValueError("masks need the queries of head.kind detr or reftr")
         starts_from_boxes = not isinstance(head, DetrSettings) or head.refine or head.anchors in ("boxes", "selected")
         if starts_from_boxes and not self.masks.has_boxes:
-            raise ValueError(
-                "`masks.boxes: false` needs head.kind detr, with anchors none, conditional or points, and no refine"
-            )
+            cause = "`masks.kind: dual_path`" if self.masks.kind == "dual_path" else "`masks.boxes: false`"
+            raise ValueError(f"{cause} needs head.kind detr, with anchors none, conditional or points, and no refine")
+        if self.masks.kind == "dual_path" and getattr(head, "scoring", None) != "phrase":
+            raise ValueError("`masks.kind: dual_path` needs `head.scoring: phrase`")
         return self
 
 
