@@ -62,4 +62,5 @@ PARTS = [
     _demo("demo"),
     _demo("demo-vilt"),
     _demo("demo-mdetr"),
+    _demo("demo-masks"),
 ]
