@@ -21,7 +21,8 @@ def meant(request, tmp_path, monkeypatch):
 
 def without_new_fields(now, stored):
     """A field that a later release added must be empty. A named tuple, such as a box, is stored as a list."""
-    if isinstance(now, list) and isinstance(stored, list) and all(item is None for item in now[len(stored) :]):
+    are_lists = isinstance(now, list) and isinstance(stored, list)
+    if are_lists and all(item is None or item is False for item in now[len(stored) :]):
         return list(map(without_new_fields, now, stored))
     if not (isinstance(now, dict) and isinstance(stored, dict)):
         return now
