@@ -100,9 +100,11 @@ def test_whole_words_are_masked_together(tmp_path):
     assert tokenizer.to_text(tokenizer(["A well-fed cat's toy, gone."])[0]) == "A well-fed cat's toy, gone."
 
 
-def test_every_word_about_scenes_is_in_their_tokenizer():
-    tokenizer = open_tokenizer(TokenizerSettings(name="scenes"))
-    samples = [scene(split, number) for split in SPLITS for number in range(60)]
+@pytest.mark.parametrize("name", ["scenes", "scenes-panoptic"])
+def test_every_word_about_scenes_is_in_their_tokenizer(name):
+    tokenizer = open_tokenizer(TokenizerSettings(name=name))
+    splits = [split for split in SPLITS if name == "scenes-panoptic" or not split.startswith("panoptic")]
+    samples = [scene(split, number) for split in splits for number in range(60)]
     for text in (text for one in samples for text in (*one.captions, *(query.text for query in one.queries))):
         assert tokenizer.to_text(tokenizer([text])[0]) == text
 
