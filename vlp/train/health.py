@@ -84,10 +84,10 @@ class SkippedSteps:
     def problem_after(self, step: int, loss: float, gradient_norm: float) -> str | None:
         self.in_a_row = 0 if math.isfinite(gradient_norm) else self.in_a_row + 1
         culprit = "gradient" if math.isfinite(loss) else "loss"
+        remedy = f" If that keeps happening, try {self._remedy}." if self.in_a_row == 1 else ""
         if self.in_a_row and self._fp16 and culprit == "gradient":  # Routine: that is how the scale is found.
-            say(f"Step {step:,} was skipped to lower fp16's loss scale.")
+            say(f"Step {step:,} was skipped to lower fp16's loss scale.{remedy}")
         elif self.in_a_row:
-            remedy = f" If that keeps happening, try {self._remedy}." if self.in_a_row == 1 else ""
             say(f"Warning: step {step:,} was skipped, because its {culprit} is not finite.{remedy}")
         if self.in_a_row < self._limit and not (step == self._last_step and self.in_a_row > 1 and culprit == "loss"):
             return None
