@@ -15,7 +15,7 @@ from data_pipelines.streaming.shared_memory import out_of_shared_memory
 
 PINNED_LIMIT = 2 << 30
 """The bytes of pinned memory in which a rank's micro-batches may wait for their step."""
-# One thread takes about as long to copy a batch out of shared memory as an H100 takes to train ViT-B/32 on it.
+# ViT-B/32 on an H100 takes over 2 GB of crops a second, which one thread may not copy in time. The gain is unmeasured.
 _PINNING_THREADS = 4
 _MIN_BYTES_FOR_THREADS = 16 << 20
 
